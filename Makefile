@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint bench browser
+
+demo: .venv/.package
+	$(BIN)/repscope demo
+
+test: .venv/.dev browser
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks.cka
+
+# The page tests drive the system's Chromium. Only root can install it; without it they skip.
+browser:
+	@if ! command -v chromium >/dev/null && command -v apt-get >/dev/null && [ "$$(id -u)" = 0 ]; \
+	then apt-get update -qq && apt-get install -y -qq chromium >/dev/null; fi
+
+.venv/.package: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.dev: .venv/.package
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+.venv/.bench: .venv/.dev
+	$(INSTALL) --editable '.[bench]'
+	touch $@

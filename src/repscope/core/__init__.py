@@ -1,0 +1,1 @@
+"""Errors, results and the registry of measures. Nothing here imports torch."""

@@ -1,0 +1,59 @@
+"""The errors that users see, and the phrases they share."""
+
+import difflib
+from collections.abc import Collection, Iterable
+from importlib import import_module
+from numbers import Integral
+from typing import Any
+
+
+class InputError(ValueError):
+    """The input cannot be used. The message names the cause and the way out."""
+
+
+class UndefinedError(ValueError):
+    """The number asked for does not exist for this input, such as CKA of a constant layer."""
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """``'a', 'b' and 3 more``: examples for a message."""
+    items = list(items)
+    shown = ", ".join(repr(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
+    """The error for a mistyped name, offering the nearest ones."""
+    folded = {str(option).casefold(): str(option) for option in known}
+    if near := difflib.get_close_matches(str(name).casefold(), folded, n=3):
+        hint = f"Did you mean {' or '.join(repr(folded[match]) for match in near)}?"
+    elif folded:
+        hint = f"Choose from {listing(folded.values(), 24)}."
+    else:
+        hint = "There are none to choose from."
+    return InputError(f"There is no {what} {name!r}. {hint}")
+
+
+def check_choice(what: str, name: object, known: Collection[str]) -> None:
+    if not isinstance(name, str) or name not in known:
+        raise unknown(what, name, known)
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a dependency that only one of the package's extras installs."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs {error.name}, which is not installed. Install repscope's '{extra}' "
+            f"extra: pip install '.[{extra}]' in its checkout."
+        ) from error

@@ -1,0 +1,62 @@
+"""Progress bars on standard error. The library shows none unless asked; the command line asks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+T = TypeVar("T")
+
+_display: ContextVar[Progress | None] = ContextVar("progress", default=None)
+
+
+@contextmanager
+def show_progress() -> Iterator[None]:
+    """Show a bar for each long step taken inside this block."""
+    console = Console(stderr=True)
+    display = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        console=console,
+        transient=console.is_terminal,
+        redirect_stdout=False,
+    )
+    token = _display.set(display)
+    try:
+        with display:
+            yield
+    finally:
+        _display.reset(token)
+
+
+@contextmanager
+def task(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """Open a bar, and yield the function that advances it."""
+    display = _display.get()
+    if display is None:
+        yield lambda steps: None
+        return
+    nested = any(not other.finished for other in display.tasks)
+    bar = display.add_task(description, total=total)
+    try:
+        yield lambda steps: display.advance(bar, steps)
+    finally:
+        if nested:
+            display.remove_task(bar)
+        else:
+            display.update(bar, total=1, completed=1)
+
+
+def track(items: Iterable[T], description: str, total: float | None = None) -> Iterator[T]:
+    """Iterate under a bar."""
+    if total is None and hasattr(items, "__len__"):
+        total = items.__len__()
+    with task(description, total) as advance:
+        for item in items:
+            yield item
+            advance(1)

@@ -1,0 +1,15 @@
+"""Users' text, made fit to show and to sort."""
+
+import re
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(value: object) -> str:
+    """Text with its control characters spelt out, so that it cannot steer a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], str(value))
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sorts ``layer2`` before ``layer10``."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]

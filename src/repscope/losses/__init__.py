@@ -1,0 +1,1 @@
+"""Differentiable objectives for training."""
