@@ -1,0 +1,1 @@
+"""Activations, their store, and the readers of tables, audio and images."""

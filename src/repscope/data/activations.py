@@ -1,0 +1,248 @@
+"""Activations: a matrix for each layer, with the id and labels of each row."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from repscope.core import memory
+from repscope.core.errors import InputError, counted, listing, unknown
+from repscope.core.jsonable import plain
+from repscope.core.version import __version__
+from repscope.data.arrays import as_matrix
+from repscope.data.block import Block
+from repscope.data.store.manifest import Manifest
+from repscope.data.store.reader import StoredLayer, open_store
+from repscope.data.store.writer import SHARD_BYTES, writing
+
+Matrix = torch.Tensor | StoredLayer
+
+
+class Activations:
+    """The same rows as each layer sees them.
+
+    Args:
+        layers: A name and an array for each layer. Rows are samples; a 1-D array is one feature,
+            and axes after the first are flattened. Arrays are not copied, and never changed.
+        labels: A table, a dict of columns or one column, with an entry for each row.
+        ids: The sample that each row belongs to. Two sets of activations are joined by id. Rows
+            that share one, as a sentence's tokens do, are treated as dependent.
+        meta: How they were made. Results carry it along.
+    """
+
+    def __init__(
+        self,
+        layers: Mapping[Any, Any],
+        labels: Any = None,
+        ids: Any = None,
+        *,
+        meta: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(layers, Mapping) or not layers:
+            raise InputError(
+                "Activations needs a dict with an array for each layer: {name: array}."
+            )
+        self._matrices: dict[str, Matrix] = {
+            str(name): rows if isinstance(rows, StoredLayer) else as_matrix(rows, f"Layer {name!r}")
+            for name, rows in layers.items()
+        }
+        if len(self._matrices) < len(layers):
+            raise InputError(f"Two layers have the same name, among {listing(layers)}. Rename one.")
+        for name, matrix in self._matrices.items():
+            self._check_count(f"layer {name!r}", matrix.shape[0])
+        self.meta: dict[str, Any] = dict(meta or {})
+        self.sources: tuple[Path, ...] = ()
+        self.has_ids = ids is not None
+        if labels is not None:
+            self.labels = as_table(labels)
+            self._check_count("labels", len(self.labels))
+        if ids is not None:
+            self.ids = plain(ids.tolist() if hasattr(ids, "tolist") else list(ids))
+            self._check_count("ids", len(self.ids))
+            if not all(isinstance(id_, str | int | float) for id_ in self.ids):
+                raise InputError("Every id must be a string or a number, and none may be missing.")
+
+    @staticmethod
+    def from_block(block: Block, meta: Mapping[str, Any]) -> "Activations":
+        owners = np.repeat(np.arange(len(block.ids)), block.counts)
+        labels = pd.DataFrame(block.labels).iloc[owners]
+        return Activations(block.layers, labels, [block.ids[i] for i in owners], meta=meta)
+
+    @property
+    def layers(self) -> list[str]:
+        return list(self._matrices)
+
+    @cached_property
+    def ids(self) -> list[Any]:
+        """Each row's sample. Rows that came without ids are numbered from 0."""
+        return list(range(len(self)))
+
+    @cached_property
+    def labels(self) -> pd.DataFrame:
+        return pd.DataFrame(index=pd.RangeIndex(len(self)))
+
+    @cached_property
+    def samples(self) -> np.ndarray | None:
+        """A number for each row's sample, or None where each row is a sample of its own."""
+        if not self.has_ids:
+            return None
+        codes, distinct = pd.factorize(pd.Series(self.ids, dtype=object))
+        return codes if len(distinct) < len(self) else None
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Each row's place within its sample: the token, frame or pixel number."""
+        if self.samples is None:
+            return np.zeros(len(self), dtype=np.int64)
+        return pd.Series(self.samples).groupby(self.samples).cumcount().to_numpy()
+
+    @property
+    def name(self) -> str | None:
+        """What to call these activations: their store or file, or else their model."""
+        return self.meta.get("source") or self.meta.get("model")
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What capture or loading had to say about these rows."""
+        return tuple(self.meta.get("notes", ()))
+
+    def iter_ids(self) -> Iterator[Any]:
+        """The ids, without holding those of a store in memory."""
+        return iter(self.ids)
+
+    def matrix(self, layer: str) -> Matrix:
+        """A layer without reading it: index it as ``[rows, columns]`` to read a part."""
+        if layer not in self._matrices:
+            raise unknown("layer", layer, self._matrices)
+        return self._matrices[layer]
+
+    def column(self, column: Any, what: str) -> pd.Series:
+        """A value for each row, from a label's name (in any letter case) or from an array."""
+        if isinstance(column, str):
+            found = [c for c in self.labels if c == column] or [
+                c for c in self.labels if c.casefold() == column.casefold()
+            ]
+            if not found:
+                raise unknown(f"label column, for {what},", column, self.labels)
+            values = self.labels[found[0]]
+        else:
+            table = as_table(column)
+            if table.shape[1] != 1:
+                raise InputError(f"{what} must be one column, and has {table.shape[1]}.")
+            values = table.iloc[:, 0].rename(getattr(column, "name", None) or what)
+            self._check_count(what, len(values))
+        if len(missing := np.flatnonzero(values.isna())):
+            raise InputError(
+                f"{what} ({values.name!r}) is missing for {counted(len(missing), 'row')}: "
+                f"{listing(self.ids[row] for row in missing)}. Fill them in, or leave them out."
+            )
+        return values
+
+    def describe(self) -> dict[str, Any]:
+        """What a result records about these activations."""
+        unit = "sample" if self.samples is None else "part of a sample"
+        record = {"model": None, "row_unit": unit, "pooling": None, **self.meta, "n": len(self)}
+        return {key: value for key, value in record.items() if key not in ("notes", "version")}
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write a store. One that exists is replaced only with ``overwrite=True``."""
+        folder = Path(path).expanduser()
+        manifest = Manifest(
+            label_types={name: _type_of(self.labels[name]) for name in self.labels},
+            has_ids=self.has_ids,
+            ids_repeat=self.samples is not None,
+            meta={"version": __version__, **self.meta},
+        )
+        row_bytes = sum(m.shape[1] * m.dtype.itemsize for m in self._matrices.values())
+        step = max(1, SHARD_BYTES // row_bytes)
+        with writing(folder, manifest, row_bytes * len(self), overwrite) as writer:
+            for start in range(0, len(self), step):
+                rows = slice(start, start + step)
+                ids = self.ids[rows]
+                layers = {name: m[rows, :].cpu() for name, m in self._matrices.items()}
+                labels = self.labels.iloc[rows].to_dict("records") or [{}] * len(ids)
+                writer.add(Block(layers, ids, [1] * len(ids), labels), start + len(ids))
+                writer.flush()
+        return folder
+
+    def __getitem__(self, layer: str) -> torch.Tensor:
+        matrix = self.matrix(layer)
+        if isinstance(matrix, StoredLayer):
+            needed = len(self) * matrix.shape[1] * matrix.dtype.itemsize
+            memory.require(needed, f"Layer {layer!r}", "Read a part: acts.matrix(layer)[rows, :].")
+        return matrix[:, :]
+
+    def __len__(self) -> int:
+        return next(iter(self._matrices.values())).shape[0]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._matrices)
+
+    def __repr__(self) -> str:
+        return f"Activations({counted(len(self), 'row')}; layers {listing(self.layers, 3)})"
+
+    def _check_count(self, what: str, count: int) -> None:
+        if count != len(self):
+            raise InputError(
+                f"Layer {self.layers[0]!r} has {len(self)} rows, and {what} has {count}. "
+                "They must have one for each of the same samples."
+            )
+
+
+class StoredActivations(Activations):
+    """Activations that stay on disk. Ids and labels are read when first asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self._shards = open_store(folder)
+        manifest = self._shards.manifest
+        layers = {e["name"]: StoredLayer(self._shards, i) for i, e in enumerate(manifest.layers)}
+        super().__init__(layers, meta={**manifest.meta, "source": self._shards.folder.name})
+        self.sources = (self._shards.folder,)
+        self.has_ids = manifest.has_ids
+        entries = sum(shard["sample_count"] for shard in manifest.shards)
+        if not manifest.ids_repeat and entries == len(self):
+            self.samples = None
+
+    @cached_property
+    def ids(self) -> list[Any]:
+        return list(self.iter_ids())
+
+    @cached_property
+    def labels(self) -> pd.DataFrame:
+        table = self._shards.labels()
+        return table.loc[table.index.repeat(self._shards.samples("counts"))].reset_index(drop=True)
+
+    def iter_ids(self) -> Iterator[Any]:
+        return self._shards.row_ids()
+
+
+def as_table(labels: Any) -> pd.DataFrame:
+    def values(column: Any) -> Any:
+        if isinstance(column, torch.Tensor):
+            return column.detach().cpu().tolist()
+        return column.reset_index(drop=True) if isinstance(column, pd.Series) else column
+
+    try:
+        if isinstance(labels, Mapping):
+            table = pd.DataFrame({name: values(column) for name, column in labels.items()})
+        else:
+            table = pd.DataFrame(values(labels))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The labels are not columns of equal length: {error}") from error
+    if list(table.columns) == [0]:
+        table = table.set_axis(["label"], axis=1)
+    table = table.rename(columns=str).reset_index(drop=True)
+    if table.columns.has_duplicates:
+        raise InputError(f"Two label columns share a name, among {listing(table)}. Rename one.")
+    return table
+
+
+def _type_of(column: pd.Series) -> str | dict[str, Sequence[Any] | bool]:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return {"categories": column.cat.categories.tolist(), "ordered": column.cat.ordered}
+    return str(column.dtype)

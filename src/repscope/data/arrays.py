@@ -1,0 +1,70 @@
+"""From whatever array a user holds to a tensor, without changing or needlessly copying it."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from repscope.core.errors import InputError, listing
+
+# torch stores these but has almost no arithmetic for them.
+_WIDENED = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.float64}
+
+
+def as_tensor(value: Any, what: str) -> torch.Tensor:
+    """Real numbers as a tensor. It may share memory with ``value``: never write to it."""
+    if not isinstance(value, torch.Tensor):
+        value = _from_numpy(_as_numpy(value, what))
+    if value.is_complex():
+        raise InputError(f"{what} is complex. Pass its real and imaginary parts as columns.")
+    if value.layout != torch.strided:
+        value = value.to_dense()
+    if value.is_floating_point() and value.element_size() == 1:
+        value = value.float()
+    return value.detach().to(_WIDENED.get(value.dtype, value.dtype))
+
+
+def as_matrix(value: Any, what: str) -> torch.Tensor:
+    """Rows by features. A 1-D array is one feature; further axes are flattened."""
+    tensor = as_tensor(value, what)
+    if tensor.ndim == 0 or tensor.numel() == 0:
+        raise InputError(
+            f"{what} has shape {tuple(tensor.shape)}. It needs a row for each sample, and at "
+            "least one row and one column."
+        )
+    return tensor.reshape(len(tensor), -1)
+
+
+def _as_numpy(value: Any, what: str) -> np.ndarray:
+    if isinstance(value, pd.Series):
+        value = value.to_frame()
+    if isinstance(value, pd.DataFrame):
+        if text := [c for c, t in value.dtypes.items() if not pd.api.types.is_numeric_dtype(t)]:
+            raise InputError(
+                f"{what} has columns that are not numbers: {listing(text)}. Drop them."
+            )
+        array = value.to_numpy()
+        return value.to_numpy(float, na_value=np.nan) if array.dtype == object else array
+    if np.ma.is_masked(value):
+        raise InputError(f"{what} has masked entries. Drop those rows, or fill them.")
+    try:
+        array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+        if array.dtype.kind in "OV":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{what} is not a rectangular array of numbers: {error}") from error
+    if array.dtype.kind not in "biufc":
+        raise InputError(f"{what} holds {array.dtype} values, not numbers.")
+    return array
+
+
+def _from_numpy(array: np.ndarray) -> torch.Tensor:
+    if array.dtype == np.longdouble:
+        array = array.astype(np.float64)
+    if not array.dtype.isnative or any(s < 0 or s % array.itemsize for s in array.strides):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array)

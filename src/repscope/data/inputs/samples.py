@@ -1,0 +1,67 @@
+"""Samples, and the ledger of those that cannot be used."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from repscope.core.errors import InputError, counted
+
+
+class BadSampleError(InputError):
+    """One sample cannot be used. The message completes a sentence that starts with its id."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """``value`` is a string, a ``Clip``, a ``Picture``, or a tuple or dict of arrays."""
+
+    id: str | int
+    value: Any
+    labels: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A data set that can be read more than once.
+
+    Attributes:
+        read: Yields the samples from a given number on.
+        count: How many there are, unless they come from a stream.
+        listed: Whether reading is cheap enough to look over all samples before the work starts.
+        files: What a result must never be written over.
+    """
+
+    read: Callable[[int], Iterator[Sample]]
+    count: int | None
+    listed: bool = False
+    name: str | None = None
+    files: tuple[Path, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(items: Sequence[Sample], **fields: Any) -> "Samples":
+        return Samples(lambda start: iter(items[start:]), len(items), listed=True, **fields)
+
+
+@dataclass
+class Rejects:
+    """Why each bad sample is bad. They are refused together, or skipped if the user said so."""
+
+    skip: bool
+    reasons: dict[str, str] = field(default_factory=dict)
+
+    def add(self, sample: Sample, reason: object) -> None:
+        self.reasons[str(sample.id)] = str(reason)
+
+    def settle(self) -> None:
+        if self.reasons and not self.skip:
+            raise InputError(
+                f"{counted(len(self.reasons), 'sample')} cannot be used:\n{self.describe()}\n"
+                "Fix them, or leave them out with skip_bad=True (--skip-bad)."
+            )
+
+    def describe(self, most: int = 50) -> str:
+        lines = [f"  {id_}: {reason}" for id_, reason in self.reasons.items()]
+        more = [f"  and {len(lines) - most:,} more"] if len(lines) > most else []
+        return "\n".join(lines[:most] + more)

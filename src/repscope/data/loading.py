@@ -1,0 +1,193 @@
+"""Activations from a store, from files, or from whatever a caller holds."""
+
+import pickle
+import zipfile
+from collections.abc import Callable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors
+import safetensors.torch
+import torch
+
+from repscope.core import memory
+from repscope.core.errors import InputError, listing
+from repscope.core.text import natural_key
+from repscope.data.activations import Activations, StoredActivations
+from repscope.data.store.manifest import is_store
+from repscope.data.tables.reading import ID_COLUMNS, read_cells
+from repscope.data.tables.values import typed_column
+
+_LABEL_NAMES = ("label", "labels", "class", "target", "group", "groups", "split", "speaker")
+_TABLES = (".csv", ".tsv")
+
+
+def load(path: str | PathLike[str]) -> Activations:
+    """Open a store, a .npy, .npz, .safetensors, .pt or .csv file, or a folder of such files.
+
+    A store stays on disk and is read as needed. No file is ever allowed to run code.
+    """
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise InputError(f"There is no store, file or folder at {path}.")
+    if is_store(path):
+        return StoredActivations(path)
+    if path.is_dir():
+        files = sorted(filter(is_array_file, path.iterdir()), key=lambda p: natural_key(p.name))
+        if not files:
+            raise InputError(f"{path} is no store, and holds no {_KINDS} file. Capture one first.")
+    elif is_array_file(path):
+        files = [path]
+    else:
+        raise InputError(f"Cannot read activations from {path}. Use a store or a {_KINDS} file.")
+    acts = _assemble(files, path)
+    acts.sources = tuple(files)
+    return acts
+
+
+def as_activations(value: Any, name: str = "layer") -> Activations:
+    """Activations from themselves, a path, a dict of arrays, a list of arrays or one array."""
+    if isinstance(value, Activations):
+        return value
+    if isinstance(value, str | PathLike):
+        return load(value)
+    if isinstance(value, torch.nn.Module):
+        raise InputError("This takes activations, not a model. Call rs.capture(model, data) first.")
+    return Activations(_named(value, name))
+
+
+def is_array_file(path: Path) -> bool:
+    known = path.suffix.lower() in (*_READERS, *_TABLES)
+    return known and path.is_file() and not path.name.startswith(".")
+
+
+def read_arrays(path: Path) -> Any:
+    """The array, list or dict of arrays in a binary file."""
+    try:
+        return _READERS[path.suffix.lower()](path)
+    except InputError:
+        raise
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        RuntimeError,
+        LookupError,
+        pickle.UnpicklingError,
+        zipfile.BadZipFile,
+        safetensors.SafetensorError,
+    ) as error:
+        raise InputError(
+            f"Cannot read {path} ({type(error).__name__}). It is damaged, or holds pickled Python "
+            "objects, which could run code and are never loaded. Save plain arrays instead."
+        ) from error
+
+
+def _read_numpy(path: Path) -> Any:
+    content = np.load(path, mmap_mode="r", allow_pickle=False)
+    if isinstance(content, np.ndarray):
+        return content
+    with content:
+        unpacked = sum(member.file_size for member in content.zip.infolist())
+        memory.require(unpacked, f"Unpacking {path}", "Save each layer as a .npy file instead.")
+        return dict(content)
+
+
+def _read_torch(path: Path) -> Any:
+    return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+
+
+def _read_safetensors(path: Path) -> dict[str, torch.Tensor]:
+    tensors = safetensors.torch.load_file(path)
+    return {name: tensors[name] for name in sorted(tensors, key=natural_key)}
+
+
+_READERS: dict[str, Callable[[Path], Any]] = {
+    ".npy": _read_numpy,
+    ".npz": _read_numpy,
+    ".pt": _read_torch,
+    ".pth": _read_torch,
+    ".safetensors": _read_safetensors,
+}
+_KINDS = ".npy, .npz, .safetensors, .pt or .csv"
+
+
+def _named(value: Any, name: str) -> dict[Any, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple) and value and all(_is_layer(item) for item in value):
+        return {f"{name}_{index}": item for index, item in enumerate(value)}
+    return {name: value}
+
+
+def _is_layer(item: Any) -> bool:
+    # A list of vectors is a list of rows. Only matrices make it a list of layers.
+    return getattr(item, "ndim", 0) >= 2
+
+
+def _assemble(files: list[Path], origin: Path) -> Activations:
+    """Sort the files' contents into layers, labels and ids."""
+    layers: dict[str, Any] = {}
+    labels: dict[str, Any] = {}
+    ids: list[Any] | None = None
+    notes: list[str] = []
+    for path in files:
+        if path.suffix.lower() in _TABLES:
+            entries = _table_entries(path, notes)
+        else:
+            entries = _named(read_arrays(path), path.stem)
+        for key, value in entries.items():
+            name = str(key)
+            if name.lower() in ID_COLUMNS and np.ndim(value) == 1:
+                found = value.tolist() if hasattr(value, "tolist") else list(value)
+                if ids is not None and list(map(str, ids)) != list(map(str, found)):
+                    raise InputError(f"The ids in {path} differ from those of the files before it.")
+                ids = found
+            elif _is_label(name, value):
+                labels[name] = value
+            else:
+                name = name if len(files) == 1 or name == path.stem else f"{path.stem}.{name}"
+                if name in layers:
+                    raise InputError(f"Two files in {origin} give a layer {name!r}. Remove one.")
+                layers[name] = value
+    if not layers:
+        raise InputError(
+            f"{origin} holds no activations, only {listing(labels) or 'ids'}. If it is a model's "
+            "input, name the model too."
+        )
+    return Activations(layers, labels or None, ids, meta={"source": origin.name, "notes": notes})
+
+
+def _is_label(name: str, value: Any) -> bool:
+    if isinstance(value, pd.Series):
+        return True
+    if isinstance(value, torch.Tensor):
+        return value.ndim == 1 and name.lower() in _LABEL_NAMES
+    kind = np.asarray(value).dtype.kind if np.ndim(value) == 1 else None
+    return kind is not None and (kind in "US" or name.lower() in _LABEL_NAMES)
+
+
+def _table_entries(path: Path, notes: list[str]) -> dict[str, Any]:
+    """A table's columns of numbers as one layer, and its other columns as ids and labels."""
+    cells = read_cells(path)
+    notes += cells.notes
+    entries: dict[str, Any] = {}
+    features = {}
+    for name in cells.table:
+        if name in ID_COLUMNS:
+            entries["id"] = cells.table[name]
+            continue
+        is_label = name in _LABEL_NAMES or path.stem.lower() in ("metadata", "labels")
+        column = typed_column(cells, name, measurement=not is_label)
+        if is_label or not pd.api.types.is_numeric_dtype(column):
+            entries[name] = column
+        else:
+            features[name] = column
+    if features:
+        if kept := [name for name in entries if name != "id"]:
+            notes.append(f"In {path.name}, {listing(kept)} were read as labels, not as features.")
+        entries[path.stem] = pd.DataFrame(features)
+    return entries

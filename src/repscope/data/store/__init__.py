@@ -1,0 +1,1 @@
+"""The store on disk. docs/store.md describes the format."""

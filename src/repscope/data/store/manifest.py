@@ -1,0 +1,77 @@
+"""The manifest: the one file that says what a store holds."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from repscope.core.errors import InputError
+from repscope.core.files import MANIFEST, write_atomically
+from repscope.core.jsonable import plain
+
+FORMAT = "repscope-store"
+VERSION = 1
+
+
+@dataclass
+class Manifest:
+    """The fields of manifest.json."""
+
+    layers: list[dict[str, Any]] = field(default_factory=list)
+    shards: list[dict[str, Any]] = field(default_factory=list)
+    label_types: dict[str, Any] = field(default_factory=dict)
+    has_ids: bool = True
+    ids_repeat: bool = False
+    meta: dict[str, Any] = field(default_factory=dict)
+    recipe: dict[str, Any] | None = None
+    samples_done: int = 0
+    complete: bool = False
+
+    def write(self, folder: Path) -> None:
+        body = plain(asdict(self))
+        document = {"format": FORMAT, "version": VERSION, "sha256": _digest(body), **body}
+        write_atomically(folder / MANIFEST, json.dumps(document, indent=1).encode())
+
+    @staticmethod
+    def read(folder: Path) -> "Manifest":
+        path = folder / MANIFEST
+        try:
+            body = json.loads(path.read_bytes())
+            kind, version = body.pop("format"), int(body.pop("version"))
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise damaged(path, "it cannot be read as a store's manifest") from error
+        if kind != FORMAT:
+            raise damaged(path, "it is not the manifest of a repscope store")
+        if version > VERSION:
+            raise InputError(
+                f"{folder} has store format version {version}, which is newer than this repscope "
+                f"reads (version {VERSION}). Upgrade repscope."
+            )
+        if body.pop("sha256", None) != _digest(body):
+            raise damaged(path, "it was altered, and no longer matches its checksum")
+        return Manifest(**body)
+
+
+def shard_paths(folder: Path, index: int) -> dict[str, Path]:
+    """A shard's two files. Their names come from its number, never from the manifest's text."""
+    stem = f"shard-{index:05d}"
+    return {"tensors": folder / f"{stem}.safetensors", "samples": folder / f"{stem}.json"}
+
+
+def is_store(path: Path) -> bool:
+    """Whether a folder is, or was, a store, as opposed to any folder with a manifest.json."""
+    if shard_paths(path, 0)["samples"].is_file():
+        return True
+    return (path / MANIFEST).is_file() and FORMAT.encode() in (path / MANIFEST).read_bytes()
+
+
+def damaged(path: Path, why: str) -> InputError:
+    return InputError(
+        f"The store's file {path} is damaged: {why}. Restore it from a copy, or capture again "
+        "with overwrite=True (--overwrite)."
+    )
+
+
+def _digest(body: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,193 @@
+"""Writing a store so that it survives being killed at any moment."""
+
+import hashlib
+import json
+import math
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from filelock import FileLock, Timeout
+
+from repscope.core import memory
+from repscope.core.errors import InputError
+from repscope.core.files import MANIFEST, PARTIAL, write_atomically
+from repscope.core.jsonable import plain
+from repscope.data.block import Block
+from repscope.data.store.manifest import Manifest, is_store, shard_paths
+from repscope.data.store.reader import Shards
+
+SHARD_BYTES = 32 * 2**20
+_LOCK = ".lock"
+
+
+class Writer:
+    """Appends blocks to a store. A shard counts once the manifest names it."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self._waiting: list[Block] = []
+        self._waiting_bytes = 0
+        self._done = manifest.samples_done
+        self._opened = self._flushed = time.monotonic()
+
+    def add(self, block: Block, samples_done: int) -> None:
+        """Take the rows of the data's samples up to number ``samples_done``."""
+        self._waiting.append(block)
+        self._waiting_bytes += block.nbytes
+        self._done = samples_done
+        # A kill costs at most a twentieth of the run so far, yet a long run makes few files.
+        now = time.monotonic()
+        due = now - self._flushed >= min(max(0.25, (now - self._opened) / 20), 120)
+        if due or self._waiting_bytes >= SHARD_BYTES or not self.manifest.shards:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        block = Block.join(waiting)
+        tensors = {str(index): rows for index, rows in enumerate(block.layers.values())}
+        samples = {"ids": block.ids, "counts": block.counts, "labels": block.labels}
+        contents = {
+            "tensors": safetensors.torch.save(tensors),
+            "samples": json.dumps(plain(samples)).encode(),
+        }
+        entry: dict[str, Any] = {"rows": sum(block.counts), "sample_count": len(block.counts)}
+        for part, path in shard_paths(self.folder, len(self.manifest.shards)).items():
+            content = contents[part]
+            write_atomically(path, content)
+            entry[part] = {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+        self.manifest.layers = [
+            {"name": name, "width": rows.shape[1], "dtype": str(rows.dtype).removeprefix("torch.")}
+            for name, rows in block.layers.items()
+        ]
+        self.manifest.shards.append(entry)
+        self.manifest.samples_done = self._done
+        self.manifest.write(self.folder)
+        self._flushed = time.monotonic()
+
+
+@contextmanager
+def writing(folder: Path, fresh: Manifest, nbytes: float, overwrite: bool) -> Iterator[Writer]:
+    """Hold a store for writing, and mark it complete if the block ends without an error.
+
+    A store with the same recipe is continued. With ``overwrite``, a finished store stays as it is
+    until its replacement, built beside it, is whole.
+    """
+    folder = folder.resolve()
+    replacement = folder.with_name(f"{folder.name}.replacement")
+    _check_place(folder, overwrite)
+    with _locked(folder):
+        target = replacement if overwrite and is_store(folder) else folder
+        _check_place(target, overwrite)
+        manifest = _continued(target, fresh, overwrite)
+        writer = Writer(target, manifest)
+        if not manifest.complete:
+            _check_space(folder, nbytes - sum(s["tensors"]["bytes"] for s in manifest.shards))
+            manifest.write(target)
+        try:
+            yield writer
+        finally:
+            writer.flush()
+        if not manifest.complete:
+            manifest.complete = True
+            manifest.write(target)
+        if target != folder:
+            _replace(folder, target, manifest)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / _LOCK, timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"Another process is writing the store {folder}. Wait for it, or choose another path."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot write a store at {folder}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _is_ours(path: Path) -> bool:
+    return path.name in (MANIFEST, _LOCK) or path.match("shard-[0-9]*") or path.suffix == PARTIAL
+
+
+def _check_place(folder: Path, overwrite: bool) -> None:
+    if not folder.exists() or is_store(folder):
+        return
+    if folder.is_file() or any(not path.name.startswith(".") for path in folder.iterdir()):
+        never = " Only a store is ever overwritten." if overwrite else ""
+        raise InputError(
+            f"{folder} already exists and is not a store.{never} Choose a new or empty folder."
+        )
+
+
+def _continued(folder: Path, fresh: Manifest, overwrite: bool) -> Manifest:
+    if not is_store(folder):
+        return fresh
+    try:
+        found = Manifest.read(folder)
+        _check_recipe(folder, found, fresh)
+        Shards(folder, found).check(math.inf)
+    except InputError:
+        if not overwrite:
+            raise
+        _clear(folder)
+        return fresh
+    for leftover in folder.glob(f".*{PARTIAL}"):
+        leftover.unlink()
+    return found
+
+
+def _check_recipe(folder: Path, found: Manifest, fresh: Manifest) -> None:
+    way_out = "Choose another path, or replace it with overwrite=True (--overwrite)."
+    if found.recipe is None or fresh.recipe is None:
+        raise InputError(f"A store already exists at {folder}. {way_out}")
+    if changed := [
+        key for key, value in plain(fresh.recipe).items() if found.recipe.get(key) != value
+    ]:
+        raise InputError(
+            f"The store {folder} already exists, from a capture that differs from this one in: "
+            f"{', '.join(changed)}. Repeat that capture's command to resume it. {way_out}"
+        )
+
+
+def _check_space(folder: Path, needed: float) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise InputError(
+            f"The store needs about {memory.size(needed)} of disk space, and {memory.size(free)} "
+            f"is free at {folder}. Free some, choose fewer layers, or pool the tokens."
+        )
+
+
+def _clear(folder: Path) -> None:
+    """Delete a store's own files, its manifest last. Whatever else is in the folder stays."""
+    for path in sorted(filter(_is_ours, folder.iterdir()), key=lambda p: p.name == MANIFEST):
+        if path.name != _LOCK:
+            path.unlink()
+
+
+def _replace(folder: Path, replacement: Path, manifest: Manifest) -> None:
+    # An unfinished manifest stands during the swap, so a kill never leaves a mixture readable.
+    Manifest().write(folder)
+    for path in folder.glob("shard-[0-9]*"):
+        path.unlink()
+    for path in replacement.glob("shard-[0-9]*"):
+        path.replace(folder / path.name)
+    manifest.write(folder)
+    _clear(replacement)
+    if not any(replacement.iterdir()):
+        replacement.rmdir()
