@@ -1,0 +1,1 @@
+"""Statistics of layers, computed once, in bounded memory, on a CPU or a GPU."""

@@ -1,0 +1,97 @@
+"""From sums over pairs of rows to the inner products of centred kernels.
+
+Every matrix here has a row and a column for each layer. Pairs of rows are *within* a group (a row
+with itself included) or *between* groups. Without groups, each row is its own.
+"""
+
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Σ KᵢⱼLᵢⱼ, and each kernel's row sums (rows by layers), between and within groups."""
+
+    between: torch.Tensor
+    within: torch.Tensor
+    rows_between: torch.Tensor
+    rows_within: torch.Tensor
+    trace: torch.Tensor
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Inner products of kernels.
+
+    Attributes:
+        biased: tr(KHLH).
+        debiased: The same for U-centred kernels, which leave out the pairs within a group.
+        chance: The mean of ``biased`` over shuffles of the groups and of the rows inside them.
+        gross: For each layer, the sum of squares from which those were left by cancellation.
+    """
+
+    n: int
+    biased: torch.Tensor
+    debiased: torch.Tensor
+    chance: torch.Tensor
+    gross: torch.Tensor
+
+    @property
+    def cancellation(self) -> torch.Tensor:
+        """By what factor rounding error has grown in each layer's debiased norm."""
+        return self.gross / self.debiased.diagonal().clamp(min=1e-300)
+
+
+def align(sums: Sums, groups: torch.Tensor) -> Alignment:
+    """Centre summed kernels. ``groups`` numbers each row's group from 0."""
+    n = len(groups)
+    rows = sums.rows_between + sums.rows_within
+    total = rows.sum(0)
+    biased = sums.between + sums.within - 2 / n * rows.T @ rows + torch.outer(total, total) / n**2
+    effects = row_effects(sums.rows_between, groups)
+    debiased = sums.between - 2 * effects.T @ sums.rows_between
+
+    # After double centring: the sums of the diagonal, of the rest within groups, and between them.
+    sizes = groups.bincount()[groups].double()
+    inside = float(sizes.sum())
+    trace = sums.trace - total / n
+    within = sums.rows_within.sum(0) - 2 / n * sizes @ rows + total * inside / n**2
+    classes = [(trace, n), (within - trace, inside - n), (within, n * n - inside)]
+    chance = torch.stack([torch.outer(s, s) / count for s, count in classes if count]).sum(0)
+    return Alignment(n, biased, debiased, chance, sums.between.diagonal())
+
+
+def align_streamed(
+    n: int, total: torch.Tensor, diagonal: torch.Tensor, trace: torch.Tensor
+) -> Alignment:
+    """The same for linear kernels of centred, ungrouped rows, which needs nothing for each row.
+
+    ``total`` is ‖XᵀY‖², and ``diagonal`` is Σ‖xᵢ‖²‖yᵢ‖².
+    """
+    traces = torch.outer(trace, trace)
+    spare = max(n - 2, 1)
+    debiased = total - diagonal * n / spare + traces / ((n - 1) * spare)
+    return Alignment(n, total, debiased, traces / (n - 1), total.diagonal())
+
+
+def row_effects(row_sums: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+    """The u for which uᵢ + uⱼ best fits Kᵢⱼ between groups. Taking it off is U-centring.
+
+    With S the sum of u and S_g its sum over group g, of m rows, the normal equations are
+    (n − m)uᵢ + S − S_g = rᵢ. Summed over a group they give (n − 2m)S_g + mS = R_g.
+    """
+    n, sizes = len(groups), groups.bincount().double()[:, None]
+    if len(sizes) < 3:
+        return torch.zeros_like(row_sums)
+    totals = row_sums.new_zeros(len(sizes), row_sums.shape[1]).index_add_(0, groups, row_sums)
+    # Only the largest group can have n = 2m, so it is solved for last.
+    largest = int(sizes.argmax())
+    inverse = 1 / (n - 2 * sizes)
+    inverse[largest] = 0
+    alpha, beta = (inverse * totals).sum(0), (inverse * sizes).sum()
+    gap = n - 2 * sizes[largest]
+    overall = (totals[largest] + gap * alpha) / (gap * (1 + beta) + sizes[largest])
+    shares = inverse * (totals - sizes * overall)
+    shares[largest] = overall - shares.sum(0)
+    return (row_sums - overall + shares[groups]) / (n - sizes[groups])

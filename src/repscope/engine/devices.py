@@ -1,0 +1,71 @@
+"""Where the work runs, and how it is spread over the cores."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from repscope.core import memory
+from repscope.core.errors import InputError
+
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+# Past this many Python threads the interpreter lock, not arithmetic, sets the pace.
+_MOST_WORKERS = 8
+# Starting threads costs about as much as this many floating-point operations.
+_WORTH_THREADS = 3e8
+
+
+def pick_device(device: str | torch.device) -> torch.device:
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        raise InputError(
+            f"The device {device!r} is not available here. Use 'cpu', or 'auto' to take a GPU "
+            "where there is one."
+        ) from error
+
+
+def budget(device: torch.device) -> int:
+    """The bytes that one step may plan to hold on a device."""
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else memory.available()
+    return free // 3
+
+
+@contextmanager
+def workers(device: torch.device, tasks: int, flops: float) -> Iterator[Mapper]:
+    """Yield an order-keeping ``map`` that gives each core whole tasks.
+
+    Tile-sized products and eigendecompositions scale badly across threads, so one task on each
+    core beats all cores on each task.
+    """
+    threads = torch.get_num_threads()
+    count = min(threads, tasks, _MOST_WORKERS)
+    if device.type != "cpu" or count < 2 or flops < _WORTH_THREADS:
+        yield map
+        return
+
+    def share_cores() -> None:
+        torch.get_num_threads()  # a thread's first call resets its count, so make that call now
+        torch.set_num_threads(threads // count)
+
+    def run(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        # Submitting only a little ahead bounds the memory that finished results hold.
+        ahead = []
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) > 4 * count:
+                yield ahead.pop(0).result()
+        while ahead:
+            yield ahead.pop(0).result()
+
+    pool = ThreadPoolExecutor(count, initializer=share_cores)
+    try:
+        yield run
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)

@@ -1,0 +1,86 @@
+"""The three arithmetics, and the rule for choosing one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """Products of ``operand`` numbers, accumulated as ``result`` numbers."""
+
+    name: str
+    operand: torch.dtype
+    result: torch.dtype
+
+    def product(
+        self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """``a @ b.T``."""
+        if a.is_cuda and self.operand != self.result:
+            return torch.mm(a, b.T, out_dtype=self.result, out=out)
+        # A product of two float16 numbers is exact in float32, so on a CPU this is the tensor
+        # cores' arithmetic too.
+        return torch.mm(a.to(self.result), b.to(self.result).T, out=out)
+
+    def gram(self, a: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
+        """``a @ a.T``, with little of the lower triangle computed."""
+        size = len(a)
+        if out is None:
+            out = a.new_empty(size, size, dtype=self.result)
+        if a.is_cuda or size < 256:
+            return self.product(a, a, out)
+        half = size // 2
+        self.gram(a[:half], out[:half, :half])
+        self.gram(a[half:], out[half:, half:])
+        out[half:, :half] = self.product(a[:half], a[half:], out[:half, half:]).T
+        return out
+
+
+DOUBLE = Arithmetic("float64", torch.float64, torch.float64)
+SINGLE = Arithmetic("float32", torch.float32, torch.float32)
+HALF = Arithmetic("half", torch.float16, torch.float32)
+ARITHMETICS = {arithmetic.name: arithmetic for arithmetic in (DOUBLE, SINGLE, HALF)}
+PRECISIONS = ("auto", *ARITHMETICS)
+
+# Rounding to float16 moves CKA by about 5e-4 / sqrt(n) at worst, so it needs rows to average over.
+_FEWEST_ROWS_FOR_HALF = 512
+
+
+def is_narrow(dtype: torch.dtype) -> bool:
+    """Whether float32 holds every value of this type exactly."""
+    return dtype == torch.float32 or dtype.itemsize <= 2
+
+
+def choose(precision: str, dtypes: list[torch.dtype], n: int, device: torch.device) -> Arithmetic:
+    if precision != "auto":
+        return ARITHMETICS[precision]
+    if not all(map(is_narrow, dtypes)):
+        return DOUBLE
+    return HALF if device.type == "cuda" and n >= _FEWEST_ROWS_FOR_HALF else SINGLE
+
+
+def without_half(arithmetic: Arithmetic) -> Arithmetic:
+    """For distances and whitened products, where float16 cannot keep the promised precision."""
+    return SINGLE if arithmetic is HALF else arithmetic
+
+
+@contextmanager
+def exact_products() -> Iterator[None]:
+    """Shut out what a training script may have switched on: autocast, TF32 and gradients."""
+    backends = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    loosened = [(b, b.fp32_precision) for b in backends if b.fp32_precision in ("tf32", "bf16")]
+    try:
+        for backend, _ in loosened:
+            backend.fp32_precision = "ieee"
+        with (
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda" if torch.cuda.is_available() else "cpu", enabled=False),
+        ):
+            yield
+    finally:
+        for backend, setting in loosened:
+            backend.fp32_precision = setting

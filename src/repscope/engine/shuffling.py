@@ -1,0 +1,48 @@
+"""Inner products of held n by n matrices under many permutations of one side."""
+
+from collections.abc import Sequence
+
+import torch
+
+from repscope.core.progress import track
+from repscope.engine.devices import workers
+
+# Entries of the left matrices that stay in cache while every permutation visits them.
+_STRIP = 2**18
+
+
+def permuted_products(
+    left: torch.Tensor, right: torch.Tensor, orders: Sequence[torch.Tensor]
+) -> torch.Tensor:
+    """Σᵢⱼ left[a, i, j]·right[π(i), π(j), b], as permutations by a by b.
+
+    Both sides are symmetric. The right has its layers last, so one gather serves them all.
+    """
+    count, n, _ = left.shape
+    flat = right.view(n * n, -1)
+    stacked = torch.stack(list(orders)).to(left.device, torch.int32 if n < 46_000 else torch.int64)
+    strips, start = [], 0
+    while start < n:
+        stop = min(n, start + max(1, min(_STRIP // (count * (n - start)), n // 8)))
+        strips.append((start, stop))
+        start = stop
+
+    def visit(strip: tuple[int, int]) -> torch.Tensor:
+        start, stop = strip
+        weights = left[:, start:stop, start:].clone()
+        weights[:, :, stop - start :] *= 2
+        weights = weights.flatten(1)
+        gathered = flat.new_empty(weights.shape[1], flat.shape[1])
+        out = flat.new_empty(len(stacked), count, flat.shape[1])
+        for rows, columns, result in zip(
+            stacked[:, start:stop] * n, stacked[:, start:], out, strict=True
+        ):
+            torch.index_select(flat, 0, (rows[:, None] + columns).view(-1), out=gathered)
+            torch.mm(weights, gathered, out=result)
+        return out
+
+    total = torch.zeros(len(stacked), count, flat.shape[1], dtype=torch.float64, device=left.device)
+    with workers(left.device, len(strips), total.numel() * n * n) as run:
+        for part in track(run(visit, strips), "Permuting", len(strips)):
+            total += part
+    return total
