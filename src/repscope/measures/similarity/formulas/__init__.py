@@ -1,0 +1,1 @@
+"""A file for each measure or family. Declaring a measure here is all that it takes."""

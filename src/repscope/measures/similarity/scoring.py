@@ -1,0 +1,128 @@
+"""Running a study: each statistic once, each measure on each pair, then the resampling."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from repscope.core.errors import UndefinedError
+from repscope.core.registry import Measure
+from repscope.engine.layer import CONSTANT
+from repscope.engine.moments import Pair
+from repscope.measures.similarity import resampling
+from repscope.measures.similarity.statistics.base import Grid, Statistic
+from repscope.measures.similarity.study import Study
+
+
+@dataclass
+class Scores:
+    """``cells[measure, pair]`` holds one row of the table."""
+
+    cells: dict[tuple[str, Pair], dict[str, Any]]
+    record: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def score_study(study: Study, measures: Sequence[Measure], permutations: int = 0) -> Scores:
+    scores = Scores({})
+    live = []
+    for pair in study.pairs:
+        constant = [study.layers[index].name for index in pair if study.layers[index].constant]
+        live += [] if constant else [pair]
+        for measure in measures:
+            note = f"Layer {constant[0]!r} {CONSTANT}." if constant else ""
+            if study.n < measure.fewest_rows:
+                note = f"{measure.name} needs at least {measure.fewest_rows} rows, not {study.n}."
+            scores.cells[measure.name, pair] = {"value": math.nan, "chance": math.nan, "note": note}
+    measures = [measure for measure in measures if study.n >= measure.fewest_rows]
+    if not live or not measures:
+        return scores
+
+    narrow, names = study.narrowed(live)
+    shuffles = resampling.shuffles(narrow, permutations) if permutations else None
+    if shuffles:
+        scores.notes += shuffles.notes
+    for kind in sorted(dict.fromkeys(m.needs for m in measures), key=lambda kind: kind.priority):
+        family = _Family([measure for measure in measures if measure.needs is kind], narrow.pairs)
+        statistic = kind(narrow)
+        rows = family.observe(statistic)
+        if shuffles:
+            family.permute(statistic, shuffles, rows)
+        if narrow.edges:
+            family.jackknife(statistic, rows)
+        for pair, cells in rows.items():
+            for measure, cell in zip(family.measures, cells, strict=True):
+                scores.cells[measure.name, names[pair]] = cell
+        for key, value in statistic.record.items():
+            scores.record.setdefault(key, {}).update({m.name: value for m in family.measures})
+    return scores
+
+
+@dataclass(frozen=True)
+class _Family:
+    """The measures that share one statistic."""
+
+    measures: list[Measure]
+    pairs: list[Pair]
+
+    def observe(self, statistic: Statistic) -> Grid:
+        return statistic.evaluate(lambda pair: [_cell(measure, pair) for measure in self.measures])
+
+    def permute(self, statistic: Statistic, shuffles: resampling.Shuffles, rows: Grid) -> None:
+        if shuffles.study is not statistic.study:
+            statistic = type(statistic)(shuffles.study)
+        draws = self._collect(statistic.shuffled(shuffles.orders, self._values))
+        for place, measure in enumerate(self.measures):
+            values = draws[:, :, place]
+            p_values = resampling.corrected_p_values(-values if measure.distance else values)
+            for pair, p_value, chance in zip(self.pairs, p_values, values[1:].mean(0), strict=True):
+                cell = rows[pair][place]
+                if not math.isnan(cell["value"]):
+                    cell["p_value"] = p_value
+                    cell["chance"] = chance if math.isnan(cell["chance"]) else cell["chance"]
+                    if math.isnan(p_value):
+                        _add_note(cell, "No p-value: the measure is undefined on shuffled rows.")
+
+    def jackknife(self, statistic: Statistic, rows: Grid) -> None:
+        draws = self._collect(statistic.leaving_out(self._values))
+        for place, measure in enumerate(self.measures):
+            cells = [rows[pair][place] for pair in self.pairs]
+            values = np.array([cell["value"] for cell in cells])
+            bounds = resampling.interval(values, draws[:, :, place], measure.range)
+            for cell, low, high in zip(cells, *bounds, strict=True):
+                cell |= {"low": low, "high": high}
+                if math.isnan(low) and not math.isnan(cell["value"]):
+                    _add_note(cell, "No interval: the measure is undefined with a block left out.")
+
+    def _values(self, pair: Any) -> list[float]:
+        if isinstance(pair, UndefinedError):
+            return [math.nan] * len(self.measures)
+        values = []
+        for measure in self.measures:
+            try:
+                values.append(measure.formula(pair))
+            except UndefinedError:
+                values.append(math.nan)
+        return values
+
+    def _collect(self, grids: Iterable[Grid]) -> np.ndarray:
+        """Draws by pairs by measures."""
+        missing = [math.nan] * len(self.measures)
+        return np.array([[grid.get(pair, missing) for pair in self.pairs] for grid in grids])
+
+
+def _cell(measure: Measure, pair: Any) -> dict[str, Any]:
+    try:
+        if isinstance(pair, UndefinedError):
+            raise UndefinedError(*pair.args)
+        value = measure.formula(pair)
+    except UndefinedError as reason:
+        return {"value": math.nan, "chance": math.nan, "note": str(reason)}
+    chance = measure.chance(pair) if measure.chance else math.nan
+    return {"value": value, "chance": chance, "note": getattr(pair, "note", "")}
+
+
+def _add_note(cell: dict[str, Any], note: str) -> None:
+    cell["note"] = f"{cell['note']} {note}".strip()

@@ -1,0 +1,1 @@
+"""What the formulas need, computed once for all measures that need it."""
