@@ -1,0 +1,72 @@
+"""Text, through a transformers tokenizer."""
+
+from typing import Any
+
+import torch
+
+from repscope.capturing.adapters.base import MASK, Adapter, Piece, Window
+from repscope.capturing.models import Model
+from repscope.data.inputs.samples import BadSampleError
+
+# Tokenizers that know no limit give 1e30 as theirs.
+_NO_LIMIT = 10**8
+
+
+class Text(Adapter):
+    """Tokenises each text alone and pads by itself, so the tokenizer is never reconfigured."""
+
+    position = "token"
+    can_pad = True
+    most_per_batch = 2**14
+
+    def __init__(self, model: Model, tokenizer: Any, window: bool | float) -> None:
+        super().__init__()
+        self._tokenizer = tokenizer
+        self._window = Window.of(window, _limit(model, tokenizer), "tokens")
+        self.pad_id = tokenizer.pad_token_id or 0
+
+    def size(self, value: str) -> int:
+        return sum(len(window["input_ids"]) for window in self._windows(value))
+
+    def pieces(self, value: str) -> list[Piece]:
+        return [
+            Piece({name: torch.tensor(ids) for name, ids in window.items()}, len(window[MASK]))
+            for window in self._windows(value)
+        ]
+
+    def _windows(self, text: str) -> list[dict[str, list[int]]]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise BadSampleError("holds half of a surrogate pair, which is not text") from error
+        encoded = dict(
+            self._tokenizer(
+                text, return_attention_mask=True, return_special_tokens_mask=True, verbose=False
+            )
+        )
+        special = encoded.pop("special_tokens_mask")
+        if not special:
+            raise BadSampleError("has no tokens")
+        if all(special):
+            return [encoded]
+        # Every window gets the marks that the tokenizer put around the whole.
+        start, stop = special.index(0), len(special) - special[::-1].index(0)
+        spans = self._window.spans(stop - start, overhead=len(special) - (stop - start))
+        return [
+            {
+                name: ids[:start] + ids[start + span.start : start + span.stop] + ids[stop:]
+                for name, ids in encoded.items()
+            }
+            for span in spans
+        ]
+
+
+def _limit(model: Model, tokenizer: Any) -> int | None:
+    limits = [tokenizer.model_max_length]
+    config = model.config.get_text_config() if model.is_transformers else None
+    if (positions := getattr(config, "max_position_embeddings", None) or 0) > 0:
+        # RoBERTa and its kin number positions from just after the padding index.
+        tables = (m for n, m in model.module.named_modules() if n.endswith("position_embeddings"))
+        padding = getattr(next(tables, None), "padding_idx", None)
+        limits.append(positions if padding is None else positions - padding - 1)
+    return min(limits) if min(limits) < _NO_LIMIT else None

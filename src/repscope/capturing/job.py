@@ -1,0 +1,154 @@
+"""One capture: the model, the data and the options, turned into blocks of rows in data order."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import torch
+
+from repscope.capturing.adapters.base import Adapter, Piece
+from repscope.capturing.adapters.choosing import choose_adapter, kind_of
+from repscope.capturing.feed import Feed, Prepared
+from repscope.capturing.layers import Tap
+from repscope.capturing.models import Model
+from repscope.capturing.pipeline import Pipeline
+from repscope.capturing.pooling import POOLINGS
+from repscope.capturing.runner import Runner, find_body
+from repscope.core.errors import InputError, listing
+from repscope.core.progress import task
+from repscope.data.block import Block
+from repscope.data.inputs.samples import Rejects, Samples
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of ``capture`` that decide the values."""
+
+    layers: Sequence[str] | None = None
+    pool: str = "mean"
+    batch_size: int = 32
+    window: bool | float = False
+    sample_rate: int | None = None
+    feature_axis: int | Mapping[str, int] | None = None
+
+
+class Job:
+    """Set up by trial runs on the first samples. The model must stay borrowed while it is used."""
+
+    def __init__(
+        self,
+        model: Model,
+        samples: Samples,
+        rejects: Rejects,
+        options: Options,
+        device: torch.device,
+    ) -> None:
+        self.model, self.samples, self.rejects, self.options = model, samples, rejects, options
+        self.pooling = POOLINGS[options.pool]
+
+        def adapt(example: Any) -> Adapter:
+            self.runner = Runner(model, find_body(model, kind_of(example), options.layers), device)
+            return choose_adapter(self.runner, example, options.window, options.sample_rate)
+
+        self.feed = Feed(samples, rejects, adapt)
+        self.adapter = self.feed.adapter
+        self.pipeline = Pipeline(
+            self.runner,
+            self.adapter,
+            self.feed.trial,
+            options.layers,
+            options.batch_size,
+            options.feature_axis,
+        )
+        self._example, arranged = self.pipeline.example
+        example = {name: self.pooling.reduce(*pair)[0] for name, pair in arranged.items()}
+        self._check_rows({name: len(rows) for name, rows in example.items()})
+        self.widths = {name: rows.shape[1] for name, rows in example.items()}
+        self._example_bytes = sum(rows.nbytes for rows in example.values())
+
+    @property
+    def nbytes(self) -> float:
+        """About how large the result will be, as far as can be known now."""
+        if self.options.pool == "none" and self.feed.total_length:
+            return self._example_bytes * self.feed.total_length / self._example.length
+        return self._example_bytes * (self.samples.count or 0)
+
+    def blocks(self, start: int = 0) -> Iterator[tuple[Block, int]]:
+        """Blocks from sample ``start`` on, each with the number of samples that are then done."""
+        with task(f"Running {self.model.name}", self.samples.count) as advance:
+            advance(start)
+            for chunk in self.feed.chunks(start, self.pipeline.batch_size, self._output_bytes):
+                pieces = [piece for item in chunk for piece in item.pieces]
+                results: dict[int, Any] = {}
+                for batch in self.pipeline.batches(pieces):
+                    results.update(zip(batch, self._run([pieces[i] for i in batch]), strict=True))
+                    advance(len(batch) * len(chunk) / len(pieces))
+                in_order = (results.pop(index) for index in range(len(pieces)))
+                yield self._assemble(chunk, in_order), chunk[-1].done
+
+    def _output_bytes(self, piece: Piece) -> float:
+        grows = self.options.pool == "none"
+        return self._example_bytes * (piece.length / self._example.length if grows else 1)
+
+    def _run(self, pieces: list[Piece]) -> list[tuple[list[torch.Tensor], torch.Tensor]]:
+        """For each piece: its rows in each layer, and how many positions went into them."""
+
+        def pool(tap: Tap, output: torch.Tensor) -> tuple[Any, torch.Tensor]:
+            values, real = self.pipeline.arranged(tap.name, output, pieces)
+            if self.options.pool == "flatten" and real.all():
+                # In the order of the model's own flatten: channel by channel for a map.
+                own = self.pipeline.layouts[tap.name].by_sample(output, len(pieces))
+                values = own.reshape(values.shape).to(values.dtype)
+            rows = self.pooling.reduce(values, real)
+            return rows.cpu() if isinstance(rows, torch.Tensor) else [
+                r.cpu() for r in rows
+            ], real.sum(1)
+
+        pooled = self.runner.record(self.adapter.collate(pieces), self.pipeline.taps, pool)
+        sizes = torch.stack([size for _, size in pooled.values()], 1).cpu()
+        by_piece = zip(*(rows for rows, _ in pooled.values()), strict=True)
+        return [(list(rows), size) for rows, size in zip(by_piece, sizes, strict=True)]
+
+    def _assemble(self, chunk: list[Prepared], results: Iterator[Any]) -> Block:
+        columns: dict[str, list[torch.Tensor]] = {name: [] for name in self.widths}
+        counts = []
+        for sample, pieces, _ in chunk:
+            windows, sizes = zip(*islice(results, len(pieces)), strict=True)
+            for layer, (name, column) in enumerate(columns.items()):
+                rows = windows[0][layer]
+                if len(windows) > 1:
+                    rows = self.pooling.merge(
+                        [w[layer] for w in windows], torch.stack(sizes)[:, layer]
+                    )
+                if rows.shape[1] != self.widths[name]:
+                    raise InputError(
+                        f"Layer {name!r} is {rows.shape[1]} wide for sample {sample.id!r} and "
+                        f"{self.widths[name]} for another. pool='flatten' needs samples of one "
+                        "size; otherwise, name the axis of features with feature_axis=."
+                    )
+                column.append(rows)
+            self._check_rows({name: len(column[-1]) for name, column in columns.items()})
+            counts.append(len(rows))
+        ids, labels = [item.sample.id for item in chunk], [item.sample.labels for item in chunk]
+        block = Block(
+            {name: torch.cat(rows) for name, rows in columns.items()}, ids, counts, labels
+        )
+        for name, rows in block.layers.items():
+            if not rows.isfinite().all():
+                row = int((~rows.isfinite()).any(1).nonzero()[0])
+                owner = ids[int(torch.tensor(counts).cumsum(0).le(row).sum())]
+                raise InputError(
+                    f"Layer {name!r} gives NaN or infinity for sample {owner!r}. Check that sample "
+                    "and the weights, or run the model in a wider dtype."
+                )
+        return block
+
+    def _check_rows(self, counts: dict[str, int]) -> None:
+        if len(set(counts.values())) > 1:
+            examples = {count: f"{name}: {count}" for name, count in reversed(counts.items())}
+            raise InputError(
+                "pool='none' needs layers with the same positions, and these have different "
+                f"numbers: {listing(reversed(examples.values()))}. Choose those of one size "
+                "with layers= (--layer)."
+            )

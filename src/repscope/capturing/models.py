@@ -1,0 +1,194 @@
+"""From a module, a ``file.py:factory`` or a Hugging Face name to a model that can be run."""
+
+import importlib.util
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from repscope.core.errors import InputError, listing, optional, unknown
+
+_FACTORY = re.compile(r"(.+\.py)(?::(\w*))?")
+# Weights that checkpoints often lack and that no hidden state depends on.
+_IDLE_WEIGHTS = re.compile(r"pooler|masked_spec_embed|mask_token|num_batches_tracked")
+_PROCESSORS = {
+    "text": "AutoTokenizer",
+    "audio": "AutoFeatureExtractor",
+    "image": "AutoImageProcessor",
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    """A module, with the name that results give it and whatever prepares its input."""
+
+    module: nn.Module
+    name: str
+    processor: Any = None
+    trust_remote_code: bool = False
+
+    @property
+    def is_transformers(self) -> bool:
+        return is_transformers(self.module)
+
+    @property
+    def config(self) -> Any:
+        return self.module.config if self.is_transformers else None
+
+    def processor_for(self, kind: str) -> Any:
+        """The given processor, or the one saved with a transformers model. None if neither."""
+        if self.processor is not None:
+            part = {"text": "tokenizer", "audio": "feature_extractor", "image": "image_processor"}
+            return getattr(self.processor, part[kind], self.processor)
+        if not self.is_transformers or not (origin := self.config.name_or_path):
+            return None
+        with _quiet() as transformers:
+            try:
+                found = getattr(transformers, _PROCESSORS[kind]).from_pretrained(
+                    origin, trust_remote_code=self.trust_remote_code
+                )
+            except (OSError, ValueError, TypeError, KeyError):
+                return None
+        # With no vocabulary on disk, transformers builds a tokenizer that knows no word.
+        return None if kind == "text" and len(found) <= len(found.all_special_ids) + 1 else found
+
+
+def load_model(
+    model: Any, processor: Any = None, *, trust_remote_code: bool = False, head: bool = False
+) -> Model:
+    """With ``head``, a transformers model is loaded with its task's head, not as a bare body."""
+    name = None
+    if isinstance(model, str | PathLike):
+        name = str(model)
+        if factory := _FACTORY.fullmatch(name):
+            path = Path(factory[1]).expanduser()
+            model, name = call_factory(path, factory[2]), f"{path.name}:{factory[2]}"
+            if isinstance(model, tuple) and len(model) == 2:
+                model, processor = model[0], processor or model[1]
+        else:
+            model = _from_pretrained(name, trust_remote_code, head)
+    if not isinstance(model, nn.Module):
+        raise InputError(
+            f"{name or 'The model'} gives a {type(model).__name__}, not a torch.nn.Module. Pass a "
+            "module, a Hugging Face name or folder, or 'file.py:factory'."
+        )
+    while inner := wrapped_name(model):
+        model = getattr(model, inner)
+    if any(isinstance(part, torch.jit.ScriptModule) for part in model.modules()):
+        raise InputError(
+            "TorchScript modules take no hooks. Pass the module before it is scripted."
+        )
+    if is_transformers(model) and (origin := model.config.name_or_path):
+        name = Path(origin).resolve().name if Path(origin).exists() else origin
+    return Model(model, name or type(model).__name__, processor, trust_remote_code)
+
+
+def is_transformers(module: nn.Module) -> bool:
+    return any(kind.__name__ == "PreTrainedModel" for kind in type(module).__mro__)
+
+
+def wrapped_name(module: nn.Module) -> str | None:
+    """The attribute under which a compiled or parallel wrapper keeps the user's module."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return "module"
+    return "_orig_mod" if "_orig_mod" in module._modules else None
+
+
+def is_factory(name: str) -> bool:
+    return _FACTORY.fullmatch(name) is not None
+
+
+def call_factory(path: Path, function: str | None) -> Any:
+    """Run the user's file, as Python would with its folder on the path, and call the function."""
+    if not path.is_file():
+        raise InputError(f"There is no file at {path}. Check the path.")
+    if not function:
+        raise InputError(f"Name the function that builds the model too: {path}:factory.")
+    spec = importlib.util.spec_from_file_location(f"repscope_user_{path.stem}", path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, folder := str(path.resolve().parent))
+    try:
+        # A factory that draws its weights gives the same ones on each run, so a capture resumes.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            spec.loader.exec_module(module)
+            found = getattr(module, function, None)
+            made = found if isinstance(found, nn.Module | None) else found()
+    except Exception as error:
+        raise InputError(
+            f"{path}:{function} failed with {type(error).__name__}: {error}"
+        ) from error
+    finally:
+        sys.path.remove(folder)
+    if found is None:
+        names = (n for n, v in vars(module).items() if callable(v) and not n.startswith("_"))
+        raise unknown(f"function in {path.name} named", function, names)
+    return made
+
+
+def _from_pretrained(name: str, trust_remote_code: bool, head: bool) -> nn.Module:
+    path = Path(name).expanduser()
+    if path.is_file():
+        raise InputError(
+            f"{name} is a file, and weights alone do not make a model. Write a function that "
+            "builds the module and loads them, and pass 'file.py:function'."
+        )
+    if path.is_dir() and not (path / "config.json").is_file():
+        raise InputError(f"{name} has no config.json, so it is not a transformers model's folder.")
+    name = str(path) if path.exists() else name
+    with _quiet() as transformers, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        try:
+            config = transformers.AutoConfig.from_pretrained(
+                name, trust_remote_code=trust_remote_code
+            )
+            declared = getattr(transformers, (config.architectures or [""])[0], None)
+            encoder_only = declared is not None and declared.__name__.endswith("EncoderModel")
+            loader = declared if declared and (head or encoder_only) else transformers.AutoModel
+            module, report = loader.from_pretrained(
+                name,
+                dtype=torch.float32,
+                trust_remote_code=trust_remote_code,
+                output_loading_info=True,
+            )
+        except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise InputError(
+                    f"{name} comes with code of its own, which is not run by default. If you "
+                    "trust it, pass trust_remote_code=True (--trust-remote-code)."
+                ) from error
+            raise InputError(
+                f"Cannot load the model {name!r}: {str(error).strip().splitlines()[0]} Give a "
+                "Hugging Face name that can be reached, a model's folder, or 'file.py:factory'."
+            ) from error
+    if missing := sorted(key for key in report["missing_keys"] if not _IDLE_WEIGHTS.search(key)):
+        raise InputError(
+            f"The checkpoint {name} lacks weights, which would be random: {listing(missing, 3)}. "
+            "Load it with its own class, and pass the module."
+        )
+    return module
+
+
+@contextmanager
+def _quiet() -> Iterator[Any]:
+    """transformers, without its loading reports; what matters in them is checked here."""
+    transformers = optional("transformers", "models")
+    logging = transformers.logging
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
