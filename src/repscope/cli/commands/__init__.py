@@ -1,0 +1,1 @@
+"""A thin file for each command. Its ``run`` function is the command."""

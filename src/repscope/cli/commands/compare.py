@@ -1,0 +1,66 @@
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import repscope as rs
+from repscope.cli.options import DATA_HELP, CaptureOptions, Groups, Out, Seed
+from repscope.cli.terminal import check_before_work, deliver
+from repscope.core.errors import check_choice
+
+
+def _tuning(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="The measures' parameters")
+
+
+@dataclass(frozen=True)
+class Parameters:
+    threshold: Annotated[float, _tuning("The RBF bandwidth, in median distances.")] = 1.0
+    variance_kept: Annotated[float, _tuning("The share of variance that SVCCA keeps.")] = 0.99
+    k: Annotated[int, _tuning("The number of neighbours for mutual_knn.")] = 10
+    ridge: Annotated[float, _tuning("The regularisation of gulp.")] = 0.01
+    precision: Annotated[str, _tuning("auto, float64, float32 or half.")] = "auto"
+
+
+def run(
+    sources: Annotated[
+        list[str], typer.Argument(help="Two models, stores or files. One is compared with itself.")
+    ],
+    *,
+    data: Annotated[Path | None, typer.Option(help=DATA_HELP)] = None,
+    out: Out = None,
+    measure: Annotated[
+        list[str] | None,
+        typer.Option("--measure", "-m", help="See 'repscope measures'; repeat for more, or 'all'."),
+    ] = None,
+    permutations: Annotated[
+        int, typer.Option(min=0, help="Shuffles, for chance and p-values.")
+    ] = 0,
+    intervals: Annotated[bool, typer.Option("--intervals", help="Add 95% intervals.")] = False,
+    groups: Groups = None,
+    seed: Seed = 0,
+    parameters: Parameters,
+    running: CaptureOptions,
+) -> None:
+    """Score every layer of one model against every layer of another."""
+    known = [*rs.list_measures().index, "all"]
+    measures = [name for given in measure or () for name in given.split(",")]
+    if measures:  # in "--measure cka cca", the second name arrives as a source
+        measures += [name for name in sources if name in known and not Path(name).exists()]
+        sources = [name for name in sources if name not in known or Path(name).exists()]
+    for name in measures:
+        check_choice("measure", name, known)
+    check_before_work(out, [*sources, data])
+    options = {**asdict(parameters), "groups": groups, "seed": seed, "device": running.device}
+    with rs.show_progress():
+        sides = running.open(sources, data)
+        result = rs.compare(
+            sides[0],
+            sides[1] if sides[1:] else None,
+            measures=measures or ["cka_debiased", "cka"],
+            permutations=permutations,
+            intervals=intervals,
+            **options,
+        )
+    deliver(rs.Report([result]), out)

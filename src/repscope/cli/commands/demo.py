@@ -1,0 +1,13 @@
+from pathlib import Path
+
+import repscope as rs
+from repscope.cli.options import Out, Seed
+from repscope.cli.terminal import check_before_work, deliver
+
+
+def run(out: Out = Path("repscope-demo.html"), seed: Seed = 0) -> None:
+    """Train two small CNNs on handwritten digits, measure them, and write a report."""
+    check_before_work(out, [])
+    with rs.show_progress():
+        report = rs.run_demo(seed)
+    deliver(report, out)

@@ -1,0 +1,30 @@
+"""The far side of ``core.seam``: what a result's own methods call."""
+
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from repscope.core.results import Result
+from repscope.core.text import printable
+from repscope.report.page import TEMPLATES, Report, section
+from repscope.report.view import view_of
+
+
+def plot(result: Result, kind: str | None, **options: Any) -> Figure:
+    return view_of(result).plot(kind, **options)
+
+
+def save(result: Result, path: Path) -> None:
+    Report([result]).save(path)
+
+
+def as_text(result: Result) -> str:
+    return "\n".join([str(Report([result])), *(f"Note: {printable(n)}" for n in result.notes)])
+
+
+def as_html(result: Result) -> str:
+    view = view_of(result)
+    return TEMPLATES.get_template("notebook.html").render(
+        findings=view.findings(), notes=result.notes, section=section(view, figures=False)
+    )

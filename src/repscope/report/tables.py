@@ -1,0 +1,90 @@
+"""Tables as text, CSV and JSON. Users' text stays text in each."""
+
+import json
+import math
+import shutil
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from repscope.core.jsonable import plain
+from repscope.core.results import Result
+from repscope.core.text import printable
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+
+def number(value: Any) -> str:
+    """A cell for people: four significant digits, and a word for what is undefined."""
+    if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
+        return "n/a"
+    if not isinstance(value, float):
+        return printable(value)
+    if 1e4 <= abs(value) < 1e7:
+        return f"{value:.0f}"
+    return f"{value:.4f}" if 1e-3 <= abs(value) < 1 else f"{value:z.4g}"
+
+
+def for_people(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Every cell as text, and the ``note`` column as numbered footnotes."""
+    shown = table.astype(object).map(number).rename(index=printable, columns=printable)
+    shown = shown.rename_axis(
+        index=[name and printable(name) for name in table.index.names],
+        columns=[name and printable(name) for name in table.columns.names],
+    )
+    if "note" not in shown:
+        return shown, []
+    marks = {note: f"[{i}]" for i, note in enumerate(dict.fromkeys(filter(None, shown["note"])), 1)}
+    if not marks:
+        return shown.drop(columns="note"), []
+    shown["note"] = [marks.get(note, "") for note in shown["note"]]
+    return shown, [f"{mark} {note}" for note, mark in marks.items()]
+
+
+def has_index(table: pd.DataFrame) -> bool:
+    """Whether the index says anything, as opposed to counting rows."""
+    return any(table.index.names) or not pd.api.types.is_integer_dtype(table.index)
+
+
+def as_text(tables: Mapping[str, pd.DataFrame]) -> str:
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    parts = []
+    for caption, table in tables.items():
+        shown, footnotes = for_people(table)
+        body = shown.to_string(index=has_index(table), line_width=width)
+        lines = [printable(caption), *(line.rstrip() for line in body.splitlines()), *footnotes]
+        parts.append("\n".join(lines))
+    return "\n\n".join(parts)
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """A spreadsheet would run a cell that starts like a formula, so that gets an apostrophe."""
+
+    def defuse(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = printable(value)
+        return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+    flat = _flat(table).astype(object).map(defuse).rename(columns=defuse)
+    # Quoting all text keeps a semicolon inside its cell where that is the locale's separator.
+    return flat.to_csv(index=False, lineterminator="\n", quoting=2)
+
+
+def as_record(result: Result) -> dict[str, Any]:
+    return {
+        "kind": type(result).__name__,
+        "meta": result.meta,
+        "notes": result.notes,
+        "table": _flat(result.table).to_dict("records"),
+    }
+
+
+def as_json(content: Any) -> str:
+    return json.dumps(plain(content), indent=1, allow_nan=False) + "\n"
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    return table.reset_index() if has_index(table) else table

@@ -1,0 +1,73 @@
+"""How one kind of result is shown. Each file in ``views/`` registers a subclass."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from repscope.core.errors import check_choice
+from repscope.core.plugins import import_all
+from repscope.core.results import Result
+from repscope.report.drawing import house_style
+
+R = TypeVar("R", bound=Result)
+V = TypeVar("V", bound="type[View[Any]]")
+
+
+class View(Generic[R]):
+    """A result as people see it.
+
+    Attributes:
+        title: What the result is, for its heading.
+        plots: Functions from the result and options to a figure, by kind. The first is the default.
+    """
+
+    title: ClassVar[str]
+    plots: ClassVar[Mapping[str, Callable[..., Figure]]]
+
+    def __init__(self, result: R) -> None:
+        self.result = result
+
+    @property
+    def heading(self) -> str:
+        subject = self.result.meta.get("source") or self.result.meta.get("model")
+        return f"{self.title} of {subject}" if isinstance(subject, str) else self.title
+
+    def findings(self) -> list[str]:
+        """What the numbers say, in plain sentences."""
+        return []
+
+    def caveats(self) -> dict[str, str]:
+        """For each number, what it is and what it does not show."""
+        return {}
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """What the terminal and the page print, by caption."""
+        return {self.heading: self.result.table}
+
+    def figures(self) -> Iterator[tuple[str, Figure]]:
+        """The page's figures, each after its caption."""
+        yield self.title, self.plot()
+
+    def plot(self, kind: str | None = None, **options: Any) -> Figure:
+        kind = kind or next(iter(self.plots))
+        check_choice("plot", kind, self.plots)
+        with house_style():
+            return self.plots[kind](self.result, **options)
+
+
+_VIEWS: dict[type, type[View[Any]]] = {}
+
+
+def shows(result_type: type[Result]) -> Callable[[V], V]:
+    def register(view: V) -> V:
+        _VIEWS[result_type] = view
+        return view
+
+    return register
+
+
+def view_of(result: Result) -> View[Any]:
+    import_all("repscope.report.views")
+    return next(_VIEWS[kind] for kind in type(result).__mro__ if kind in _VIEWS)(result)

@@ -1,0 +1,217 @@
+"""Similarity: the heatmap, the curve of matching layers, and where two models part."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from repscope.core.registry import lookup
+from repscope.measures.similarity.result import Comparison
+from repscope.report import drawing
+from repscope.report.phrases import figure, layer_phrase, sentence
+from repscope.report.view import View, shows
+
+# Matching layers count as alike while they keep this share of the way from chance to 1.
+_ALIKE = 0.8
+_TITLES = {
+    "cka": "CKA",
+    "cka_debiased": "debiased CKA",
+    "cka_rbf": "RBF CKA",
+    "cka_rbf_debiased": "debiased RBF CKA",
+}
+
+
+_CAVEATS = {
+    "any similarity": "Alike does not mean useful, nor that the models use the same cues. Most "
+    "measures follow the directions of largest variance, so a few outlying units or rows can "
+    "decide them, and a small direction that matters can change unseen. All hold only for this "
+    "data.",
+    "chance": "What unrelated layers of this size and shape would score. It is no test.",
+    "p_value": "Evidence of some relation, not of a strong one. It is corrected across one "
+    "measure's grid, not across measures.",
+    "low": "With high: how the score would vary on another sample of this size. It does not remove "
+    "a measure's bias, or cover another training seed.",
+}
+
+
+def title_of(measure: str) -> str:
+    return _TITLES.get(measure, measure)
+
+
+def heatmap(result: Comparison, measure: str | None = None) -> Figure:
+    grid, declared = result.matrix(measure), lookup(measure or result.measures[0])
+    side = 4.2 if max(grid.shape) < 10 else 5.4
+    page, (axes,) = drawing.panels(1, size=(side + 0.9, side))
+    top = 1 if declared.range[1] == 1 else float(np.nan_to_num(grid.max().max())) or 1
+    drawing.draw_grid(axes, grid, (0, top), title_of(declared.name), reverse=declared.distance)
+    drawing.layer_ticks(axes, list(grid.columns), "x", most=26)
+    drawing.layer_ticks(axes, list(grid.index), "y", most=26)
+    a, b = (drawing.model_label(f"Layer of {name.rsplit('/', 1)[-1]}", 60) for name in result.names)
+    axes.set(ylabel=a, xlabel=b)
+    return page
+
+
+def curves(result: Comparison, measure: str | None = None) -> Figure:
+    """Each layer of a against its counterpart in b or, if it has none, against its best match."""
+    measure = measure or result.measures[0]
+    rows, what = _counterparts(result, measure)
+    page, (axes,) = drawing.panels(1, size=(5.6, 3.2))
+    places = np.arange(len(rows))
+    axes.plot(places, rows.value, marker="o", label=what)
+    if "low" in rows:
+        axes.fill_between(places, rows.low, rows.high, alpha=0.2, linewidth=0, label="95% interval")
+    if rows.chance.notna().any():
+        axes.plot(places, rows.chance, "--", marker="_", color=drawing.GREY, label="chance")
+    drawing.layer_axis(axes, list(rows.index))
+    axes.set_ylabel(title_of(measure))
+    if lookup(measure).range[1] == 1:
+        axes.set_ylim(min(0, axes.get_ylim()[0]) - 0.03, 1.03)
+    page.legend(loc="outside upper center", ncols=3)
+    return page
+
+
+def _aligned(result: Comparison) -> bool:
+    """Whether two models' layers correspond one to one."""
+    depth_a, depth_b = result.matrix().shape
+    return not result.within_one_model and depth_a == depth_b
+
+
+def _counterparts(result: Comparison, measure: str) -> tuple[pd.DataFrame, str]:
+    rows = result.table[result.table.measure == measure]
+    depth = rows.layer_a.nunique()
+    if _aligned(result) or len(rows) == 1:
+        return rows.iloc[:: depth + 1].set_index("layer_a"), "layer at the same depth"
+    if result.within_one_model:
+        return rows.iloc[1 :: depth + 1].set_index("layer_a"), "the next layer"
+    return result.best_matches(measure), "best-matching layer"
+
+
+@shows(Comparison)
+class ComparisonView(View[Comparison]):
+    title = "Similarity"
+    plots: ClassVar = {"heatmap": heatmap, "curves": curves}
+
+    @property
+    def heading(self) -> str:
+        a, b = self.result.names
+        if self.result.within_one_model:
+            return "Similarity between layers" + (f" of {a}" if a != "A" else "")
+        return f"Similarity of {a} and {b}"
+
+    def findings(self) -> list[str]:
+        result, measure = self.result, self.result.measures[0]
+        cells = result.table[result.table.measure == measure]
+        if result.within_one_model and len(cells) > 1:
+            cells = cells[cells.layer_a != cells.layer_b]
+        rows = _counterparts(result, measure)[0].dropna(subset="value")
+        said = [self._headline(rows, measure)] if len(rows) else []
+        if (p_values := cells.get("p_value")) is not None and p_values.notna().any():
+            said.append(
+                f"{(p_values < 0.05).sum():,} of {p_values.count():,} pairs of layers beat chance "
+                "at p < 0.05, corrected for looking at all of them."
+            )
+        for name, chance in result.table.groupby("measure", sort=False).chance.max().items():
+            if chance > 0.3 and lookup(name).range[1] == 1:
+                said.append(
+                    f"Unrelated layers would score up to {figure(chance)} on {title_of(name)} with "
+                    "these rows, so read it against its chance level."
+                )
+        for name, lost in result.table[result.table.value.isna()].groupby("measure", sort=False):
+            share = f"{len(lost):,} of {(result.table.measure == name).sum():,} pairs"
+            said.append(f"{sentence(title_of(name))} is undefined for {share}. {lost.note.iloc[0]}")
+        return said
+
+    def _headline(self, rows: pd.DataFrame, measure: str) -> str:
+        declared, name = lookup(measure), title_of(measure)
+        ranked = rows.sort_values("value", ascending=declared.distance, kind="stable")
+
+        def pair(row: pd.Series) -> str:
+            chance = f", chance {figure(row.chance)}" if abs(row.chance) >= 0.005 else ""
+            names = f"{layer_phrase(str(row.name))} and {layer_phrase(row.layer_b)}"
+            return f"{names} ({name} {figure(row.value)}{chance})"
+
+        most, least = pair(ranked.iloc[0]), pair(ranked.iloc[-1])
+        if len(rows) == 1:
+            return f"The one pair to score is {most}."
+        if self.result.within_one_model:
+            return f"The representation changes most between {least}, and least between {most}."
+        if not _aligned(self.result):
+            return f"The models' closest match is {most}. The weakest best match is {least}."
+        if declared.range[1] != 1 or not (rows.chance < 0.9).all():
+            return f"At the same depth, the models are most alike at {most}, and least at {least}."
+        return _parting(rows, name)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        result, shown = self.result, {}
+        for measure in result.measures:
+            rows = result.table[result.table.measure == measure]
+            for column in rows.columns[3:-1]:
+                caption = measure if column == "value" else f"{measure}: {column}"
+                if column == "chance" and rows.chance.nunique() < 2:
+                    continue
+                if column == "value" and rows.chance.nunique() == 1:
+                    caption += f" (chance {rows.chance.max():.4g})"
+                shown[caption] = result.matrix(measure, column)
+            if rows.note.ne("").any():
+                notes = rows[rows.note != ""].groupby("note", sort=False).size()
+                shown[f"{measure}: notes"] = pd.DataFrame(
+                    {"cells": notes.to_numpy(), "note": notes.index}
+                )
+        if result.matrix().shape[1] > 1:
+            shown[f"Best match for each layer, by {result.measures[0]}"] = (
+                result.best_matches().drop(columns="measure")
+            )
+        return shown
+
+    def figures(self) -> Iterator[tuple[str, Figure]]:
+        for index, measure in enumerate(self.result.measures):
+            name = sentence(title_of(measure))
+            yield (
+                f"{name} for every pair of layers, on {self.result.meta['n']:,} rows.",
+                self.plot("heatmap", measure=measure),
+            )
+            if index == 0 and len(self.result.matrix()) > 1:
+                yield f"{name}, layer by layer.", self.plot("curves")
+
+    def caveats(self) -> dict[str, str]:
+        said = {}
+        for measure in map(lookup, self.result.measures):
+            blind = {
+                "rotation": "rotation",
+                "scale": "uniform scale",
+                "invertible": "any invertible linear map",
+            }
+            ignored = [text for key, text in blind.items() if key in measure.invariances]
+            said[measure.name] = measure.summary + (
+                f" It does not see {' or '.join(ignored)}." if ignored else ""
+            )
+        columns = ["any similarity", *self.result.table.columns]
+        return said | {name: _CAVEATS[name] for name in columns if name in _CAVEATS}
+
+
+def _parting(rows: pd.DataFrame, name: str) -> str:
+    alike = ((rows.value - rows.chance) / (1 - rows.chance) >= _ALIKE).to_numpy()
+    layers, values = [layer_phrase(layer) for layer in rows.index], [figure(v) for v in rows.value]
+
+    def at(place: int) -> str:
+        return f"{values[place]} at {layers[place]}"
+
+    if alike.all():
+        return (
+            f"The models stay alike at every layer: the lowest {name} is {at(rows.value.argmin())}."
+        )
+    if not alike.any():
+        return f"The models differ at every layer: the highest {name} is {at(rows.value.argmax())}."
+    if not alike[0]:
+        return (
+            f"The models start apart, then meet: {name} rises from {at(0)} to {at(alike.argmax())}."
+        )
+    split = int(alike.argmin())
+    said = (
+        f"The models part at {layers[split]}: {name} falls from {at(split - 1)} to {values[split]}"
+    )
+    if alike[split:].any():
+        return f"{said}. They meet again, with {at(split + alike[split:].argmax())}."
+    return said + (f", and is {at(-1)}." if split < len(rows) - 1 else ".")

@@ -1,0 +1,197 @@
+"""Geometry: curves over the layers, spectra, and a PCA scatter."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from repscope.core.errors import UndefinedError, check_choice
+from repscope.measures.geometry.result import Geometry
+from repscope.measures.geometry.spectral import DIMENSIONAL_RULE
+from repscope.report import drawing
+from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentence
+from repscope.report.view import View, shows
+
+_CURVES = ("effective_rank", "participation_ratio", "twonn", "variance", "cosine_mean", "norm_mean")
+_MOST_POINTS = 5000
+_MOST_CLASSES = 20
+
+
+def curves(result: Geometry, columns: Sequence[str] = _CURVES) -> Figure:
+    table, columns = result.table, [columns] if isinstance(columns, str) else columns
+    page, panels = drawing.panels(len(columns))
+    for axes, column in zip(panels, columns, strict=True):
+        check_choice("column", column, list(table.select_dtypes("number")))
+        values = table[column].to_numpy(float)
+        axes.plot(values, marker="o")
+        drawing.layer_axis(axes, list(table.index))
+        axes.set_title(column)
+        finite = values[np.isfinite(values)]
+        if not len(finite):
+            axes.text(0.5, 0.5, "undefined", ha="center", transform=axes.transAxes)
+            axes.set_yticks([])
+        elif column == "cosine_mean":
+            axes.set_ylim(min(0, finite.min()) - 0.03, 1.03)
+        elif 0 < 100 * finite.min() < finite.max():
+            drawing.log_scale(axes)
+        elif finite.max() > 0:
+            axes.set_ylim(0, 1.08 * finite.max())
+    return page
+
+
+def spectra(result: Geometry) -> Figure:
+    page, (axes,) = drawing.panels(1, size=(6, 3.6))
+    layers = list(result.table.index)
+    shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.92, len(layers)))
+    legend = []
+    for layer, name, shade in zip(layers, drawing.short_names(layers), shades, strict=True):
+        if rank := int(result.table["rank"][layer]):
+            values = result.singular_values[layer]
+            shares = (values / values[0]) ** 2 / ((values / values[0]) ** 2).sum()
+            marker = "o" if rank < 25 else None
+            (line,) = axes.plot(np.arange(rank) + 1, shares[:rank], color=shade, marker=marker)
+            legend.append((line, name))
+    axes.set(xlabel="principal component", ylabel="share of the variance")
+    if legend:
+        drawing.log_scale(axes, "x")
+        drawing.log_scale(axes, "y")
+        shown = legend[:: -(-len(legend) // 14)]
+        page.legend(*zip(*shown, strict=True), title="layer", loc="outside right upper")
+    return page
+
+
+def pca(result: Geometry, layer: str | Sequence[str] | None = None, color: Any = None) -> Figure:
+    """``color`` is a label's name or an array; by default, the first label with few classes."""
+    live = list(result.table.index[result.table["collapse"] != "total"])
+    if layer is None and not live:
+        raise UndefinedError("Every layer is constant, so there are no principal components.")
+    layers = [layer] if isinstance(layer, str) else list(layer or _spread(live))
+    colours = _colour_column(result, color)
+    # Drawing in a random order keeps the last class from covering the others.
+    shown = np.random.default_rng(0).permutation(len(result.activations))[:_MOST_POINTS]
+    page, panels = drawing.panels(len(layers), size=(3.3, 3.1) if len(layers) > 1 else (5.2, 4))
+    for axes, name in zip(panels, layers, strict=True):
+        found = result.pca(name)
+        points = np.pad(found.scores[shown], ((0, 0), (0, 2 - len(found.share))))
+        _scatter(axes, points, None if colours is None else colours.iloc[shown], axes is panels[-1])
+        shares = [f"PC{i + 1} ({share:.0%} of variance)" for i, share in enumerate(found.share)]
+        axes.set(xlabel=shares[0], ylabel=shares[1] if shares[1:] else "(rank 1)")
+        axes.set_title(drawing.label(layer_phrase(name), 36))
+    return page
+
+
+def _spread(layers: list[str]) -> list[str]:
+    return list(dict.fromkeys([layers[0], layers[len(layers) // 2], layers[-1]]))
+
+
+def _colour_column(result: Geometry, color: Any) -> pd.Series | None:
+    acts = result.activations
+    if (color := result.color if color is None else color) is not None:
+        return acts.column(color, "color")
+    complete = (acts.labels[name] for name in acts.labels if acts.labels[name].notna().all())
+    return next((c for c in complete if 1 < c.astype(str).nunique() <= _MOST_CLASSES), None)
+
+
+def _scatter(axes: Axes, points: np.ndarray, values: pd.Series | None, with_key: bool) -> None:
+    style: dict[str, Any] = {
+        "s": 7 if len(points) > 500 else 16,
+        "linewidths": 0,
+        "alpha": 0.75,
+        "rasterized": True,
+    }
+    if values is None:
+        axes.scatter(points[:, 0], points[:, 1], **style)
+        return
+    title, numeric = drawing.label(values.name), pd.api.types.is_numeric_dtype(values)
+    values = values if numeric else values.astype(str)
+    if numeric and values.nunique() > _MOST_CLASSES:
+        dots = axes.scatter(points[:, 0], points[:, 1], c=values, **style)
+        if with_key:
+            axes.figure.colorbar(dots, ax=axes, label=title)
+        return
+    classes = sorted(values.value_counts().index[:_MOST_CLASSES])
+    palette: Any = drawing.COLOURS
+    if len(classes) > 7:
+        palette = [matplotlib.colormaps["tab20"](i) for i in [*range(0, 20, 2), *range(1, 20, 2)]]
+    key = {value: palette[index] for index, value in enumerate(classes)}
+    shades = matplotlib.colors.to_rgba_array([key.get(value, "#dddddd") for value in values])
+    axes.scatter(points[:, 0], points[:, 1], c=shades, **style)
+    if with_key:
+        names = [drawing.label(value, 20) for value in classes]
+        if values.nunique() > len(classes):
+            key[None], names = "#dddddd", [*names, "others"]
+        marks = [matplotlib.lines.Line2D([], [], marker="o", ls="", color=c) for c in key.values()]
+        axes.figure.legend(
+            marks, names, title=title, loc="outside right upper", ncols=1 + len(names) // 13
+        )
+
+
+@shows(Geometry)
+class GeometryView(View[Geometry]):
+    title = "Geometry"
+    plots: ClassVar = {"curves": curves, "spectra": spectra, "pca": pca}
+
+    def findings(self) -> list[str]:
+        table = self.result.table
+        subject = f"In {name}, " if (name := self.result.activations.name) else ""
+        said = []
+        if total := list(table.index[table["collapse"] == "total"]):
+            said.append(f"collapse is total at {layers_phrase(total)}: all rows are alike.")
+        if len(narrow := table[table["collapse"] == "dimensional"]):
+            worst = (narrow.effective_rank / narrow.max_rank).idxmin()
+            said.append(
+                f"collapse is dimensional at {layers_phrase(list(narrow.index))}: "
+                f"{layer_phrase(worst)} has rank {narrow['rank'][worst]:,} and effective rank "
+                f"{figure(narrow.effective_rank[worst])}, of a possible {narrow.max_rank[worst]:,}."
+            )
+        if not said:
+            said.append("no layer has collapsed.")
+        live = table[table["collapse"] != "total"]
+        if len(live):
+            ends = dict.fromkeys([live.effective_rank.idxmax(), live.effective_rank.idxmin()])
+            parts = [f"{figure(live.effective_rank[end])} at {layer_phrase(end)}" for end in ends]
+            said[-1] += (
+                f" Effective rank {'runs from' if parts[1:] else 'is'} {' down to '.join(parts)}."
+            )
+        if dominated := list(live.index[(live.stable_rank < 2) & (live.max_rank > 10)]):
+            said.append(
+                f"one direction holds over half of the variance at {layers_phrase(dominated)}."
+            )
+        if capped := list(live.index[live.max_rank < live.dim]):
+            said.append(
+                f"the {table.n.iloc[0]:,} rows, not the width, limit the rank of "
+                f"{layers_phrase(capped)}. More rows would raise it."
+            )
+        return [sentence(subject + said[0]), *map(sentence, said[1:])]
+
+    def figures(self) -> Iterator[tuple[str, Figure]]:
+        n = len(self.result.activations)
+        yield f"Each layer's geometry, on {n:,} rows.", self.plot("curves")
+        if (self.result.table["collapse"] != "total").any():
+            yield "The covariance's eigenvalues, up to each layer's rank.", self.plot("spectra")
+            some = f", for {_MOST_POINTS:,} random rows" if n > _MOST_POINTS else ""
+            yield f"The first two principal components{some}.", self.plot("pca")
+
+    def caveats(self) -> dict[str, str]:
+        return {
+            "effective_rank, rank": "How many directions the rows spread over, by singular values. "
+            "They ignore scale, so read variance beside them, and never exceed max_rank. Low rank "
+            "is not poor quality: one direction can be all that a task needs.",
+            "effective_rank_eigen, participation_ratio, stable_rank, isoscore": "The same question "
+            "asked of the eigenvalues. A few large directions dominate them, so they can be near "
+            "their floor while hundreds of small directions carry information.",
+            "cosine_mean, cosine_centred_std": "A high raw cosine means a shared offset, not "
+            "collapse: one sign can still tell two rows apart. The centred spread is free of it.",
+            "twonn, mle": "Intrinsic dimension, from nearest neighbours. Both read low when the "
+            "true dimension is high for the number of rows, and noise raises them.",
+            "variance, norm_mean, distance_mean": "In the layer's own units. Normalisation layers "
+            "set these, so they do not compare across models.",
+            "collapse": f"Total: all rows are alike. Dimensional: {DIMENSIONAL_RULE}. It describes "
+            "this data as much as the model: data with few distinct inputs has low rank anywhere.",
+            "PCA": "Two directions of greatest variance. Classes that overlap here may still be "
+            "easy to separate along others.",
+        }
