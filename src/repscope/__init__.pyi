@@ -14,5 +14,9 @@ from .measures.geometry.result import Geometry as Geometry
 from .measures.similarity.api import compare as compare
 from .measures.similarity.api import similarity as similarity
 from .measures.similarity.catalogue import list_measures as list_measures
+from .measures.similarity.details import canonical_correlations as canonical_correlations
+from .measures.similarity.details import match_neurons as match_neurons
+from .measures.similarity.models import ModelDistances as ModelDistances
+from .measures.similarity.models import compare_models as compare_models
 from .measures.similarity.result import Comparison as Comparison
 from .report.page import Report as Report

@@ -12,6 +12,7 @@ from repscope.core.errors import unknown
 
 Invariance = Literal["rotation", "scale", "invertible"]
 RIGID: tuple[Invariance, ...] = ("rotation", "scale")
+ANY_MAP: tuple[Invariance, ...] = (*RIGID, "invertible")
 Formula = TypeVar("Formula", bound=Callable[..., float])
 
 
@@ -24,6 +25,7 @@ class Measure:
         needs: The class that computes those statistics, once for all measures that name it.
         chance: From the same statistics to the value that unrelated layers get, if that is free.
         distance: Whether lower means more alike.
+        parameters: The settings that it reads, which a result then records.
     """
 
     name: str
@@ -36,6 +38,7 @@ class Measure:
     symmetric: bool
     distance: bool
     fewest_rows: int
+    parameters: tuple[str, ...]
     chance: Callable[[Any], float] | None
 
 
@@ -51,6 +54,7 @@ def measure(
     symmetric: bool = True,
     distance: bool = False,
     fewest_rows: int = 2,
+    parameters: Iterable[str] = (),
     chance: Callable[[Any], float] | None = None,
 ) -> Callable[[Formula], Formula]:
     """Declare a measure. It takes the function's name, and its docstring's first line."""
@@ -67,6 +71,7 @@ def measure(
             symmetric=symmetric,
             distance=distance,
             fewest_rows=fewest_rows,
+            parameters=tuple(parameters),
             chance=chance,
         )
         return formula

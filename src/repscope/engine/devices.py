@@ -65,6 +65,8 @@ def workers(device: torch.device, tasks: int, flops: float) -> Iterator[Mapper]:
 
     pool = ThreadPoolExecutor(count, initializer=share_cores)
     try:
+        # Idle OpenMP threads of the caller's would spin on the workers' cores.
+        torch.set_num_threads(1)
         yield run
     finally:
         pool.shutdown(cancel_futures=True)

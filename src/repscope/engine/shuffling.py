@@ -9,6 +9,7 @@ from repscope.engine.devices import workers
 
 # Entries of the left matrices that stay in cache while every permutation visits them.
 _STRIP = 2**18
+_TOGETHER = 4
 
 
 def permuted_products(
@@ -27,19 +28,21 @@ def permuted_products(
         strips.append((start, stop))
         start = stop
 
+    # Several permutations share each product, since one alone is too thin to run at full rate.
+    batches = [batch.T.contiguous() for batch in stacked.split(_TOGETHER)]
+
     def visit(strip: tuple[int, int]) -> torch.Tensor:
         start, stop = strip
         weights = left[:, start:stop, start:].clone()
         weights[:, :, stop - start :] *= 2
         weights = weights.flatten(1)
-        gathered = flat.new_empty(weights.shape[1], flat.shape[1])
-        out = flat.new_empty(len(stacked), count, flat.shape[1])
-        for rows, columns, result in zip(
-            stacked[:, start:stop] * n, stacked[:, start:], out, strict=True
-        ):
-            torch.index_select(flat, 0, (rows[:, None] + columns).view(-1), out=gathered)
-            torch.mm(weights, gathered, out=result)
-        return out
+        scratch = flat.new_empty(weights.shape[1] * _TOGETHER, flat.shape[1])
+        parts = []
+        for batch in batches:
+            index = torch.add(batch[start:], batch[start:stop, None], alpha=n).view(-1)
+            gathered = torch.index_select(flat, 0, index, out=scratch[: len(index)])
+            parts.append(weights @ gathered.view(weights.shape[1], -1))
+        return torch.cat(parts, 1).view(count, len(stacked), -1).transpose(0, 1)
 
     total = torch.zeros(len(stacked), count, flat.shape[1], dtype=torch.float64, device=left.device)
     with workers(left.device, len(strips), total.numel() * n * n) as run:

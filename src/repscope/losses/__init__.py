@@ -1,1 +1,5 @@
 """Differentiable objectives for training."""
+
+from repscope.losses.alignment import cka
+
+__all__ = ["cka"]

@@ -2,6 +2,17 @@
 
 from collections.abc import Sequence
 
+_TITLES = {
+    "cka": "CKA",
+    "cka_debiased": "debiased CKA",
+    "cka_rbf": "RBF CKA",
+    "cka_rbf_debiased": "debiased RBF CKA",
+}
+
+
+def measure_title(measure: str) -> str:
+    return _TITLES.get(measure, measure)
+
 
 def layer_phrase(name: str) -> str:
     """``layer 4`` for ``hidden_states.4``; any other layer by its name."""

@@ -7,7 +7,7 @@ import typer
 import repscope as rs
 from repscope.cli.options import DATA_HELP, CaptureOptions, Groups, Out, Seed
 from repscope.cli.terminal import check_before_work, deliver
-from repscope.core.errors import check_choice
+from repscope.core.errors import InputError, check_choice
 
 
 def _tuning(help: str) -> Any:
@@ -25,7 +25,8 @@ class Parameters:
 
 def run(
     sources: Annotated[
-        list[str], typer.Argument(help="Two models, stores or files. One is compared with itself.")
+        list[str],
+        typer.Argument(help="Models, stores or files: one, two, or more for a dendrogram."),
     ],
     *,
     data: Annotated[Path | None, typer.Option(help=DATA_HELP)] = None,
@@ -51,16 +52,20 @@ def run(
         sources = [name for name in sources if name not in known or Path(name).exists()]
     for name in measures:
         check_choice("measure", name, known)
+    if len(sources) > 2 and (permutations or intervals or len(measures) > 1):
+        raise InputError(
+            "Three or more models are compared by one measure, without permutations or intervals. "
+            "For those, compare two at a time."
+        )
     check_before_work(out, [*sources, data])
     options = {**asdict(parameters), "groups": groups, "seed": seed, "device": running.device}
     with rs.show_progress():
         sides = running.open(sources, data)
-        result = rs.compare(
-            sides[0],
-            sides[1] if sides[1:] else None,
-            measures=measures or ["cka_debiased", "cka"],
-            permutations=permutations,
-            intervals=intervals,
-            **options,
-        )
+        result: rs.Result
+        if len(sides) > 2:
+            result = rs.compare_models(sides, *measures, **options)
+        else:
+            b = sides[1] if sides[1:] else None
+            measures = measures or ["cka_debiased", "cka"]
+            result = rs.compare(sides[0], b, measures, permutations, intervals, **options)
     deliver(rs.Report([result]), out)

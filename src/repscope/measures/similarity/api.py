@@ -11,6 +11,7 @@ from repscope.core.errors import InputError, UndefinedError, check_count, listin
 from repscope.core.registry import Measure
 from repscope.data.activations import Activations
 from repscope.data.loading import as_activations
+from repscope.engine.moments import Pair
 from repscope.engine.precision import exact_products
 from repscope.measures.similarity.catalogue import choose_measures
 from repscope.measures.similarity.resampling import FEWEST_FOR_INTERVALS
@@ -46,7 +47,7 @@ def compare(
     chosen, settings = choose_measures(measures), Settings.of(options)
     check_count("permutations", permutations, least=0)
     sides = [as_activations(side) for side in ([a] if b is None else [a, b])]
-    check_measures(chosen, settings, len(sides[0]))
+    check_measures(chosen, settings, sides)
 
     with exact_products():
         study, notes = line_up(sides, groups, settings, blocks=intervals)
@@ -60,27 +61,15 @@ def compare(
         study = replace(study, pairs=pairs)
         scores = score_study(study, chosen, permutations)
 
-    columns = ["layer_a", "layer_b", "measure", "value", "chance"]
-    columns += ["p_value"] * bool(permutations) + ["low", "high"] * bool(intervals) + ["note"]
-    names = [layer.name for layer in study.layers]
-    rows = [
-        {
-            "layer_a": names[i],
-            "layer_b": names[j],
-            "measure": m.name,
-            **scores.cells[m.name, (i, j)],
-        }
-        for m in chosen
-        for i, j in pairs
-    ]
-    table = pd.DataFrame(rows, columns=columns)
+    extra = ["p_value"] * bool(permutations) + ["low", "high"] * bool(intervals)
+    table = grid_table(study, scores, chosen, pairs, extra)
     if len(unrated := table.measure[table.value.notna() & table.chance.isna()].unique()):
         scores.notes.append(
             f"For the chance level of {listing(unrated, 20)}, ask for permutations."
         )
     return Comparison(
         table=table,
-        meta=describe(sides, study, scores, groups)
+        meta=describe(sides, study, chosen, scores, groups)
         | {"permutations": permutations, "intervals": "95%, jackknife" if intervals else None},
         notes=(*notes, *scores.notes),
         sources=tuple(path for side in sides for path in side.sources),
@@ -115,15 +104,45 @@ def one_layer_each(x: Any, y: Any) -> tuple[Activations, Activations]:
     return sides
 
 
-def check_measures(measures: Sequence[Measure], settings: Settings, n: int) -> None:
+def grid_table(
+    study: Study,
+    scores: Scores,
+    measures: Sequence[Measure],
+    pairs: Sequence[Pair],
+    extra: Sequence[str] = (),
+) -> pd.DataFrame:
+    names = [layer.name for layer in study.layers]
+    rows = [
+        {
+            "layer_a": names[i],
+            "layer_b": names[j],
+            "measure": m.name,
+            **scores.cells[m.name, (i, j)],
+        }
+        for m in measures
+        for i, j in pairs
+    ]
+    return pd.DataFrame(
+        rows, columns=["layer_a", "layer_b", "measure", "value", "chance", *extra, "note"]
+    )
+
+
+def check_measures(
+    measures: Sequence[Measure], settings: Settings, sides: Sequence[Activations]
+) -> None:
+    width = max(side.matrix(name).shape[1] for side in sides for name in side.layers)
     for measure in measures:
-        measure.needs.check_size(measure.name, n)
+        measure.needs.check_size(measure.name, len(sides[0]), width)
     if settings.kernel and not any(measure.needs is LinearKernels for measure in measures):
         raise InputError("kernel applies to hsic, cka and cka_debiased. Ask for one of them.")
 
 
 def describe(
-    sides: Sequence[Activations], study: Study, scores: Scores, groups: Any
+    sides: Sequence[Activations],
+    study: Study,
+    measures: Sequence[Measure],
+    scores: Scores,
+    groups: Any,
 ) -> dict[str, Any]:
     """How a comparison was made. What differs between the sides is listed for each."""
     records = [side.describe() for side in sides]
@@ -136,6 +155,7 @@ def describe(
     grouping = groups if isinstance(groups, str) else "sample" if groups is None else "given"
     kernel = study.settings.kernel
     return meta | {
+        **{name: getattr(study.settings, name) for m in measures for name in m.parameters},
         "layers": [side.layers for side in sides],
         "groups": None if study.groups is None else f"{study.units:,} by {grouping}",
         "kernel": getattr(kernel, "__name__", "custom") if kernel else None,

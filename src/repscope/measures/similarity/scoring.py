@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ def score_study(study: Study, measures: Sequence[Measure], permutations: int = 0
     if not live or not measures:
         return scores
 
-    narrow, names = study.narrowed(live)
+    narrow, names = replace(study, measures=tuple(m.name for m in measures)).narrowed(live)
     shuffles = resampling.shuffles(narrow, permutations) if permutations else None
     if shuffles:
         scores.notes += shuffles.notes

@@ -82,6 +82,7 @@ class Study:
         pairs: Indices into ``layers``: x, then y.
         groups: Each row's group, ascending from 0, or None for independent rows.
         edges: The boundaries of the jackknife's blocks, if there are to be intervals.
+        measures: The names of all measures asked for.
         known: Each ‖XᵀY‖² that one statistic has found and another may reuse.
     """
 
@@ -90,6 +91,7 @@ class Study:
     groups: torch.Tensor | None
     settings: Settings
     edges: list[int] | None = None
+    measures: tuple[str, ...] = ()
     known: dict[Pair, float] = field(default_factory=dict)
 
     @property
@@ -131,9 +133,8 @@ class Study:
         groups = self.groups
         if groups is not None:
             groups = groups[rows].unique_consecutive(return_inverse=True)[1]
-        return Study(
-            [layer.subset(rows) for layer in self.layers], self.pairs, groups, self.settings
-        )
+        layers = [layer.subset(rows) for layer in self.layers]
+        return replace(self, layers=layers, groups=groups, edges=None, known={})
 
     def sides(self) -> tuple[list[int], list[int]]:
         """The layers that stand as x, and those that stand as y."""

@@ -10,17 +10,11 @@ from matplotlib.figure import Figure
 from repscope.core.registry import lookup
 from repscope.measures.similarity.result import Comparison
 from repscope.report import drawing
-from repscope.report.phrases import figure, layer_phrase, sentence
+from repscope.report.phrases import figure, layer_phrase, measure_title, sentence
 from repscope.report.view import View, shows
 
 # Matching layers count as alike while they keep this share of the way from chance to 1.
 _ALIKE = 0.8
-_TITLES = {
-    "cka": "CKA",
-    "cka_debiased": "debiased CKA",
-    "cka_rbf": "RBF CKA",
-    "cka_rbf_debiased": "debiased RBF CKA",
-}
 
 
 _CAVEATS = {
@@ -36,16 +30,12 @@ _CAVEATS = {
 }
 
 
-def title_of(measure: str) -> str:
-    return _TITLES.get(measure, measure)
-
-
 def heatmap(result: Comparison, measure: str | None = None) -> Figure:
     grid, declared = result.matrix(measure), lookup(measure or result.measures[0])
     side = 4.2 if max(grid.shape) < 10 else 5.4
     page, (axes,) = drawing.panels(1, size=(side + 0.9, side))
     top = 1 if declared.range[1] == 1 else float(np.nan_to_num(grid.max().max())) or 1
-    drawing.draw_grid(axes, grid, (0, top), title_of(declared.name), reverse=declared.distance)
+    drawing.draw_grid(axes, grid, (0, top), measure_title(declared.name), reverse=declared.distance)
     drawing.layer_ticks(axes, list(grid.columns), "x", most=26)
     drawing.layer_ticks(axes, list(grid.index), "y", most=26)
     a, b = (drawing.model_label(f"Layer of {name.rsplit('/', 1)[-1]}", 60) for name in result.names)
@@ -65,7 +55,7 @@ def curves(result: Comparison, measure: str | None = None) -> Figure:
     if rows.chance.notna().any():
         axes.plot(places, rows.chance, "--", marker="_", color=drawing.GREY, label="chance")
     drawing.layer_axis(axes, list(rows.index))
-    axes.set_ylabel(title_of(measure))
+    axes.set_ylabel(measure_title(measure))
     if lookup(measure).range[1] == 1:
         axes.set_ylim(min(0, axes.get_ylim()[0]) - 0.03, 1.03)
     page.legend(loc="outside upper center", ncols=3)
@@ -115,16 +105,18 @@ class ComparisonView(View[Comparison]):
         for name, chance in result.table.groupby("measure", sort=False).chance.max().items():
             if chance > 0.3 and lookup(name).range[1] == 1:
                 said.append(
-                    f"Unrelated layers would score up to {figure(chance)} on {title_of(name)} with "
-                    "these rows, so read it against its chance level."
+                    f"Unrelated layers would score up to {figure(chance)} on {measure_title(name)} "
+                    "with these rows, so read it against its chance level."
                 )
         for name, lost in result.table[result.table.value.isna()].groupby("measure", sort=False):
             share = f"{len(lost):,} of {(result.table.measure == name).sum():,} pairs"
-            said.append(f"{sentence(title_of(name))} is undefined for {share}. {lost.note.iloc[0]}")
+            said.append(
+                f"{sentence(measure_title(name))} is undefined for {share}. {lost.note.iloc[0]}"
+            )
         return said
 
     def _headline(self, rows: pd.DataFrame, measure: str) -> str:
-        declared, name = lookup(measure), title_of(measure)
+        declared, name = lookup(measure), measure_title(measure)
         ranked = rows.sort_values("value", ascending=declared.distance, kind="stable")
 
         def pair(row: pd.Series) -> str:
@@ -167,7 +159,7 @@ class ComparisonView(View[Comparison]):
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
         for index, measure in enumerate(self.result.measures):
-            name = sentence(title_of(measure))
+            name = sentence(measure_title(measure))
             yield (
                 f"{name} for every pair of layers, on {self.result.meta['n']:,} rows.",
                 self.plot("heatmap", measure=measure),

@@ -86,6 +86,7 @@ def hsic(pair: KernelPair) -> float:
 
 @measure(
     needs=GaussianKernels,
+    parameters=["threshold"],
     range=(-1, 1),
     invariances=RIGID,
     citation=_KORNBLITH,
@@ -99,6 +100,7 @@ def cka_rbf_debiased(pair: KernelPair) -> float:
 
 @measure(
     needs=GaussianKernels,
+    parameters=["threshold"],
     range=(0, 1),
     invariances=RIGID,
     citation=_KORNBLITH,

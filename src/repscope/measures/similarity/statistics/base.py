@@ -56,7 +56,8 @@ class Statistic(ABC):
             yield {names[pair]: value for pair, value in grid.items()}
 
     @classmethod
-    def check_size(cls, measure: str, n: int) -> None:
+    def check_size(cls, measure: str, n: int, width: int) -> None:
+        """Refuse, before any work, what is past the limit."""
         if cls.most_rows is not None and n > cls.most_rows:
             raise InputError(
                 f"{measure} looks at every pair of rows, and its limit is {cls.most_rows:,} rows; "

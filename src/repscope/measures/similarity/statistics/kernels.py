@@ -174,7 +174,7 @@ class LinearKernels(KernelStatistic):
     def first_arithmetic(self) -> Arithmetic:
         if self.study.settings.kernel is None:
             return self.study.arithmetic
-        KernelStatistic.check_size("A kernel of your own", self.study.n)
+        KernelStatistic.check_size("A kernel of your own", self.study.n, 0)
         return DOUBLE
 
     def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
@@ -217,8 +217,7 @@ class LinearKernels(KernelStatistic):
 
 class GaussianKernels(KernelStatistic):
     def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
-        self.record["threshold"] = threshold = self.study.settings.threshold
-        return kernels.Gaussian(layer, self.arithmetic, hold, threshold)
+        return kernels.Gaussian(layer, self.arithmetic, hold, self.study.settings.threshold)
 
 
 class DistanceKernels(KernelStatistic):

@@ -1,0 +1,74 @@
+"""Timing, peak memory and synthetic layers, for all benchmarks."""
+
+import argparse
+import platform
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+
+def arguments(description, cases):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; all by default")
+    parser.add_argument("--device", default="cpu")
+    parsed = parser.parse_args()
+    if unknown := set(parsed.cases) - set(cases):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    parsed.cases = parsed.cases or list(cases)
+    print(machine(parsed.device))
+    return parsed
+
+
+def machine(device="cpu"):
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    cpu = next((line.split(": ")[1] for line in lines if "model name" in line), platform.machine())
+    unit = (
+        torch.cuda.get_device_name()
+        if "cuda" in device
+        else torch.backends.cpu.get_cpu_capability()
+    )
+    return f"{cpu}, {unit}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+
+
+def timed(function, repeats=1):
+    """The best time in seconds, and the last result."""
+    best = float("inf")
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = function()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        best = min(best, time.perf_counter() - start)
+    return best, result
+
+
+def in_fresh_process(code, setup="import repscope as rs"):
+    """The seconds that ``code`` takes after ``setup``, and the whole process's peak bytes."""
+    script = (
+        f"import time\n{setup}\nstart = time.perf_counter()\n{code}\n"
+        "seconds = time.perf_counter() - start\n"
+        # Unlike getrusage, this does not inherit the parent's peak.
+        "status = open('/proc/self/status').read()\n"
+        "print(seconds, 1024 * int(status.split('VmHWM:')[1].split()[0]))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True)
+    return tuple(map(float, done.stdout.split()[-2:]))
+
+
+def related_layers(count, n, dim, device="cpu"):
+    """Two stacks of float32 layers with a shared signal, a falling spectrum and an offset."""
+    torch.manual_seed(0)
+    signal = torch.randn(n, dim, device=device)
+    spectrum = torch.arange(1, dim + 1, device=device) ** -0.5
+
+    def layer(depth):
+        rows = torch.randn_like(signal).mul_(0.3 + depth / count).add_(signal).mul_(spectrum)
+        if dim <= 2048:
+            rows = rows @ torch.linalg.qr(torch.randn(dim, dim, device=device)).Q
+        return rows.add_(0.02)
+
+    return [layer(depth) for depth in range(count)], [layer(depth) for depth in range(count)]
