@@ -25,6 +25,8 @@ class Measure:
         needs: The class that computes those statistics, once for all measures that name it.
         chance: From the same statistics to the value that unrelated layers get, if that is free.
         distance: Whether lower means more alike.
+        estimated: Whether it is a statistical estimate, not an exact formula. Its invariances then
+            hold only in the limit, and ``"all"`` leaves it out.
         parameters: The settings that it reads, which a result then records.
     """
 
@@ -37,6 +39,7 @@ class Measure:
     citation: str
     symmetric: bool
     distance: bool
+    estimated: bool
     fewest_rows: int
     parameters: tuple[str, ...]
     chance: Callable[[Any], float] | None
@@ -53,6 +56,7 @@ def measure(
     citation: str,
     symmetric: bool = True,
     distance: bool = False,
+    estimated: bool = False,
     fewest_rows: int = 2,
     parameters: Iterable[str] = (),
     chance: Callable[[Any], float] | None = None,
@@ -70,6 +74,7 @@ def measure(
             citation=citation,
             symmetric=symmetric,
             distance=distance,
+            estimated=estimated,
             fewest_rows=fewest_rows,
             parameters=tuple(parameters),
             chance=chance,

@@ -12,12 +12,12 @@ import_all("repscope.measures.similarity.formulas")
 
 
 def choose_measures(names: str | Iterable[str]) -> list[Measure]:
-    """The measures with these names, each once. ``"all"`` stands for every one."""
+    """The measures with these names, each once. ``"all"`` stands for every exact one."""
     listed = [names] if isinstance(names, str) else list(names)
     if not listed:
         raise InputError("No measure was named. Try measures=['cka_debiased'].")
     if listed == ["all"]:
-        listed = list(list_measures().index)
+        listed = [name for name in list_measures().index if not MEASURES[name].estimated]
     return [lookup(name) for name in dict.fromkeys(listed)]
 
 
