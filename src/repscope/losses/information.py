@@ -37,7 +37,7 @@ def donsker_varadhan(scores: torch.Tensor) -> torch.Tensor:
     """
     scores = _widened(scores)
     k = scores.shape[-1]
-    log_mean = _without_positives(scores).logsumexp((-2, -1)) - math.log(k * (k - 1))
+    log_mean = without_positives(scores).logsumexp((-2, -1)) - math.log(k * (k - 1))
     return _mean(_positives(scores) - log_mean[..., None], scores)
 
 
@@ -52,7 +52,7 @@ def jensen_shannon(scores: torch.Tensor) -> torch.Tensor:
     """
     scores = _widened(scores)
     k = scores.shape[-1]
-    negatives = softplus(_without_positives(scores)).sum(-1) / (k - 1)
+    negatives = softplus(without_positives(scores)).sum(-1) / (k - 1)
     return _mean(-softplus(-_positives(scores)) - negatives, scores)
 
 
@@ -76,7 +76,7 @@ def _positives(scores: torch.Tensor) -> torch.Tensor:
     return scores.diagonal(dim1=-2, dim2=-1)
 
 
-def _without_positives(scores: torch.Tensor) -> torch.Tensor:
+def without_positives(scores: torch.Tensor) -> torch.Tensor:
     """The scores with minus infinity on the diagonal, which exp and softplus both send to 0."""
     diagonal = torch.eye(scores.shape[-1], dtype=torch.bool, device=scores.device)
     return scores.masked_fill(diagonal, -math.inf)

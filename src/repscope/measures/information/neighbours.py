@@ -1,0 +1,146 @@
+"""Mutual information from nearest neighbours (Kraskov, Stögbauer and Grassberger 2004)."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import scipy
+from scipy.special import digamma, ndtr
+
+from repscope.core.errors import InputError
+from repscope.measures.information.reading import Reading, reach_of_mean
+from repscope.measures.information.sample import Sample
+from repscope.measures.information.settings import FEWEST_ROWS
+from repscope.measures.information.variables import NARROW, Classes, Points, Variable, normal_scores
+
+# In more dimensions than this, both sides together, neighbours are too far off to be local.
+MOST_DIMENSIONS = 6
+# Past a few dimensions a tree compares nearly all pairs. This many steps take about a minute.
+_MOST_STEPS = 4e10
+_MOST_DRAWS = 8
+# The fall in nats from k to 2k neighbours past which the bias cannot be gauged.
+_STEEPEST = 0.08
+# Within this many nats of its limit, a row's neighbours are the same on both sides.
+_HEADROOM = 1.0
+# Further apart than any two normal scores, so that a neighbour is always of the same class.
+_CLASS_GAP = 100.0
+
+Coordinates = np.ndarray | Classes
+
+
+def ksg(sample: Sample, k: int, rng: np.random.Generator) -> Reading:
+    """KSG on normal scores. With classes on one side it is the estimator of Ross (2014)."""
+    if sample.unit_count < (fewest := max(FEWEST_ROWS, 2 * k + 2)):
+        raise InputError(
+            f"There are too few rows for ksg with k = {k}: it needs {fewest} independent rows or "
+            f"groups, and there are {sample.unit_count}. Lower k, or use method='auto'."
+        )
+    if sample.unit_count**2 * sample.dim > _MOST_STEPS and sample.dim > MOST_DIMENSIONS:
+        raise InputError(
+            f"ksg would compare nearly all pairs of {sample.n:,} rows in {sample.dim:,} dimensions, "
+            "and see little there. Use method='auto', or lower subsample."
+        )
+    reading = _read(coordinates(sample.x, rng), coordinates(sample.y, rng), sample.units, k, rng)
+    if sample.dim <= MOST_DIMENSIONS:
+        return reading
+    return reading.as_bound(
+        few_rows=f"In {sample.dim:,} dimensions, ksg has too few rows to see most dependence, so "
+        "this is only a lower bound."
+    )
+
+
+def ksg_between_radii(sample: Sample, k: int, rng: np.random.Generator) -> list[Reading]:
+    """The information in a scale that both sides share, which no correlation shows."""
+    readings = []
+    for tails in (False, True):
+        x, y = (
+            _jittered(_radii(side, tails), rng) if isinstance(side, Points) else side
+            for side in (sample.x, sample.y)
+        )
+        readings.append(
+            _read(x, y, sample.units, 2 * k, rng).noting(
+                radii="It was measured between the rows' distances from the centre, which carry "
+                "all the dependence that was found."
+            )
+        )
+    return readings
+
+
+def coordinates(side: Variable, rng: np.random.Generator) -> Coordinates:
+    return _jittered(side.normal.columns, rng) if isinstance(side, Points) else side
+
+
+def pointwise(x: Coordinates, y: Coordinates, ks: tuple[int, ...]) -> np.ndarray:
+    """KSG's term for each k and each row."""
+    assert isinstance(x, np.ndarray)
+    n = len(x)
+    other = y if isinstance(y, np.ndarray) else _CLASS_GAP * y.codes[:, None]
+    joint = np.hstack([x, other])
+    distances = scipy.spatial.KDTree(joint).query(joint, max(ks) + 1, p=np.inf)[0]
+    terms = []
+    for k in ks:
+        used = np.full(n, k) if isinstance(y, np.ndarray) else np.minimum(k, y.counts[y.codes] - 1)
+        # Only rows strictly inside count, and the last neighbour is on the edge of one side.
+        radius = np.maximum(distances[np.arange(n), used] - 1e-13, 0)
+        near_y = _within(y, radius) if isinstance(y, np.ndarray) else y.counts[y.codes]
+        found = digamma(n) + digamma(used.clip(1)) - digamma(_within(x, radius)) - digamma(near_y)
+        terms.append(np.where(used > 0, found, 0))
+    return np.array(terms)
+
+
+def take(side: Coordinates, rows: np.ndarray) -> Coordinates:
+    return side[rows] if isinstance(side, np.ndarray) else side.take(rows)
+
+
+def _read(
+    x: Coordinates, y: Coordinates, units: np.ndarray, k: int, rng: np.random.Generator
+) -> Reading:
+    """With groups, the mean over draws of a row from each: a row's own group is no evidence."""
+    count = int(units.max()) + 1
+    k = min(k, (count - 2) // 2)
+    draws = []
+    for _ in range(min(_MOST_DRAWS, math.ceil(len(units) / count))):
+        order = rng.permutation(len(units))
+        rows = order[np.unique(units[order], return_index=True)[1]]
+        draws.append(pointwise(take(x, rows), take(y, rows), (k, 2 * k)))
+    terms, coarser = np.mean(draws, 0)
+    # Neighbourhoods overlap, which adds a variance of about 1/kn that the terms do not show.
+    reach = math.hypot(reach_of_mean(terms, np.arange(count)), 2 / math.sqrt(k * count))
+    reading = Reading("ksg", float(terms.mean()), reach)
+    limit = float(digamma(count) - digamma(k))
+    if isinstance(y, np.ndarray) and reading.value > limit - _HEADROOM:
+        return reading.saturated(limit)
+    # The bias grows about as a root of k, so it is a few times the fall from k to 2k.
+    fall = max(0.0, reading.value - coarser.mean())
+    if fall > _STEEPEST + reach / 2:
+        return reading.as_bound(
+            unresolved="The dependence is finer than the spacing of the rows, so this is only a "
+            "lower bound."
+        )
+    return replace(reading, shortfall=3 * fall)
+
+
+def _within(points: np.ndarray, radius: np.ndarray) -> np.ndarray:
+    """How many rows lie within each row's radius, itself included."""
+    if points.shape[1] > 1:
+        tree = scipy.spatial.KDTree(points, leafsize=32)
+        return tree.query_ball_point(points, radius, p=np.inf, return_length=True)
+    line, ordered = points[:, 0], np.sort(points[:, 0])
+    return ordered.searchsorted(line + radius, "right") - ordered.searchsorted(line - radius)
+
+
+def _jittered(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Normal scores lie on one grid, and KSG's counts assume that no two distances are equal."""
+    return scores + rng.normal(0, 1e-9, scores.shape)
+
+
+def _radii(side: Points, heavy_tails: bool) -> np.ndarray:
+    """The Mahalanobis radius of the normal scores, or of Student's scores with 2 degrees."""
+    white = side.normal.white[:, :NARROW]
+    if heavy_tails:
+        columns = side.normal.columns
+        shares = ndtr(columns)
+        student = (2 * shares - 1) / np.sqrt(2 * shares * (1 - shares))
+        loadings = columns.T @ white
+        white = student @ (loadings / np.square(loadings).sum(0))
+    return normal_scores(np.square(white).sum(1))[:, None]

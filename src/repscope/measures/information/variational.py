@@ -1,0 +1,101 @@
+"""Lower bounds from a critic, scored on rows that it was not fitted to."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from repscope.measures.information import linear
+from repscope.measures.information.bounds import Bound, Classifier, InfoNCE
+from repscope.measures.information.critics import ClassCritic, Critic, PairCritic, Weights
+from repscope.measures.information.folds import Folds
+from repscope.measures.information.reading import Reading, reach_of_mean
+from repscope.measures.information.sample import Sample
+from repscope.measures.information.training import MOST_STEPS, Trained, held_out_terms, train
+from repscope.measures.information.variables import Classes, Frame, Points, joint_codes
+
+_MOST_CLASSES = 1024
+# Within this many nats of ln K, InfoNCE already reads more than a tenth of a nat low.
+_HEADROOM = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A critic at its linear solution, with the folds that it was fitted on."""
+
+    sample: Sample
+    folds: Folds
+    critic: Critic
+    weights: Weights
+
+    @property
+    def best_bound(self) -> Bound:
+        """The tightest bound that has a low variance for this kind of sample."""
+        return Classifier() if isinstance(self.sample.y, Classes) else InfoNCE()
+
+    @cached_property
+    def linear(self) -> Reading:
+        bound = self.best_bound
+        terms = np.concatenate(held_out_terms(self.critic, self.weights, bound, self.folds))
+        return self._reading(bound, terms)
+
+    def train(self, bound: Bound, rng: np.random.Generator) -> Trained:
+        return train(self.critic, self.weights, bound, self.folds, rng)
+
+    def neural(self, bound: Bound, rng: np.random.Generator) -> Reading:
+        trained = self.train(bound, rng)
+        reading = self._reading(bound, trained.terms)
+        if trained.converged:
+            return reading
+        return reading.as_bound(
+            unconverged=f"The critic was still improving when it stopped, at {MOST_STEPS:,} steps."
+        )
+
+    def _reading(self, bound: Bound, terms: np.ndarray) -> Reading:
+        units = joint_codes(self.sample.units[self.folds.rows])
+        reading = Reading(bound.name, float(terms.mean()), reach_of_mean(terms, units))
+        limit = bound.limit(math.ceil(len(terms) / len(self.folds)))
+        if isinstance(self.sample.y, Points) and reading.value > max(limit - _HEADROOM, limit / 2):
+            return reading.saturated(limit)
+        return reading
+
+
+def fit_linear(
+    sample: Sample,
+    rng: np.random.Generator,
+    rows: np.ndarray | None = None,
+    frames: tuple[str, ...] = ("normal", "linear"),
+) -> Fit:
+    """The best linear critic among these frames, from ``rows`` alone if they are given."""
+    x, y = sample.x, sample.y
+    assert isinstance(x, Points)
+    strata = y.codes if isinstance(y, Classes) else np.zeros(sample.n)
+    folds = Folds.deal(sample.units, strata, np.arange(sample.n) if rows is None else rows, rng)
+
+    def fit(name: str) -> Fit:
+        frame: Frame = getattr(x, name)
+        critic: Critic
+        if isinstance(y, Classes):
+            codes = commonest(y)
+            start = linear.discriminant(frame, codes, folds)
+            critic = ClassCritic(frame, codes, start, x.layer.device)
+        else:
+            other: Frame = getattr(y, name)
+            critic = PairCritic(frame, other, linear.canonical(frame, other, folds), x.layer.device)
+        return Fit(sample, folds, critic, critic.initial(rng))
+
+    best, *others = map(fit, frames)
+    for other in others:
+        # Normal scores are safer to train on, so another frame must win by more than luck.
+        if other.linear.value > best.linear.value + other.linear.reach / 8:
+            best = other
+    return best
+
+
+def commonest(side: Classes) -> np.ndarray:
+    """Codes with the rarest classes merged. That can only lower the information."""
+    if len(side.counts) <= _MOST_CLASSES:
+        return side.codes
+    places = np.argsort(-side.counts, kind="stable").argsort()
+    return np.minimum(places, _MOST_CLASSES - 1)[side.codes]
