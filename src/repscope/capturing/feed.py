@@ -47,7 +47,8 @@ class Feed:
         for _, sample in self._usable(0) if samples.listed else ():
             with self._guard(sample):
                 self.total_length += self.adapter.size(self._value(sample)) or 0
-        rejects.settle()
+        if self.total_length:
+            rejects.settle()
         self.trial = [p for item in islice(self._prepared(0), _TRIAL_SAMPLES) for p in item.pieces]
         self._settle(0)
         if not self.trial:

@@ -103,15 +103,16 @@ def _children(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
 
 
 def _blocks(module: nn.Module, prefix: str, ran: set[int]) -> Iterator[str]:
-    """A module's children, with those that merely hold a stack of blocks opened up."""
+    """The children that ran, with those that merely hold a stack of blocks opened up."""
     children = list(_children(module))
     for name, child in children:
         inside = [part for _, part in _children(child)]
-        is_stack = isinstance(child, nn.Sequential) and all(
-            any(True for _ in p.children()) for p in inside
-        )
-        holds_stack = any(isinstance(part, nn.ModuleList) for part in inside) and not name.isdigit()
-        if inside and (id(child) not in ran or len(children) == 1 or is_stack or holds_stack):
-            yield from _blocks(child, f"{prefix}{name}.", ran)
+        if isinstance(child, nn.Sequential):
+            holds_blocks = len(children) == 1 or all(list(part.children()) for part in inside)
         else:
-            yield prefix + name
+            has_stack = any(isinstance(part, nn.ModuleList) for part in inside)
+            holds_blocks = not name.isdigit() and (len(children) == 1 or has_stack)
+        opened = (
+            _blocks(child, f"{prefix}{name}.", ran) if holds_blocks or id(child) not in ran else ()
+        )
+        yield from list(opened) or ([prefix + name] if id(child) in ran else [])

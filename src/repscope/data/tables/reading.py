@@ -98,9 +98,16 @@ def parse_cells(
         index=[line for line, _ in body],
         dtype=object,
     )
-    # A spreadsheet saves the empty columns around a table, and pandas its unnamed index.
+    # A spreadsheet saves the empty columns around a table.
     used = [i for i in table if table[i].ne("").any() or (has_header and names[i])]
-    names = [names[i] or ("index" if i == used[0] else f"column_{i + 1}") for i in used]
+    if not names[used[0]] and used[1:]:
+        # pandas and R save their index with no name. One that only counts rows says nothing.
+        index = table[used[0]].tolist()
+        if any(index == [str(n + i) for i in range(len(index))] for n in (0, 1)):
+            del used[0]
+        elif not set(names) & set(ID_COLUMNS):
+            names[used[0]] = "id"
+    names = [names[i] or f"column_{i + 1}" for i in used]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path} has more than one column named {listing(twice)}. Rename them.")
     return Cells(path, table[used].set_axis(names, axis=1), tuple(notes))

@@ -1,0 +1,290 @@
+"""Capture from users' own modules, against running them by hand."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, IterableDataset, Subset, SubsetRandomSampler, TensorDataset
+
+import repscope as rs
+
+
+class Net(nn.Module):
+    """Modules by keyword, and a function as the forward pass."""
+
+    def __init__(self, run, **parts):
+        super().__init__()
+        self.run = run
+        for name, part in parts.items():
+            self.add_module(name, part)
+
+    def forward(self, x):
+        return self.run(self, x)
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Dropout(0.5), nn.Linear(6, 3))
+
+
+def same(found, expected):
+    torch.testing.assert_close(found, expected.detach(), atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("batch_size", [1, 32, 100])
+def test_every_row_counts_and_the_model_comes_back_as_it_was(batch_size):
+    model, x = mlp(), torch.randn(66, 4)
+    model[3].eval()
+    weights, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    acts = rs.capture(model, x.double().numpy(), batch_size=batch_size)
+    assert [part.training for part in model.modules()] == [True, True, True, True, False]
+    assert not any(part._forward_hooks for part in model.modules())
+    assert torch.equal(state, torch.get_rng_state())
+    torch.testing.assert_close(model.state_dict(), weights, atol=0, rtol=0)
+    assert (acts.layers, acts.ids) == (["0", "1", "2", "3"], list(range(66)))
+    same(acts["3"], model.eval()(x))
+
+
+def test_modes_and_hooks_are_restored_after_an_error():
+    model = mlp()
+    with pytest.raises(rs.InputError, match=r"failed on its input.*\(1, 5\)"):
+        rs.capture(model, torch.randn(8, 5))
+    assert all(part.training and not part._forward_hooks for part in model.modules())
+
+
+@pytest.mark.parametrize("pool", ["mean", "max", "first", "last", "flatten", "none"])
+def test_later_in_place_operations_change_neither_the_record_nor_the_input(pool):
+    x = torch.tensor([[1.0, -2.0], [-3.0, 4.0]])
+    acts = rs.capture(nn.Sequential(nn.Identity(), nn.ReLU(inplace=True)), x, pool=pool)
+    assert acts["0"].tolist() == x.tolist() == [[1, -2], [-3, 4]]
+    assert acts["1"].tolist() == [[1, 0], [0, 4]]
+
+
+@dataclass
+class Output:
+    count: torch.Tensor
+    hidden: torch.Tensor
+    extra: torch.Tensor
+
+
+@pytest.mark.parametrize(
+    ("pack", "path"),
+    [
+        (lambda x: (x, (None, -x)), "1.1"),
+        (lambda x: {"extra": -x, "last_hidden_state": x}, "extra"),
+        (lambda x: Output(x.sum(), x, -x), "extra"),
+    ],
+)
+def test_the_main_tensor_of_an_output_or_a_chosen_one(pack, path):
+    x = torch.randn(5, 3)
+    model = Net(lambda m, x: m.inner(x), inner=Net(lambda m, x: pack(x)))
+    acts = rs.capture(model, x, ["inner", f"inner:{path}"])
+    same(acts["inner"], x)
+    same(acts[f"inner:{path}"], -x)
+
+
+def test_blocks_come_in_running_order_and_each_call_is_a_layer():
+    def run(m, x):
+        for block in m.blocks:
+            x = m.act(block(x))
+        return m.head(x)
+
+    blocks = nn.ModuleList(nn.Sequential(nn.Linear(4, 4), nn.Tanh()) for _ in range(2))
+    model = Net(run, head=nn.Linear(4, 2), unused=nn.Linear(1, 1), act=nn.ReLU(), blocks=blocks)
+    x = torch.randn(6, 4)
+    acts = rs.capture(model, x)
+    assert acts.layers == ["blocks.0", "act#1", "blocks.1", "act#2", "head"]
+    same(acts["act#1"], blocks[0](x).relu())
+    assert rs.capture(model, x, ["blocks.*", "act#2"]).layers == ["blocks.0", "blocks.1", "act#2"]
+    assert rs.capture(model, x, "*.1.0").layers == ["blocks.1.0"]
+    with pytest.raises(rs.InputError, match=r"Did you mean 'blocks\.[01]'"):
+        rs.capture(model, x, "block.1")
+    with pytest.raises(rs.InputError, match="never runs"):
+        rs.capture(model, x, "unused")
+
+
+def test_a_module_with_no_children_is_its_own_layer():
+    model, x = nn.Linear(3, 2), torch.randn(4, 3)
+    same(rs.capture(model, x)["output"], model(x))
+
+
+@pytest.mark.parametrize("length", [3, 4])
+def test_a_sequence_first_layer_whose_length_equals_the_batch_size(length):
+    model = Net(lambda m, x: m.rnn(x.transpose(0, 1)), rnn=nn.LSTM(length, length))
+    x = torch.randn(2 * length, length, length)
+    same(rs.capture(model, x, batch_size=length)["rnn"], model(x)[0].mean(0))
+
+
+def test_a_sequence_first_model_is_fed_as_it_expects():
+    model = nn.Sequential(nn.TransformerEncoderLayer(4, 2, 8)).eval()
+    x = torch.randn(5, 5, 4)
+    same(rs.capture(model, x, batch_size=5)["0"], model(x.transpose(0, 1)).mean(0))
+
+
+def test_a_model_that_mixes_its_batch_runs_one_sample_at_a_time():
+    model = Net(lambda m, x: m.out(x + x.mean(0)), out=nn.Linear(3, 2))
+    x = torch.randn(9, 3)
+    acts = rs.capture(model, x)
+    same(acts["out"], model.out(2 * x))
+    assert "one at a time" in acts.notes[0]
+
+
+@pytest.mark.parametrize(
+    "fold", [lambda x: x.flatten(0, 1), lambda x: x.transpose(0, 1).flatten(0, 1)]
+)
+def test_tokens_folded_into_the_batch_axis(fold):
+    model, x = Net(lambda m, x: m.out(fold(x)), out=nn.Linear(3, 2)), torch.randn(7, 5, 3)
+    same(rs.capture(model, x)["out"], model.out(x).mean(1))
+
+
+def test_squeeze_on_a_last_batch_of_one():
+    model, x = Net(lambda m, x: m.out(x.squeeze()), out=nn.Linear(3, 2)), torch.randn(5, 1, 3)
+    same(rs.capture(model, x, batch_size=4)["out"], model(x))
+
+
+def test_an_output_without_a_batch_axis_is_left_out_or_refused():
+    model = Net(
+        lambda m, x: m.out(x + m.pos(torch.arange(3))), pos=nn.Embedding(3, 4), out=nn.Linear(4, 2)
+    )
+    x = torch.randn(3, 3, 4)
+    assert rs.capture(model, x).layers == ["out"]
+    with pytest.raises(rs.InputError, match="follows the batch"):
+        rs.capture(model, x, ["pos", "out"])
+
+
+def test_wrappers_keep_the_users_layer_names():
+    model, x = mlp().eval(), torch.randn(9, 4)
+    compiled = torch.compile(model, backend="eager")
+    compiled(x)
+    nested = nn.Sequential(nn.DataParallel(compiled))
+    for wrapped, name in ((compiled, "3"), (nn.DataParallel(model), "3"), (nested, "0.3")):
+        same(rs.capture(wrapped, x, [name])[name], model(x))
+
+
+def test_convolutional_maps_in_every_pooling():
+    model, x = (
+        nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.MaxPool2d(2)),
+        torch.randn(5, 1, 6, 6),
+    )
+    maps = model[:2](x)  # as many channels as rows and columns
+    expected = {
+        "mean": maps.mean((2, 3)),
+        "max": maps.amax((2, 3)),
+        "first": maps[:, :, 0, 0],
+        "last": maps[:, :, -1, -1],
+        "flatten": maps.flatten(1),
+        "none": maps.permute(0, 2, 3, 1).flatten(0, 2),
+    }
+    for pool, rows in expected.items():
+        acts = rs.capture(model, x, "1", pool, labels=list("abcde"))
+        same(acts["1"], rows)
+    assert (acts.ids[15:17], acts.labels.label[15:17].tolist()) == ([0, 1], ["a", "b"])
+    assert acts.positions[15:17].tolist() == [15, 0]
+    with pytest.raises(rs.InputError, match="same positions"):
+        rs.capture(model, x, pool="none")
+
+
+def test_the_axis_of_features_follows_the_modules_or_the_user():
+    model = Net(
+        lambda m, x: m.act(m.conv(x).transpose(1, 2)), conv=nn.Conv1d(2, 5, 3), act=nn.Tanh()
+    )
+    x = torch.randn(4, 2, 9)
+    acts = rs.capture(model, x)
+    same(acts["conv"], model.conv(x).mean(2))
+    same(acts["act"], model(x).mean(1))
+    same(rs.capture(model, x, feature_axis={"conv": 1})["conv"], model.conv(x).mean(1))
+
+
+def test_samples_of_unequal_length():
+    model, xs = nn.Sequential(nn.Linear(3, 2)), [torch.randn(n, 3) for n in (4, 2, 7, 2)]
+    same(rs.capture(model, xs)["0"], torch.stack([model(x).mean(0) for x in xs]))
+    with pytest.raises(rs.InputError, match="one size"):
+        rs.capture(model, xs, pool="flatten")
+
+
+class Masked(nn.Module):
+    def __init__(self, fixed):
+        super().__init__()
+        self.words, self.mix = nn.Embedding(9, 4), nn.Linear(5, 5) if fixed else None
+
+    def forward(self, input_ids, attention_mask):
+        x = self.words(input_ids)
+        return self.mix(x.mT) if self.mix else x
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_mask_keeps_padding_out_of_the_pool(fixed):
+    ids = torch.tensor([[0, 0, 1, 2, 3], [4, 5, 6, 7, 8], [3, 1, 0, 0, 0]])
+    model = Masked(fixed)
+    expected = torch.stack([model.words(row[row > 0]).mean(0) for row in ids])
+    for data in ({"input_ids": ids, "attention_mask": ids > 0}, TensorDataset(ids, ids > 0)):
+        same(rs.capture(model, data, "words")["words"], expected)
+
+
+def test_a_shuffling_loader_read_twice_lines_up():
+    model, x = mlp().eval(), torch.randn(66, 4)
+    loader = DataLoader(TensorDataset(x, torch.arange(66) % 3), 32, shuffle=True, drop_last=True)
+    state = torch.get_rng_state()
+    first, second = rs.capture(model, loader), rs.capture(model, loader, batch_size=7)
+    assert torch.equal(state, torch.get_rng_state())
+    same(first["3"], model(x))
+    assert first.labels.label.tolist() == [i % 3 for i in range(66)]
+    assert np.diag(rs.compare(first, second).matrix()) == pytest.approx(1, abs=1e-5)
+    some = rs.capture(model, DataLoader(loader.dataset, 2, sampler=SubsetRandomSampler([9, 2, 5])))
+    assert some.ids == [2, 5, 9]
+    same(rs.capture(model, Subset(loader.dataset, [9, 2]))["3"], model(x[[9, 2]]))
+
+
+def test_a_shuffling_stream_is_joined_by_content():
+    x = torch.randn(40, 4)
+
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(x[np.random.default_rng().permutation(40)])
+
+    model = mlp()
+    first, second = (rs.capture(model, DataLoader(Stream(), 16), "3") for _ in range(2))
+    assert first.ids != second.ids
+    assert rs.similarity(first, second) == pytest.approx(1, abs=1e-5)
+
+
+def test_a_factory_with_a_processor(tmp_path):
+    (tmp_path / "helper.py").write_text("WIDTH = 3\n")
+    (tmp_path / "net.py").write_text(
+        "import torch\nfrom helper import WIDTH\n"
+        "def build():\n"
+        "    return torch.nn.Embedding(256, WIDTH), lambda s: torch.tensor(list(s.encode()))\n"
+    )
+    first, second = (rs.capture(f"{tmp_path}/net.py:build", ["a", "b", "ab"]) for _ in range(2))
+    same(first["output"][2], second["output"][:2].mean(0))
+    assert first.meta["model"] == "net.py:build"
+    with pytest.raises(rs.InputError, match="Did you mean 'build'"):
+        rs.capture(f"{tmp_path}/net.py:biuld", ["a"])
+
+
+def test_a_layer_that_overflows_is_named_with_its_sample():
+    model = Net(lambda m, x: m.out(x.exp()), out=nn.Identity())
+    with pytest.raises(rs.InputError, match="'out' gives NaN or infinity for sample 'c'"):
+        rs.capture(model, [[0.0], [1.0], [1e3]], ids=list("abc"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"pool": "avg"}, "pooling mode"),
+        ({"batch_size": 0}, "at least 1"),
+        ({"data": []}, "empty"),
+        ({"data": "nowhere.csv"}, "no file or folder"),
+        ({"data": ["text"]}, "No tokenizer"),
+        ({"model": "missing.py:f"}, "no file"),
+        ({"model": 3}, "not a torch.nn.Module"),
+        ({"labels": [1]}, "1 labels for 3"),
+        ({"ids": [1, 2, 1]}, "more than one sample"),
+        ({"data": torch.zeros(1, 4).expand(10**12, 4)}, "memory"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(rs.InputError, match=message):
+        rs.capture(**{"model": mlp(), "data": torch.randn(3, 4), **options})
