@@ -10,7 +10,12 @@ from repscope.core.estimate import Estimate
 from repscope.engine.devices import pick_device
 from repscope.measures.information.estimating import estimate
 from repscope.measures.information.settings import SUBSAMPLE, Settings
-from repscope.measures.information.variables import Variable, as_classes, as_variable
+from repscope.measures.information.variables import (
+    Variable,
+    as_classes,
+    as_variable,
+    check_same_rows,
+)
 
 
 def mutual_information(
@@ -59,15 +64,6 @@ def mutual_information(
     second = as_variable(y, "y", kinds[1], place, (seed, 1))
     check_same_rows(first, second)
     return estimate(first, second, _group_codes(groups, first), settings, unit)
-
-
-def check_same_rows(first: Variable, *others: Variable) -> None:
-    for other in others:
-        if other.n != first.n:
-            raise InputError(
-                f"{first.name} has {first.n} rows and {other.name} has {other.n}. They must have "
-                "one for each of the same samples."
-            )
 
 
 def _group_codes(groups: Any, side: Variable) -> np.ndarray | None:

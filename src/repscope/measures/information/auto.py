@@ -49,7 +49,7 @@ def auto(sample: Sample, k: int, rng: np.random.Generator) -> Reading:
     if any("saturated" in reading.notes for reading in readings):
         return best.saturated(math.log(sample.unit_count))
     best = max(agreeing, key=lambda reading: reading.low) if best.is_bound else best
-    estimation = sum(side.standard.rank for side in sample.points) / sample.unit_count
+    estimation = sum(side.linear.rank for side in sample.points) / sample.unit_count
     return _reaching(best, top + _ALLOWANCE * max(best.value, 0) + estimation)
 
 

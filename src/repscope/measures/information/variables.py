@@ -115,8 +115,7 @@ class Points:
     @cached_property
     def values(self) -> np.ndarray:
         """The columns that vary, in float64, with their peak magnitude near 1."""
-        what = f"{self.name!r}, {self.n:,} rows by {self.dim:,},"
-        memory.require(56 * self.n * self.dim, what, "Use fewer rows, or pool to fewer features.")
+        self._require_memory()
         values = self.layer.raw(ALL)[:, self.layer.varies].double().cpu().numpy()
         return np.ldexp(values, -np.frexp(np.abs(values).max(0))[1])
 
@@ -153,6 +152,19 @@ class Points:
 
     def take(self, rows: np.ndarray) -> "Points":
         return replace(self, layer=self.layer.subset(torch.from_numpy(rows)))
+
+    def with_noise(self, level: float) -> "Points":
+        """With Gaussian noise added, ``level`` times as large as a typical column's spread."""
+        self._require_memory()
+        values = self.layer.centred(ALL).cpu().numpy()
+        spread = level * np.sqrt(np.square(values).mean())
+        values += np.random.default_rng([*self.seed, 1]).normal(0, spread, values.shape)
+        return replace(self, layer=self._frame(values, self.layer.eps).layer)
+
+    def _require_memory(self) -> None:
+        """The values, two frames and the sort behind one take seven float64 copies."""
+        what = f"{self.name!r}, {self.n:,} rows by {self.dim:,},"
+        memory.require(56 * self.n * self.dim, what, "Use fewer rows, or pool to fewer features.")
 
     def _frame(self, values: np.ndarray, eps: float) -> Frame:
         source = Source(self.name, torch.from_numpy(values), self.layer.device, None)
@@ -204,6 +216,15 @@ def as_columns(value: Any, name: str) -> pd.DataFrame:
             f"being row {missing[0]} (counting from 0). Fill them in, or leave them out."
         )
     return table.set_axis(range(table.shape[1]), axis=1) if table.columns.has_duplicates else table
+
+
+def check_same_rows(first: Variable, *others: Variable) -> None:
+    for other in others:
+        if other.n != first.n:
+            raise InputError(
+                f"{first.name} has {first.n} rows and {other.name} has {other.n}. They must have "
+                "one for each of the same samples."
+            )
 
 
 def joint_codes(*columns: Any) -> np.ndarray:

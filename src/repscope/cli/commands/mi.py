@@ -1,0 +1,87 @@
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import repscope as rs
+from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions, Groups, Out, Seed
+from repscope.cli.terminal import check_before_work, deliver
+from repscope.core.errors import InputError
+
+_TABLES = (".csv", ".tsv", ".txt")
+
+
+def _tuning(help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="The estimator")
+
+
+@dataclass(frozen=True)
+class Estimator:
+    method: Annotated[str, _tuning("auto, ksg, gaussian, copula, dv, nwj or infonce.")] = "auto"
+    permutations: Annotated[int, _tuning("Shuffles, for a p-value.")] = 0
+    k: Annotated[int, _tuning("The number of neighbours for ksg.")] = 5
+    subsample: Annotated[int, _tuning("The most rows for neighbours and critics.")] = 20_000
+
+
+def run(
+    source: Annotated[
+        str, typer.Argument(help=f"A .csv or .tsv table, or a store or file. Or: {MODEL_HELP}")
+    ],
+    data: Annotated[Path | None, typer.Argument(help=DATA_HELP)] = None,
+    *,
+    x: Annotated[
+        list[str] | None,
+        typer.Option("--x", "-x", help="Columns or layers, with commas; by default, all others."),
+    ] = None,
+    y: Annotated[
+        list[str] | None,
+        typer.Option("--y", "-y", "--target", help="A table's columns, or a store's label."),
+    ] = None,
+    x_discrete: Annotated[
+        bool | None, typer.Option("--x-discrete/--x-continuous", help="How to read a table's x.")
+    ] = None,
+    y_discrete: Annotated[
+        bool | None, typer.Option("--y-discrete/--y-continuous", help="How to read y.")
+    ] = None,
+    inputs: Annotated[
+        str | None, typer.Option(help="A layer or array file of the input, for the plane.")
+    ] = None,
+    noise: Annotated[
+        float, typer.Option(help="Noise for each layer, as a share of its spread.")
+    ] = 0,
+    bits: Annotated[bool, typer.Option("--bits", help="Report bits, not nats.")] = False,
+    out: Out = None,
+    groups: Groups = None,
+    seed: Seed = 0,
+    estimator: Estimator,
+    running: CaptureOptions,
+) -> None:
+    """Estimate mutual information: between a table's columns, or of each layer with a label."""
+    check_before_work(out, [source, data, inputs])
+    x, y = ([name for given in side or () for name in given.split(",")] for side in (x, y))
+    options = asdict(estimator) | {"groups": groups, "seed": seed, "device": running.device}
+    options["unit"] = "bits" if bits else "nats"
+    result: rs.Result
+    with rs.show_progress():
+        if data is None and Path(source).suffix.lower() in _TABLES:
+            if inputs or noise or running != CaptureOptions(device=running.device):
+                raise InputError(
+                    f"{source} is a table, so --inputs, --noise and the options for running a "
+                    "model do not apply. Leave them out."
+                )
+            result = rs.column_information(
+                source, x, y, discrete=(x_discrete, y_discrete), **options
+            )
+        else:
+            if len(y) != 1 or x_discrete is not None:
+                raise InputError(
+                    "For layers, name one label with --target, and leave out --x-discrete and "
+                    "--x-continuous."
+                )
+            (acts,) = running.open([source], data)
+            options["inputs"] = Path(inputs) if inputs and Path(inputs).exists() else inputs
+            result = rs.information(
+                acts, y[0], noise=noise, layers=x or None, discrete=y_discrete, **options
+            )
+    deliver(rs.Report([result]), out)

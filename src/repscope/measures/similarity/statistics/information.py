@@ -1,0 +1,37 @@
+"""An estimate of mutual information for each pair of layers."""
+
+from dataclasses import dataclass
+
+from repscope.core.errors import InputError, UndefinedError
+from repscope.core.progress import track
+from repscope.measures.information.estimating import estimate
+from repscope.measures.information.settings import Settings
+from repscope.measures.information.variables import Points
+from repscope.measures.similarity.statistics.base import Grid, Score, Statistic
+
+
+@dataclass(frozen=True)
+class InformationPair:
+    value: float
+    interval: tuple[float, float]
+    note: str
+
+
+class Estimates(Statistic):
+    def evaluate(self, score: Score) -> Grid:
+        study = self.study
+        settings = Settings(seed=study.settings.seed)
+        groups = None if study.groups is None else study.groups.numpy()
+        # Each layer keeps its decompositions for all the pairs that it is in.
+        sides = [Points(layer, (settings.seed, i)) for i, layer in enumerate(study.layers)]
+
+        def pair(i: int, j: int) -> InformationPair | UndefinedError:
+            try:
+                found = estimate(sides[i], sides[j], groups, settings)
+            except InputError as reason:
+                return UndefinedError(*reason.args)
+            note = " ".join(["At least this much."] * found.lower_bound + list(found.notes))
+            return InformationPair(found.value, (found.low, found.high), note)
+
+        pairs = {key: pair(*key) for key in track(study.unordered_pairs, "Mutual information")}
+        return {(i, j): score(pairs[min(i, j), max(i, j)]) for i, j in study.pairs}
