@@ -13,7 +13,7 @@ import pandas as pd
 
 import repscope as rs
 from benchmarks.harness import machine, timed
-from benchmarks.information_cases import REPRESENTATIONS, VARIED
+from benchmarks.information_cases import HARDEST, REPRESENTATIONS, VARIED
 from repscope.measures.information.settings import METHODS
 
 TASKS = Path(__file__).resolve().parents[2] / "shared" / "reference" / "mi-tasks.npz"
@@ -29,12 +29,20 @@ def tasks(options):
             if re.search(options.match, name)
             for method in options.methods or METHODS
         )
-    runs["passed"] = (runs.value - runs.truth).abs() <= np.maximum(0.05, 0.1 * runs.truth)
+    runs["passed"] = passed(runs)
     runs["cell"] = runs.value.map("{:.3f}".format) + np.where(runs.passed, " ", "*")
     grid = runs.pivot_table("cell", ["case", "truth"], "method", aggfunc="first", sort=False)
     print(grid.to_string(), "\n* fails")
     print(runs.groupby("method", sort=False).agg({"passed": "sum", "seconds": "mean"}).round(2))
     print(honesty(runs))
+
+
+def fresh(options):
+    """New samples like the hardest of those tasks."""
+    runs = simulate([(name, (case, 5000)) for name, case in HARDEST.items()], options)
+    runs["passed"] = passed(runs)
+    summary = {"truth": "mean", "value": ["min", "max"], "passed": "mean", "seconds": "mean"}
+    print(runs.groupby(["case", "method"], sort=False).agg(summary).round(3).to_string())
 
 
 def representations(options):
@@ -76,6 +84,10 @@ def measure(name, method, options, x, y, truth, groups=None):
     return row | {"value": found.value, **ends, "seconds": seconds}
 
 
+def passed(runs):
+    return (runs.value - runs.truth).abs() <= np.maximum(0.05, 0.1 * runs.truth)
+
+
 def covered(runs):
     return (runs.low <= runs.truth + 1e-4) & (runs.truth - 1e-4 <= runs.high)
 
@@ -99,7 +111,7 @@ def honesty(runs):
     return pd.DataFrame(by_method).round(3).to_string()
 
 
-CASES = {case.__name__: case for case in (tasks, representations, coverage)}
+CASES = {case.__name__: case for case in (tasks, fresh, representations, coverage)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

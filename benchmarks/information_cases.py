@@ -154,10 +154,17 @@ VARIED = {
     "grouped independent 4": partial(grouped, dim=4, rho=0),
 }
 
+# Fresh draws like the standard tasks that come closest to failing.
+HARDEST = {
+    f"spiral {dim}{', bounded' * bounded}": partial(spiral, dim=dim, bounded=bounded)
+    for bounded in (False, True)
+    for dim in (3, 5, 25)
+} | {f"student {dim}": partial(student, dim=dim, freedom=2) for dim in (2, 5)}
+
 # Each with its number of rows.
 REPRESENTATIONS = {
     "ten clusters": (clusters, 5000),
-    "ten clusters that touch": (partial(clusters, spread=1.2), 5000),
+    "ten loose clusters": (partial(clusters, spread=1.2), 5000),
     "xor in 8": (partial(xor, dim=8), 5000),
     "xor in 32": (partial(xor, dim=32), 5000),
     "independent 768": (partial(independent, dim=768), 2000),

@@ -60,8 +60,8 @@ def run(
     """Estimate mutual information: between a table's columns, or of each layer with a label."""
     check_before_work(out, [source, data, inputs])
     x, y = ([name for given in side or () for name in given.split(",")] for side in (x, y))
-    options = asdict(estimator) | {"groups": groups, "seed": seed, "device": running.device}
-    options["unit"] = "bits" if bits else "nats"
+    options = asdict(estimator)
+    options.update(groups=groups, seed=seed, device=running.device, unit="bits" if bits else "nats")
     result: rs.Result
     with rs.show_progress():
         if data is None and Path(source).suffix.lower() in _TABLES:

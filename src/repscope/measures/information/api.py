@@ -44,7 +44,7 @@ def mutual_information(
         permutations: How many shuffles give a p-value for independence.
         unit: ``"nats"`` or ``"bits"``.
         k: The number of neighbours for KSG.
-        subsample: The most rows to use. Counts, ``gaussian`` and ``copula`` always use all.
+        subsample: The most rows to use. Counts and the two formulas always use all.
         seed: For folds, critics, ties and shuffles.
         device: Where critics train. ``"auto"`` takes a GPU if there is one.
 
@@ -57,7 +57,7 @@ def mutual_information(
     kinds = discrete if isinstance(discrete, tuple | list) else (discrete, discrete)
     if len(kinds) != 2 or any(kind not in (None, False, True) for kind in kinds):
         raise InputError(
-            f"discrete must be True, False or None, or a pair of those for x and y, not {discrete!r}."
+            f"discrete must be True, False, None or a pair of those, for x and y, not {discrete!r}."
         )
     place = pick_device(device)
     first = as_variable(x, "x", kinds[0], place, (seed, 0))

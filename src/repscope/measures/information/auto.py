@@ -14,69 +14,93 @@ from repscope.measures.information import gaussian, neighbours
 from repscope.measures.information.reading import Reading
 from repscope.measures.information.sample import Sample
 from repscope.measures.information.settings import FEWEST_ROWS, FORMULAS
-from repscope.measures.information.variables import NARROW, Classes, Points
-from repscope.measures.information.variational import fit_linear
+from repscope.measures.information.variables import MEASUREMENT_HINT, NARROW, Points
+from repscope.measures.information.variational import linear_fits
 
 # With fewer independent rows for each dimension, a network finds only the plainest dependence.
-ROWS_PER_DIMENSION = 20
+_ROWS_PER_DIMENSION = 30
 _FEWEST_UNITS = 100
 # Two readings agree if they are within this many nats, plus this share.
 _AGREEMENT = 0.02, 0.03
 # The share that a method may miss although others agree with it. An exact formula misses none.
 _ALLOWANCE = 0.08
+_CLEARLY = 1.5
+_OUT_OF_DEPTH = ("saturated", "unresolved", "unconverged")
+_UNCONFIRMED = (
+    "No second method confirms this value, so it is only a lower bound: there may be more that "
+    "none of them found."
+)
 
 
 def auto(sample: Sample, k: int, rng: np.random.Generator) -> Reading:
-    fit = fit_linear(sample, rng)
-    fixed = [*_formulas(sample, fit.linear, rng), *_neighbours(sample, k, rng), fit.linear]
+    first, second = linear_fits(sample, rng)
+    fixed = [*_formulas(sample, first.linear, rng), *_neighbours(sample, k, rng)]
+    # Between two continuous sides, a linear critic is right only if a formula fits as well.
+    blind = isinstance(sample.y, Points) and first.linear.low > 0
+    fixed.append(first.linear.as_bound() if blind else first.linear)
+    readings = list(fixed)
     # Between two numbers, neighbours see all that a network could.
     plain = all(side.dim == 1 for side in sample.points) and not sample.grouped
-    readings = fixed if plain or fit.linear.is_bound else [*fixed, fit.neural(fit.best_bound, rng)]
-
-    best = max(readings, key=lambda reading: reading.low)
+    if not (plain or first.linear.is_bound):
+        bound = first.best_bound
+        model = first.train(bound, rng)
+        readings.append(first.read([model], bound))
+        # Only where the network decides the answer is a second one worth its time.
+        if readings[-1].low > max(reading.value for reading in fixed):
+            other = second.train(bound, rng)
+            readings += [first.read(models, bound) for models in ([other], [model, other])]
     if note := too_few_rows(sample):
-        return best.as_bound(few_rows=note)
-    agreeing = [r for r in fixed if not r.is_bound and r.value >= _least_to_agree(best)]
-    if best.is_bound and not agreeing:
-        return best
-    if not agreeing:
-        return best.as_bound(
-            unconfirmed="Only the network found this much, and there may be more that it missed."
-        )
-    top = max(reading.value + reading.reach for reading in readings)
-    if exact := next((reading for reading in agreeing if reading.method in FORMULAS), None):
-        return _reaching(exact, top)
-    if any("saturated" in reading.notes for reading in readings):
-        return best.saturated(math.log(sample.unit_count))
-    best = max(agreeing, key=lambda reading: reading.low) if best.is_bound else best
-    estimation = sum(side.linear.rank for side in sample.points) / sample.unit_count
-    return _reaching(best, top + _ALLOWANCE * max(best.value, 0) + estimation)
+        return _strongest(readings).as_bound(few_rows=note)
+    return _judged(readings, fixed, sample)
 
 
 def too_few_rows(sample: Sample) -> str | None:
     """Why the sample is too small for its width, if it is."""
     ranks = [side.linear.rank for side in sample.points]
-    width = sum(ranks) + (len(sample.y.counts) - 1 if isinstance(sample.y, Classes) else 0)
-    if sample.unit_count >= max(_FEWEST_UNITS, ROWS_PER_DIMENSION * width) and max(ranks) <= NARROW:
+    classes = sum(len(side.counts) - 1 for side in sample.classes)
+    needed = max(_FEWEST_UNITS, _ROWS_PER_DIMENSION * (sum(ranks) + classes))
+    if sample.unit_count >= needed and max(ranks) <= NARROW:
         return None
     what = f"{sample.unit_count:,} {'groups' if sample.grouped else 'rows'}"
     return (
-        f"There are too few rows for the width: {what} cannot show all that so many dimensions "
-        "may share, so this is only a lower bound."
-    )
+        f"There are too few rows for the width: {what} cannot show all that the sides may share, "
+        "so this is only a lower bound."
+    ) + f" {MEASUREMENT_HINT}" * (classes**2 > sample.n)
+
+
+def _judged(readings: list[Reading], fixed: list[Reading], sample: Sample) -> Reading:
+    best = _strongest(readings)
+    nats, share = _AGREEMENT
+    least = best.value - max(nats + share * best.value, best.reach)
+    agreeing = [reading for reading in fixed if not reading.is_bound and reading.value >= least]
+    if exact := next((reading for reading in agreeing if reading.method in FORMULAS), None):
+        return _reaching(exact, max(max(r.value, 0) + r.reach for r in readings))
+    # A method that ran out of resolution has seen signs of more than any of them found.
+    warnings = {f: note for r in readings for f, note in r.notes.items() if f in _OUT_OF_DEPTH}
+    if warnings or not agreeing:
+        return best.as_bound(**warnings or {"unconfirmed": _UNCONFIRMED})
+    top = max(reading.high for reading in readings if not reading.is_bound)
+    best = _strongest(agreeing) if best.is_bound else best
+    estimation = sum(side.linear.rank for side in sample.points) / sample.unit_count
+    return _reaching(best, top + _ALLOWANCE * max(best.value, 0) + estimation)
+
+
+def _strongest(readings: list[Reading]) -> Reading:
+    """The one that proves most. The highest value would often be only the noisiest."""
+    return max(readings, key=lambda reading: reading.at_least)
 
 
 def _formulas(sample: Sample, held_out: Reading, rng: np.random.Generator) -> list[Reading]:
     x, y = sample.x, sample.y
-    if not (isinstance(x, Points) and isinstance(y, Points)) or sample.grouped:
+    if not (isinstance(x, Points) and isinstance(y, Points)):
         return []
     # A wide formula is noisy, so it needs held-out rows to show that there is anything to find.
-    if x.dim * y.dim > sample.n and held_out.low <= 0:
+    if x.dim * y.dim > sample.unit_count and held_out.low <= 0:
         return []
     readings = [
         gaussian.gaussian_information(method, a, b, sample.units, rng)
         for method, a, b in (("gaussian", x.linear, y.linear), ("copula", x.normal, y.normal))
-        if sample.n >= gaussian.ROWS_PER_COLUMN * (a.rank + b.rank)
+        if sample.unit_count >= max(FEWEST_ROWS, gaussian.ROWS_PER_COLUMN * (a.rank + b.rank))
     ]
     return [reading for reading in readings if math.isfinite(reading.reach)]
 
@@ -86,13 +110,10 @@ def _neighbours(sample: Sample, k: int, rng: np.random.Generator) -> list[Readin
         return []
     readings = [neighbours.ksg(sample, k, rng)] if sample.dim <= neighbours.MOST_DIMENSIONS else []
     if any(side.dim > 1 for side in sample.points):
-        readings += neighbours.ksg_between_radii(sample, k, rng)
+        # Most data has no shared scale, and each further try is another chance of a fluke.
+        radial = neighbours.ksg_between_radii(sample, k, rng)
+        readings += [reading for reading in radial if reading.value > _CLEARLY * reading.reach]
     return readings
-
-
-def _least_to_agree(best: Reading) -> float:
-    nats, share = _AGREEMENT
-    return best.value - max(nats + share * best.value, best.reach / 2)
 
 
 def _reaching(reading: Reading, high: float) -> Reading:

@@ -7,7 +7,7 @@ import scipy
 from scipy.special import xlogy
 
 from repscope.measures.information.reading import Reading, reach_of_mean
-from repscope.measures.information.variables import Classes, joint_codes
+from repscope.measures.information.variables import MEASUREMENT_HINT, Classes, joint_codes
 
 # Past this share of rows in cells that only one unit visits, no correction can be trusted.
 _SPARSE = 0.15
@@ -49,8 +49,7 @@ def table_information(x: Classes, y: Classes, units: np.ndarray) -> Reading:
     if (others[0] == 0).mean() > _SPARSE:
         return _smoothed_bound(others, units).as_bound(
             few_rows=f"There are too few rows for a table of {len(x.counts):,} by "
-            f"{len(y.counts):,} classes, so this is only a lower bound. If a side is a "
-            "measurement, pass it as floats or with discrete=False."
+            f"{len(y.counts):,} classes, so this is only a lower bound. {MEASUREMENT_HINT}"
         )
     value = jackknife(x.codes, units) + jackknife(y.codes, units) - jackknife(cells, units)
     # The plug-in's excess is a chi-square, whose spread follows from its mean. The jackknife

@@ -17,10 +17,12 @@ from repscope.measures.information.variables import NARROW, Frame, normal_scores
 
 Weights = dict[str, torch.Tensor]
 
-HIDDEN = 48
+_HIDDEN = 48
 # Variates that the network may use beside the linear ones, and the correlation that they start at.
 _FREE_VARIATES = 12
 _FREE_CORRELATION = 0.5
+# The strongest linear variates are inputs too: each is spread thinly over all columns.
+_SEEN_VARIATES = 12
 # Past this many standard deviations an input is an outlier, which the network need not follow.
 _CLIP = 6.0
 
@@ -47,11 +49,11 @@ class Critic(ABC):
             return self._placed(rng.normal(0, scale / math.sqrt(rows), (self.folds, rows, columns)))
 
         return {
-            f"{side}.input": drawn(inputs, 2 * HIDDEN, 0.5),
-            f"{side}.input_bias": drawn(1, 2 * HIDDEN, 0.5),
-            f"{side}.hidden": drawn(HIDDEN, HIDDEN, 1),
-            f"{side}.hidden_bias": drawn(1, HIDDEN, 0.5),
-            f"{side}.output": drawn(HIDDEN, outputs, 0),
+            f"{side}.input": drawn(inputs, 2 * _HIDDEN, 0.5),
+            f"{side}.input_bias": drawn(1, 2 * _HIDDEN, 0.5),
+            f"{side}.hidden": drawn(_HIDDEN, _HIDDEN, 1),
+            f"{side}.hidden_bias": drawn(1, _HIDDEN, 0.5),
+            f"{side}.output": drawn(_HIDDEN, outputs, 0),
         }
 
 
@@ -71,7 +73,8 @@ class PairCritic(Critic):
         correlations = pad(self._correlations, (0, _FREE_VARIATES), value=_FREE_CORRELATION)
         weights = {"coupling": correlations.atanh()[:, None]}
         for side, (inputs, _) in self._sides.items():
-            weights |= self._tower(side, inputs.shape[1], linear + _FREE_VARIATES + 1, rng)
+            width = inputs.shape[1] + min(linear, _SEEN_VARIATES)
+            weights |= self._tower(side, width, linear + _FREE_VARIATES + 1, rng)
             # With both sides at exactly zero, neither would get a gradient.
             free = weights[f"{side}.output"][..., linear:-1]
             free += self._placed(rng.normal(0, 0.01, free.shape))
@@ -85,8 +88,12 @@ class PairCritic(Critic):
         fold = torch.arange(self.folds, device=self.device)[:, None]
         parts = []
         for side, (inputs, variates) in self._sides.items():
-            bend, own = _run(weights, side, inputs[rows]).split([sinh.shape[-1], 1], -1)
-            bent = bend + pad(variates[fold, rows], (0, _FREE_VARIATES))
+            straight = variates[fold, rows]
+            seen = torch.cat(
+                [inputs[rows], straight[..., :_SEEN_VARIATES].clamp(-_CLIP, _CLIP)], -1
+            )
+            bend, own = _run(weights, side, seen).split([sinh.shape[-1], 1], -1)
+            bent = bend + pad(straight, (0, _FREE_VARIATES))
             parts.append((bent, own - bent.square() @ square.mT))
         (u, u_alone), (v, v_alone) = parts
         ones = torch.ones_like(u_alone)
@@ -97,7 +104,7 @@ class PairCritic(Critic):
 
 
 class ClassCritic(Critic):
-    """A classifier's logits on one side, and the class as a one-hot vector on the other."""
+    """ln p(c|x) − ln p(c) on one side, and the class as a one-hot vector on the other."""
 
     def __init__(
         self, x: Frame, codes: np.ndarray, start: Discriminant, device: torch.device
@@ -106,16 +113,24 @@ class ClassCritic(Critic):
         self._inputs, self._codes = self._placed(_inputs(x)), torch.from_numpy(codes).to(device)
         self._components = self._placed(x.white[:, : start.weights.shape[1]])
         self._weights, self._offsets = self._placed(start.weights), self._placed(start.offsets)
-        self._log_prior = self._placed(np.log(np.bincount(codes) / len(codes)))
+        self._unseen = self._offsets.isinf()
+        shares = self._placed(np.bincount(codes) / len(codes))
+        seen_share = shares.masked_fill(self._unseen, 0).sum(-1, keepdim=True)
+        self._log_shares = (shares / seen_share).log()
 
     def initial(self, rng: np.random.Generator) -> Weights:
-        return self._tower("x", self._inputs.shape[1], len(self._log_prior), rng)
+        return self._tower("x", self._inputs.shape[1], self._offsets.shape[-1], rng)
 
     def embed(self, weights: Weights, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits = self._offsets.baddbmm(self._components[rows], self._weights)
-        logits = logits + _run(weights, "x", self._inputs[rows]) + self._log_prior
-        ratios = logits.log_softmax(-1) - self._log_prior
-        return ratios, one_hot(self._codes[rows], len(self._log_prior)).float()
+        logits = self._components[rows] @ self._weights + self._offsets
+        ratios = (logits + _run(weights, "x", self._inputs[rows])).log_softmax(
+            -1
+        ) - self._log_shares
+        # A class that training never saw must be among the held-out rows. Betting on it would
+        # pass for information, so it gets no opinion at all.
+        return ratios.masked_fill(self._unseen, 0), one_hot(
+            self._codes[rows], ratios.shape[-1]
+        ).float()
 
 
 def _inputs(frame: Frame) -> np.ndarray:
@@ -129,12 +144,11 @@ def _inputs(frame: Frame) -> np.ndarray:
 
 
 def _run(weights: Weights, side: str, inputs: torch.Tensor) -> torch.Tensor:
-    """A gated layer, which makes products of inputs easy, then a residual one."""
-    gate, signal = (
-        weights[f"{side}.input_bias"].baddbmm(inputs, weights[f"{side}.input"]).chunk(2, -1)
-    )
+    """Two gated layers. Gates make products of inputs easy, and interactions are made of those."""
+
+    def affine(layer: str, values: torch.Tensor) -> torch.Tensor:
+        return weights[f"{side}.{layer}_bias"].baddbmm(values, weights[f"{side}.{layer}"])
+
+    gate, signal = affine("input", inputs).chunk(2, -1)
     hidden = silu(gate) * signal
-    hidden = hidden + silu(
-        weights[f"{side}.hidden_bias"].baddbmm(hidden, weights[f"{side}.hidden"])
-    )
-    return hidden @ weights[f"{side}.output"]
+    return hidden.addcmul(affine("hidden", hidden).tanh(), signal) @ weights[f"{side}.output"]

@@ -16,9 +16,9 @@ from repscope.measures.information.auto import auto, too_few_rows
 from repscope.measures.information.permutation import permutation_test
 from repscope.measures.information.reading import Reading
 from repscope.measures.information.sample import Sample
-from repscope.measures.information.settings import FEWEST_ROWS, FORMULAS, Settings
+from repscope.measures.information.settings import FEWEST_ROWS, FORMULAS, SUBSAMPLE, Settings
 from repscope.measures.information.variables import Classes, Points, Variable
-from repscope.measures.information.variational import fit_linear
+from repscope.measures.information.variational import linear_fits
 
 FEWEST_GROUPS = 4
 _FEWEST_ROWS_OF_CLASSES = 4
@@ -43,10 +43,7 @@ def estimate(
         if settings.permutations and not _constant(sample):
             tested = sample.at_most(settings.subsample, settings.generator("tested rows"))
             test = permutation_test(tested, settings)
-    classes = {
-        side.name: side for s in (sample, given) for side in (s.x, s.y) if isinstance(side, Classes)
-    }
-    reading, low, high = _within_limits(reading, list(classes.values()), sample)
+    reading, low, high = _within_limits(reading, given, sample)
     notes = {**reading.notes, **sample.notes}
     return Estimate(
         quantity="mutual information",
@@ -121,19 +118,16 @@ def _confined(classes: Classes, units: np.ndarray) -> bool:
     return counting.lone_share(classes.codes, units) > 0.5
 
 
-def _within_limits(
-    reading: Reading, classes: list[Classes], sample: Sample
-) -> tuple[Reading, float, float]:
+def _within_limits(reading: Reading, given: Sample, used: Sample) -> tuple[Reading, float, float]:
     """The reading and its interval, kept between zero and the entropy of any discrete side."""
-    entropy = min((counting.plug_in(side.codes) for side in classes), default=math.inf)
-    ceilings = (
-        counting.entropy_ceiling(side, sample.units)
-        for side in (sample.x, sample.y)
-        if isinstance(side, Classes)
-    )
-    value = min(max(reading.value, 0.0), entropy)
-    low = max(0.0, min(reading.value, entropy) - reading.reach)
-    high = max(value, min([max(reading.high, reading.reach + reading.shortfall), *ceilings]))
+    entropies = [counting.plug_in(side.codes) for side in (*given.classes, *used.classes)]
+    entropy = min(entropies, default=math.inf)
+    ceilings = [counting.entropy_ceiling(side, used.units) for side in used.classes]
+    capped = replace(reading, value=min(reading.value, entropy))
+    value = max(0.0, capped.value)
+    low = max(0.0, capped.at_least if reading.is_bound else capped.low)
+    # An estimate below zero is noise, and its interval is as wide as that of one at zero.
+    high = max(value, min([replace(reading, value=max(reading.value, 0.0)).high, *ceilings]))
     if value > _NEARLY_ALL * entropy:
         reading = reading.noting(
             saturated="The estimate is saturated: it is near the entropy of the discrete side, "
@@ -143,25 +137,36 @@ def _within_limits(
 
 
 def _formula(method: str, frame: str, sample: Sample, k: int, rng: np.random.Generator) -> Reading:
+    def held_out() -> Reading:
+        rows = sample.at_most(SUBSAMPLE, rng)
+        return replace(linear_fits(rows, rng, frames=(frame,))[0].linear, method=method)
+
     if isinstance(sample.y, Classes):
         # A difference of Gaussian entropies can exceed the classes' own; their posterior cannot.
-        reading = replace(fit_linear(sample, rng, frames=(frame,)).linear, method=method).as_bound(
+        return _bound_unless_enough_rows(held_out(), sample).as_bound(
             linear=f"With classes, {method} fits a Gaussian of one shape to each and scores "
             "held-out rows. That is a lower bound, and tight if the classes are like that."
         )
-    else:
-        x, y = getattr(sample.x, frame), getattr(sample.y, frame)
-        reading = gaussian.gaussian_information(method, x, y, sample.units, rng)
-        if sample.n >= gaussian.ROWS_PER_COLUMN * (x.rank + y.rank):
-            return reading
-    note = too_few_rows(sample)
-    return reading.as_bound(few_rows=note) if note else reading
+    x, y = getattr(sample.x, frame), getattr(sample.y, frame)
+    reading = gaussian.gaussian_information(method, x, y, sample.units, rng)
+    if "saturated" in reading.notes:
+        return held_out().as_bound(**reading.notes)
+    if sample.unit_count < gaussian.ROWS_PER_COLUMN * (x.rank + y.rank):
+        return _bound_unless_enough_rows(reading, sample)
+    return reading
 
 
 def _neural(bound: type[bounds.Bound], sample: Sample, k: int, rng: np.random.Generator) -> Reading:
-    reading = fit_linear(sample, rng).neural(bound(), rng)
+    fit = linear_fits(sample, rng)[0]
+    reading = fit.read([fit.train(bound(), rng)], bound()).as_bound(
+        variational=f"{bound.name} gives a lower bound: the truth is at least this value."
+    )
+    return _bound_unless_enough_rows(reading, sample)
+
+
+def _bound_unless_enough_rows(reading: Reading, sample: Sample) -> Reading:
     note = too_few_rows(sample)
-    return reading.as_bound(few_rows=note) if note else reading.as_bound()
+    return reading.as_bound(few_rows=note) if note else reading
 
 
 _METHODS: dict[str, Method] = {

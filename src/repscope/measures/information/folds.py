@@ -15,14 +15,12 @@ class Folds:
     held: list[np.ndarray]
 
     @staticmethod
-    def deal(
-        units: np.ndarray, strata: np.ndarray, rows: np.ndarray, rng: np.random.Generator
-    ) -> "Folds":
-        """Deal the units of ``rows`` out in turn, stratum by stratum, so that folds are alike."""
+    def deal(units: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> "Folds":
+        """Deal the units of ``rows`` out in turn, by size, so that the folds are about equal."""
         rows = rng.permutation(rows)
         present, first, sizes = np.unique(units[rows], return_index=True, return_counts=True)
         count = min(FOLDS, len(present))
-        order = present[np.lexsort((first, sizes, strata[rows[first]]))]
+        order = present[np.lexsort((first, sizes))]
         fold_of = np.empty(units.max() + 1, dtype=np.int64)
         fold_of[order] = np.arange(len(order)) % count
         return Folds([rows[fold_of[units[rows]] == fold] for fold in range(count)])

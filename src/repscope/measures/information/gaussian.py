@@ -41,7 +41,11 @@ def gaussian_information(
     # Ranks resolve a correlation only to about 1/n, and numbers only to their precision.
     resolution = 1 / n if method == "copula" else max(1e-12, 4 * max(x.eps, y.eps) ** 2)
     if residual[0] < resolution:
-        return Reading(method, math.inf, 0.0).saturated(math.log(n) / 2)
+        # The formula is infinite, but the truth is not if what the sides share is discrete.
+        return Reading(method, 0.0, 0.0).as_bound(
+            saturated="The estimate is saturated, and only a lower bound: a direction of one side "
+            "equals one of the other. The truth is at least this value, and may be infinite."
+        )
 
     u, v = a @ left, b @ right.T
     if units.max() + 1 < n:
@@ -51,7 +55,9 @@ def gaussian_information(
     radii = a.square().sum(1), b.square().sum(1)
     surplus = (correlations**2 * (u.square() + v.square()) - 2 * correlations * u * v) / residual
     side_fits = _kurtosis_fits(radii[0], x.rank, units) or _kurtosis_fits(radii[1], y.rank, units)
-    if not (side_fits and _tells_rows_apart(u, v, correlations, rng)):
+    if not (
+        side_fits and math.isfinite(reading.reach) and _tells_rows_apart(u, v, correlations, rng)
+    ):
         return replace(reading, reach=math.inf).noting(
             poor_fit=f"The data does not fit the {method} model, so its formula may be far above "
             "or below the truth. Use method='auto'."
@@ -89,10 +95,8 @@ def _jackknifed(method: str, rows: torch.Tensor, p: int, units: np.ndarray) -> R
     blocks = [rows[units % count == block] for block in range(count)]
     whole = formula(products, sums, n)
     left_out = np.array([formula(products - b.T @ b, sums - b.sum(0), n - len(b)) for b in blocks])
-    if not np.isfinite(left_out).all():
-        raise InputError(
-            f"There are too few groups for the {method} formula at this width. Use method='auto'."
-        )
+    if not np.isfinite(left_out).all():  # some direction varies within one block alone
+        return Reading(method, whole, math.inf)
     shares = np.array([len(block) / n for block in blocks])
     value = whole - ((1 - shares) * (left_out - whole)).sum()
     error = math.sqrt(((1 / shares - 1) * (left_out - left_out.mean()) ** 2).mean())

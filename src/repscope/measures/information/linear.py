@@ -39,11 +39,12 @@ class Canonical:
 
 @dataclass(frozen=True, eq=False)
 class Discriminant:
-    """Linear discriminant analysis: ``components @ weights + offsets`` is ln p(c|x) − ln p(c).
+    """Linear discriminant analysis: ``components @ weights + offsets`` are the logits.
 
     Attributes:
         weights: Folds by components by classes.
-        offsets: Folds by 1 by classes.
+        offsets: Folds by 1 by classes. They include the training rows' class frequencies, so are
+            minus infinity for a class that those rows lack.
     """
 
     weights: torch.Tensor
@@ -86,31 +87,34 @@ def canonical(x: Frame, y: Frame, folds: Folds) -> Canonical:
 def discriminant(x: Frame, codes: np.ndarray, folds: Folds) -> Discriminant:
     """LDA, with the ridge and the confidence that do best on the other folds' held-out rows."""
     components, labels = torch.from_numpy(x.white[:, :MOST_COMPONENTS]), torch.from_numpy(codes)
-    size, log_prior = components.shape[1], labels.bincount().float().div(len(labels)).log()
+    size, count = components.shape[1], int(labels.max()) + 1
     penalty = torch.from_numpy(1 / (x.rank * x.spread[:size] ** 2)).diag()
     fitted, totals = [], []
     for training, held in folds:
         rows, classes = components[training], labels[training]
-        counts = classes.bincount(minlength=len(log_prior)).clamp(min=1)[:, None]
-        means = rows.new_zeros(len(counts), size).index_add_(0, classes, rows) / counts
+        counts = classes.bincount(minlength=count)
+        means = (
+            rows.new_zeros(count, size).index_add_(0, classes, rows) / counts.clamp(min=1)[:, None]
+        )
         residuals = rows - means[classes]
-        within = residuals.T @ residuals / len(rows)
+        within, log_prior = residuals.T @ residuals / len(rows), (counts / len(rows)).float().log()
+        known = held[counts.numpy()[codes[held]] > 0]
         options, scores = [], []
         for ridge in _RIDGES:
             weights = torch.cholesky_solve(means.T, torch.linalg.cholesky(within + ridge * penalty))
             offsets = -(means.T * weights).sum(0, keepdim=True) / 2
-            options.append((weights, offsets))
-            logits = (components[held] @ weights + offsets).float()
+            options.append((weights, offsets, log_prior))
+            logits = (components[known] @ weights + offsets).float()
             for sharpness in _SHARPNESS:
                 log_posterior = torch.add(log_prior, logits, alpha=sharpness).log_softmax(1)
-                scores.append(float(log_posterior.gather(1, labels[held, None]).sum()))
+                scores.append(float(log_posterior.gather(1, labels[known, None]).sum()))
         fitted.append(options)
         totals.append(scores)
-    choices = (divmod(int(c), len(_SHARPNESS)) for c in chosen_by_others(np.array(totals).T))
-    chosen = [
-        [part * _SHARPNESS[sharpness] for part in options[ridge]]
-        for options, (ridge, sharpness) in zip(fitted, choices, strict=True)
-    ]
+    chosen = []
+    for options, choice in zip(fitted, chosen_by_others(np.array(totals).T), strict=True):
+        weights, offsets, log_prior = options[choice // len(_SHARPNESS)]
+        sharpness = _SHARPNESS[choice % len(_SHARPNESS)]
+        chosen.append((sharpness * weights, sharpness * offsets + log_prior))
     return Discriminant(*(torch.stack(parts) for parts in zip(*chosen, strict=True)))
 
 

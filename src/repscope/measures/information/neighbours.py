@@ -11,7 +11,14 @@ from repscope.core.errors import InputError
 from repscope.measures.information.reading import Reading, reach_of_mean
 from repscope.measures.information.sample import Sample
 from repscope.measures.information.settings import FEWEST_ROWS
-from repscope.measures.information.variables import NARROW, Classes, Points, Variable, normal_scores
+from repscope.measures.information.variables import (
+    MEASUREMENT_HINT,
+    NARROW,
+    Classes,
+    Points,
+    Variable,
+    normal_scores,
+)
 
 # In more dimensions than this, both sides together, neighbours are too far off to be local.
 MOST_DIMENSIONS = 6
@@ -37,16 +44,21 @@ def ksg(sample: Sample, k: int, rng: np.random.Generator) -> Reading:
         )
     if sample.unit_count**2 * sample.dim > _MOST_STEPS and sample.dim > MOST_DIMENSIONS:
         raise InputError(
-            f"ksg would compare nearly all pairs of {sample.n:,} rows in {sample.dim:,} dimensions, "
-            "and see little there. Use method='auto', or lower subsample."
+            f"ksg would compare nearly all pairs of {sample.n:,} rows in {sample.dim:,} "
+            "dimensions, and see little there. Use method='auto', or lower subsample."
         )
     reading = _read(coordinates(sample.x, rng), coordinates(sample.y, rng), sample.units, k, rng)
-    if sample.dim <= MOST_DIMENSIONS:
-        return reading
-    return reading.as_bound(
-        few_rows=f"In {sample.dim:,} dimensions, ksg has too few rows to see most dependence, so "
-        "this is only a lower bound."
-    )
+    if sample.dim > MOST_DIMENSIONS:
+        return reading.as_bound(
+            few_rows=f"In {sample.dim:,} dimensions, ksg has too few rows to see most dependence, "
+            "so this is only a lower bound."
+        )
+    if any(np.median(side.counts[side.codes]) <= 2 * k for side in sample.classes):
+        return reading.as_bound(
+            few_rows="Most classes have too few rows to give neighbours, so this is only a lower "
+            f"bound. {MEASUREMENT_HINT}"
+        )
+    return reading
 
 
 def ksg_between_radii(sample: Sample, k: int, rng: np.random.Generator) -> list[Reading]:

@@ -13,7 +13,7 @@ from repscope.measures.information.counting import plug_in
 from repscope.measures.information.sample import Sample
 from repscope.measures.information.settings import FORMULAS, Settings
 from repscope.measures.information.variables import Points, Variable, joint_codes
-from repscope.measures.information.variational import commonest, fit_linear
+from repscope.measures.information.variational import commonest, linear_fits
 from repscope.measures.similarity import resampling, study
 
 # With fewer rows or groups than these, giving half to a critic costs more power than it brings.
@@ -108,10 +108,11 @@ def _neighbours(sample: Sample, k: int, rng: np.random.Generator, reduced: bool)
 
 def _critic(sample: Sample, training: np.ndarray, rng: np.random.Generator) -> Statistic:
     """The mean score of a critic that never saw the tested rows, so that it can stay fixed."""
-    fit = fit_linear(sample, rng, training)
-    weights = fit.train(fit.best_bound, rng).weights
-    everything = torch.arange(sample.n, device=fit.critic.device).expand(len(fit.folds), -1)
-    u, v = (side.transpose(0, 1).flatten(1) for side in fit.critic.embed(weights, everything))
+    fit = linear_fits(sample, rng, training)[0]
+    embedded = fit.train(fit.best_bound, rng).embed(
+        torch.arange(sample.n).expand(len(fit.folds), -1)
+    )
+    u, v = (side.transpose(0, 1).flatten(1) for side in embedded)
     # What depends on one side alone is the same in every shuffle, and would only drown the rest.
-    u, v = (u - u.mean(0)).cpu().numpy(), (v - v.mean(0)).cpu().numpy()
-    return lambda left, right: float(np.einsum("ij,ij->", u[left], v[right], dtype=np.float64))
+    x, y = ((side - side.mean(0)).cpu().numpy() for side in (u, v))
+    return lambda left, right: float(np.einsum("ij,ij->", x[left], y[right], dtype=np.float64))

@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 
 # A sample misses events rarer than about one in its size, so its own spread can be zero by luck.
 _UNSEEN = 2.0
+_ONE_SIDED = 1.645 / 1.96
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Reading:
         return self.value - self.reach
 
     @property
+    def at_least(self) -> float:
+        """What the truth exceeds with 95% confidence: the end of a one-sided interval."""
+        return self.value - _ONE_SIDED * self.reach
+
+    @property
     def high(self) -> float:
         return self.value + self.reach + self.shortfall
 
@@ -49,9 +55,9 @@ class Reading:
     def saturated(self, limit: float) -> "Reading":
         """The reading of a method that cannot see past ``limit`` nats, and is near that."""
         return replace(self, value=min(self.value, limit)).as_bound(
-            saturated=f"The estimate is saturated: it is at or near {limit:.2f} nats, the most "
-            "that these rows can show. The truth is at least this, and infinite if one side is a "
-            "function of the other."
+            saturated=f"The estimate is saturated, and only a lower bound: these rows cannot show "
+            f"more than {limit:.2f} nats. The truth is at least this value, and infinite if one "
+            "side is a function of the other."
         )
 
 

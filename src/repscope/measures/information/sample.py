@@ -11,8 +11,8 @@ from repscope.core.errors import counted
 from repscope.measures.information.settings import FEWEST_ROWS
 from repscope.measures.information.variables import Classes, Points, Variable, joint_codes
 
-# Equal rows are copies if a row's chance of meeting its equal by coincidence is below this.
-_COINCIDENCE = 0.1
+# Equal rows are copies if coincidence would explain less than this share of them.
+_COINCIDENCE = 0.07
 # A row this many times as frequent as the median one is a real lump of probability, as the zeros
 # after a ReLU are.
 _LUMP = 10
@@ -54,6 +54,10 @@ class Sample:
         return [side for side in (self.x, self.y) if isinstance(side, Points)]
 
     @property
+    def classes(self) -> list[Classes]:
+        return [side for side in (self.x, self.y) if isinstance(side, Classes)]
+
+    @property
     def dim(self) -> int:
         """The continuous columns of both sides."""
         return sum(side.dim for side in self.points)
@@ -87,22 +91,25 @@ class Sample:
         if len(counts) == self.n:
             return self
         kept = counts
-        if self._cannot_coincide(cells, self.x, self.y):
+        if self._beyond_coincidence(cells, self.x, self.y):
             typical = np.median(counts)
             kept = np.where(counts > _LUMP * typical, np.round(counts / typical), 1)
         elif len(counts) >= FEWEST_ROWS and counts.min() < counts.max():
             kept = counts // np.gcd.reduce(counts)
         rows = np.flatnonzero(pd.Series(cells).groupby(cells).cumcount().to_numpy() < kept[cells])
-        if len(rows) == self.n:
+        if len(rows) < self.n:
+            dropped = counted(self.n - len(rows), "row")
+            return self.take(rows, repeats=f"Repeats show nothing new, so {dropped} went unused.")
+        if all(map(_has_few_values, (self.x, self.y))):
             return self
-        dropped = counted(self.n - len(rows), "row")
-        return self.take(rows, repeats=f"Dropped {dropped} that only repeat others.")
+        note = f"{self.n - len(counts):,} rows repeat others, as rounded values do. They were kept."
+        return replace(self, notes={**self.notes, "ties": note})
 
     def with_repeats_as_groups(self) -> "Sample":
         """Rows that share one side, as the trials of a stimulus do, are not independent."""
         for side in [] if self.grouped else self.points:
             counts = np.bincount(side.codes)
-            if np.median(counts) > 1 and self._cannot_coincide(side.codes, side):
+            if np.median(counts) > 1 and self._beyond_coincidence(side.codes, side):
                 note = (
                     f"{side.name!r} repeats: it has {len(counts):,} distinct rows. Rows that share "
                     "one were treated as a group. If they are classes, pass their codes instead."
@@ -110,7 +117,7 @@ class Sample:
                 return replace(self, units=side.codes, notes={**self.notes, "repeats": note})
         return self
 
-    def _cannot_coincide(self, cells: np.ndarray, *sides: Variable) -> bool:
+    def _beyond_coincidence(self, cells: np.ndarray, *sides: Variable) -> bool:
         distinct = np.unique(cells, return_index=True)[1]
         fine = [side for side in sides if isinstance(side, Points) and not _has_few_values(side)]
         chance = math.prod(
@@ -118,7 +125,7 @@ class Sample:
             for side in fine
             for column in side.values[distinct, :: max(1, side.dim // _INSPECTED_COLUMNS)].T
         )
-        return self.n * chance < _COINCIDENCE
+        return self.n**2 / 2 * chance < _COINCIDENCE * (self.n - len(distinct))
 
     def _classes_last(self) -> "Sample":
         swap = isinstance(self.x, Classes) and isinstance(self.y, Points)

@@ -1,7 +1,7 @@
 """Training a critic on every fold at once, until its held-out score stops rising."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +19,7 @@ MOST_STEPS = 2000
 _PATIENCE, _PROGRESS = 4, 0.003
 
 _RATE = 1e-2
-_DECAY = 0.1
+_DECAY = 0.05
 _AVERAGING = 0.05
 # Adam moves a weight at about its gradient's signal-to-noise ratio. An input whose weights are
 # pushed less than _PULL goes to zero, and one that has grown past _ESTABLISHED is left alone.
@@ -28,45 +28,51 @@ _PULL, _ESTABLISHED = 0.25, 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Trained:
-    """The weights at the best check, and the bound's term for each of ``folds.rows``."""
+class Model:
+    """A critic with its weights. ``converged`` is false if training was cut off."""
 
+    critic: Critic
     weights: Weights
-    terms: np.ndarray
-    converged: bool
+    converged: bool = True
+
+    def embed(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.critic.embed(self.weights, rows.to(self.critic.device))
 
 
-def train(
-    critic: Critic, weights: Weights, bound: Bound, folds: Folds, rng: np.random.Generator
-) -> Trained:
-    optimiser, batches = _AveragedAdam(weights), _batches(folds, rng, critic.device)
-    history = [held_out_terms(critic, weights, bound, folds)]
-    record, stale = np.concatenate(history[0]).mean(), 0
+def train(start: Model, bound: Bound, folds: Folds, rng: np.random.Generator) -> Model:
+    """Each fold keeps its weights from the check at which the other folds did best."""
+
+    def totals(weights: Weights) -> list[float]:
+        return [t.sum() for t in held_out_terms([Model(start.critic, weights)], bound, folds)]
+
+    optimiser, batches = _AveragedAdam(start.weights), _batches(folds, rng)
+    checks, scores, stale = [start.weights], [totals(start.weights)], 0
+    learner = Model(start.critic, optimiser.weights)
     while stale < _PATIENCE and optimiser.steps < MOST_STEPS:
         with torch.enable_grad():
             for _ in range(_STEPS_PER_CHECK):
-                optimiser.ascend(bound.objective(*critic.embed(optimiser.weights, next(batches))))
-        averaged = optimiser.averaged()
-        terms = held_out_terms(critic, averaged, bound, folds)
-        score = np.concatenate(terms).mean()
-        if not math.isfinite(score):
+                optimiser.ascend(bound.objective(*learner.embed(next(batches))))
+        checks.append(optimiser.averaged())
+        score = totals(checks[-1])
+        gain = (sum(score) - max(map(sum, scores))) / len(folds.rows)
+        if not math.isfinite(gain):  # it has diverged, and an earlier check must serve
             break
-        history.append(terms)
-        stale = 0 if score > record + _PROGRESS else stale + 1
-        if score > record:
-            record, weights = score, averaged
-    stops = chosen_by_others(np.array([[terms.sum() for terms in check] for check in history]))
-    chosen = np.concatenate([history[stop][fold] for fold, stop in enumerate(stops)])
-    return Trained(weights, chosen, converged=stale > 0 or optimiser.steps < MOST_STEPS)
+        scores.append(score)
+        stale = 0 if gain > _PROGRESS else stale + 1
+    stops = chosen_by_others(np.array(scores))
+    weights = {
+        name: torch.stack([checks[stop][name][fold] for fold, stop in enumerate(stops)])
+        for name in start.weights
+    }
+    return Model(start.critic, weights, converged=stale > 0 or optimiser.steps < MOST_STEPS)
 
 
-def held_out_terms(
-    critic: Critic, weights: Weights, bound: Bound, folds: Folds
-) -> list[np.ndarray]:
-    """The bound's terms for each fold's held-out rows."""
+def held_out_terms(models: Sequence[Model], bound: Bound, folds: Folds) -> list[np.ndarray]:
+    """The bound's terms for each fold's held-out rows, under the models' mean score."""
     rows = pad_sequence([torch.from_numpy(held) for held in folds.held], batch_first=True)
+    us, vs = (torch.cat(side, -1) for side in zip(*(m.embed(rows) for m in models), strict=True))
     found = []
-    for held, u, v in zip(folds.held, *critic.embed(weights, rows.to(critic.device)), strict=True):
+    for held, u, v in zip(folds.held, us / len(models), vs, strict=True):
         if len(held) < 2:  # a lone row has no negatives, and so shows nothing
             found.append(np.zeros(1))
             continue
@@ -76,16 +82,14 @@ def held_out_terms(
     return found
 
 
-def _batches(
-    folds: Folds, rng: np.random.Generator, device: torch.device
-) -> Iterator[torch.Tensor]:
+def _batches(folds: Folds, rng: np.random.Generator) -> Iterator[torch.Tensor]:
     """Folds by rows, without end. No batch holds a row twice."""
     training = [rows for rows, _ in folds]
     fewest = min(map(len, training))
     size = min(_BATCH, fewest)
     while True:
         epoch = np.stack([rng.permutation(rows)[: fewest - fewest % size] for rows in training])
-        yield from torch.from_numpy(epoch).to(device).split(size, 1)
+        yield from torch.from_numpy(epoch).split(size, 1)
 
 
 class _AveragedAdam:

@@ -11,14 +11,19 @@ from scipy.special import ndtri
 
 from repscope.core import memory
 from repscope.core.errors import InputError, counted
+from repscope.data.activations import Activations
 from repscope.data.arrays import as_matrix
-from repscope.engine.layer import ALL, Layer, Source, profile
+from repscope.engine.layer import ALL, Layer, Source, open_layers, profile
 from repscope.engine.spectrum import decompose
 
 # Up to this width a side keeps its own axes. A wider one is seen through its principal components.
 NARROW = 64
 # Rows are compared on this many columns first, which nearly always tells them all apart.
 _SCREENED_COLUMNS = 16
+# Standardising never makes a column's rounding error larger than one part in this many.
+_ROUNDING_MARGIN = 32
+
+MEASUREMENT_HINT = "Integers are read as classes; if they are measurements, pass them as floats."
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +137,8 @@ class Points:
     @cached_property
     def standard(self) -> Frame:
         """Each column in units of its own spread."""
-        return self._frame(self.values / self.values.std(0), self.layer.eps)
+        spread = np.maximum(self.values.std(0), _ROUNDING_MARGIN * self.layer.eps)
+        return self._frame(self.values / spread, self.layer.eps)
 
     @cached_property
     def linear(self) -> Frame:
@@ -178,22 +184,30 @@ def as_variable(
     value: Any, name: str, discrete: bool | None, device: torch.device, seed: tuple[int, ...]
 ) -> Variable:
     """Text, booleans and one column of integers are classes, unless ``discrete`` says otherwise."""
+    if isinstance(value, pd.Series) and len(value) and np.ndim(value.iloc[0]):
+        value = value.tolist()  # a column of embeddings
     if not _is_numeric_array(value):
         table = as_columns(value, name)
         text = [key for key in table if not pd.api.types.is_numeric_dtype(table[key])]
-        if discrete or (discrete is None and len(text) == table.shape[1]):
+        counts = table.shape[1] == 1 and table.dtypes.iloc[0].kind in "biu"
+        if discrete or (discrete is None and (counts or len(text) == table.shape[1])):
             return as_classes(table, name)
         value = table if discrete is False or not text else _with_indicators(table, text, name)
     matrix = as_matrix(value, name)
     if discrete or (discrete is None and matrix.shape[1] == 1 and not matrix.is_floating_point()):
         return as_classes(matrix, name)
-    return Points(profile(Source(name, matrix, device, None)), seed)
+    return Points(open_layers(Activations({name: matrix}), device)[0], seed)
 
 
 def as_classes(value: Any, name: str) -> Classes:
     """Each distinct value, or distinct row of several columns, as a class."""
     table = as_columns(value, name)
-    return Classes(name, joint_codes(*(table[key] for key in table)))
+    try:
+        return Classes(name, joint_codes(*(table[key] for key in table)))
+    except TypeError as error:
+        raise InputError(
+            f"{name} has cells that are lists, not single values. Stack them into an array."
+        ) from error
 
 
 def as_columns(value: Any, name: str) -> pd.DataFrame:
@@ -247,11 +261,12 @@ def normal_scores(values: np.ndarray) -> np.ndarray:
 
 
 def _is_numeric_array(value: Any) -> bool:
+    """Whether to read it as a tensor. A vector of integers goes by pandas, which keeps uint64."""
     if isinstance(value, list | tuple):
-        return bool(value) and _is_numeric_array(value[0])
+        return bool(value) and isinstance(value[0], np.ndarray | torch.Tensor)
     if isinstance(value, np.ndarray):
-        return value.dtype.kind in "biufc"
-    return isinstance(value, torch.Tensor) or hasattr(value, "toarray")
+        return value.dtype.kind in ("fc" if value.ndim == 1 else "biufc")
+    return torch.is_tensor(value) or hasattr(value, "toarray")
 
 
 def _with_indicators(table: pd.DataFrame, text: list[Any], name: str) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Lower bounds from a critic, scored on rows that it was not fitted to."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,11 +8,11 @@ import numpy as np
 
 from repscope.measures.information import linear
 from repscope.measures.information.bounds import Bound, Classifier, InfoNCE
-from repscope.measures.information.critics import ClassCritic, Critic, PairCritic, Weights
+from repscope.measures.information.critics import ClassCritic, Critic, PairCritic
 from repscope.measures.information.folds import Folds
 from repscope.measures.information.reading import Reading, reach_of_mean
 from repscope.measures.information.sample import Sample
-from repscope.measures.information.training import MOST_STEPS, Trained, held_out_terms, train
+from repscope.measures.information.training import MOST_STEPS, Model, held_out_terms, train
 from repscope.measures.information.variables import Classes, Frame, Points, joint_codes
 
 _MOST_CLASSES = 1024
@@ -26,8 +26,7 @@ class Fit:
 
     sample: Sample
     folds: Folds
-    critic: Critic
-    weights: Weights
+    start: Model
 
     @property
     def best_bound(self) -> Bound:
@@ -36,42 +35,36 @@ class Fit:
 
     @cached_property
     def linear(self) -> Reading:
-        bound = self.best_bound
-        terms = np.concatenate(held_out_terms(self.critic, self.weights, bound, self.folds))
-        return self._reading(bound, terms)
+        return self.read([self.start], self.best_bound)
 
-    def train(self, bound: Bound, rng: np.random.Generator) -> Trained:
-        return train(self.critic, self.weights, bound, self.folds, rng)
+    def train(self, bound: Bound, rng: np.random.Generator) -> Model:
+        return train(self.start, bound, self.folds, rng)
 
-    def neural(self, bound: Bound, rng: np.random.Generator) -> Reading:
-        trained = self.train(bound, rng)
-        reading = self._reading(bound, trained.terms)
-        if trained.converged:
+    def read(self, models: Sequence[Model], bound: Bound) -> Reading:
+        """The bound on held-out rows. The models must have been fitted on these folds."""
+        terms = np.concatenate(held_out_terms(models, bound, self.folds))
+        units = joint_codes(self.sample.units[self.folds.rows])
+        reading = Reading(bound.name, float(terms.mean()), reach_of_mean(terms, units))
+        limit = bound.limit(max(map(len, self.folds.held)))
+        if isinstance(self.sample.y, Points) and reading.value > max(limit - _HEADROOM, limit / 2):
+            return reading.saturated(limit)
+        if all(model.converged for model in models):
             return reading
         return reading.as_bound(
             unconverged=f"The critic was still improving when it stopped, at {MOST_STEPS:,} steps."
         )
 
-    def _reading(self, bound: Bound, terms: np.ndarray) -> Reading:
-        units = joint_codes(self.sample.units[self.folds.rows])
-        reading = Reading(bound.name, float(terms.mean()), reach_of_mean(terms, units))
-        limit = bound.limit(math.ceil(len(terms) / len(self.folds)))
-        if isinstance(self.sample.y, Points) and reading.value > max(limit - _HEADROOM, limit / 2):
-            return reading.saturated(limit)
-        return reading
 
-
-def fit_linear(
+def linear_fits(
     sample: Sample,
     rng: np.random.Generator,
     rows: np.ndarray | None = None,
     frames: tuple[str, ...] = ("normal", "linear"),
-) -> Fit:
-    """The best linear critic among these frames, from ``rows`` alone if they are given."""
+) -> list[Fit]:
+    """A linear critic in each frame, the better first, from ``rows`` alone if they are given."""
     x, y = sample.x, sample.y
     assert isinstance(x, Points)
-    strata = y.codes if isinstance(y, Classes) else np.zeros(sample.n)
-    folds = Folds.deal(sample.units, strata, np.arange(sample.n) if rows is None else rows, rng)
+    folds = Folds.deal(sample.units, np.arange(sample.n) if rows is None else rows, rng)
 
     def fit(name: str) -> Fit:
         frame: Frame = getattr(x, name)
@@ -83,14 +76,12 @@ def fit_linear(
         else:
             other: Frame = getattr(y, name)
             critic = PairCritic(frame, other, linear.canonical(frame, other, folds), x.layer.device)
-        return Fit(sample, folds, critic, critic.initial(rng))
+        return Fit(sample, folds, Model(critic, critic.initial(rng)))
 
-    best, *others = map(fit, frames)
-    for other in others:
-        # Normal scores are safer to train on, so another frame must win by more than luck.
-        if other.linear.value > best.linear.value + other.linear.reach / 8:
-            best = other
-    return best
+    fits = [fit(name) for name in frames]
+    # Normal scores are safer to train on, so a later frame must win by more than luck.
+    lead = fits[-1].linear.value - fits[0].linear.value
+    return fits[::-1] if lead > fits[0].linear.reach / 8 else fits
 
 
 def commonest(side: Classes) -> np.ndarray:
