@@ -237,6 +237,28 @@ def test_a_shuffling_loader_read_twice_lines_up():
     same(rs.capture(model, Subset(loader.dataset, [9, 2]))["3"], model(x[[9, 2]]))
 
 
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_a_loaders_own_padding_never_happens(batch_first):
+    xs = [torch.randn(n, 3) for n in (4, 2, 7)]
+    loader = DataLoader(xs, 3, collate_fn=lambda b: nn.utils.rnn.pad_sequence(b, batch_first))
+    same(rs.capture(nn.Identity(), loader)["output"], torch.stack([x.mean(0) for x in xs]))
+
+
+def test_a_stream_that_cannot_start_again_loses_no_row(tmp_path):
+    x = torch.randn(100, 4)
+
+    class Once(IterableDataset):
+        def __init__(self):
+            self.rows = iter(x)
+
+        def __iter__(self):
+            return self.rows
+
+    same(rs.capture(nn.Identity(), Once())["output"], x)
+    with pytest.raises(rs.InputError, match="only once"):
+        rs.capture(nn.Identity(), Once(), out=tmp_path / "store")
+
+
 def test_a_shuffling_stream_is_joined_by_content():
     x = torch.randn(40, 4)
 

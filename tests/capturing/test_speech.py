@@ -65,7 +65,8 @@ def same(found, rows):
     torch.testing.assert_close(found, torch.stack(list(rows)), atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["Wav2Vec2", "Hubert", "WavLM"])
+@pytest.mark.parametrize("family", ["Wav2Vec2", "Hubert", "WavLM", "Data2VecAudio"])
+@pytest.mark.filterwarnings("ignore:Support for mismatched")
 @pytest.mark.parametrize("norm", ["group", "layer"])
 def test_padding_is_used_only_where_it_changes_nothing(clips, family, norm):
     model, extractor = wav2vec2(
@@ -73,7 +74,9 @@ def test_padding_is_used_only_where_it_changes_nothing(clips, family, norm):
     )
     acts = rs.capture(model, clips[0], processor=extractor)
     same(acts["hidden_states.2"], (alone(model, extractor, wave).mean(0) for wave in clips[1]))
-    assert any("Padding changes" in note for note in acts.notes) == (norm == "group")
+    # data2vec stacks its positional convolutions, so padding leaks back into the real frames.
+    assert any("Padding changes" in note for note in acts.notes) == (family == "Data2VecAudio")
+    assert not model.feature_extractor.conv_layers[0].layer_norm._forward_hooks
 
 
 def test_a_convolution_inside_a_padded_model(clips):

@@ -7,6 +7,7 @@ from itertools import chain
 
 import torch
 from torch import nn
+from torch.nn.utils import parametrize
 
 from repscope.engine.devices import pick_device
 
@@ -50,4 +51,5 @@ def borrowed(
         )
         torch.default_generator.manual_seed(seed)
         stack.enter_context(torch.no_grad())
+        stack.enter_context(parametrize.cached())  # weight norm would be redone for each batch
         yield target

@@ -76,7 +76,9 @@ class Job:
 
     def blocks(self, start: int = 0) -> Iterator[tuple[Block, int]]:
         """Blocks from sample ``start`` on, each with the number of samples that are then done."""
-        with task(f"Running {self.model.name}", self.samples.count) as advance:
+        with task(
+            f"Running {self.model.name.rsplit('/', 1)[-1]:.36}", self.samples.count
+        ) as advance:
             advance(start)
             for chunk in self.feed.chunks(start, self.pipeline.batch_size, self._output_bytes):
                 pieces = [piece for item in chunk for piece in item.pieces]

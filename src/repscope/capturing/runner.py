@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from repscope.capturing.axes import Hint, hint_of
+from repscope.capturing.group_norm import norm_over_real_frames
 from repscope.capturing.layers import Tap, named_modules
 from repscope.capturing.models import Model, is_transformers
 from repscope.capturing.outputs import main_tensor, pick
@@ -75,7 +76,8 @@ class Runner:
         first = self.required[0]
         try:
             if is_transformers(self.body):
-                return self.body(**options)
+                with norm_over_real_frames(self.body, options.get("attention_mask")):
+                    return self.body(**options)
             return self.body(
                 options.pop(first) if first in options else next(iter(moved.values())), **options
             )

@@ -94,8 +94,7 @@ class Tensors(Adapter):
             mask = (main != main[:, -1:]).any(0) if mask is None else mask
             return Piece(inputs, min(int(mask.cumsum(0).argmax()) + 1, main.shape[-1]))
         if mask is None and self._runner.model.is_transformers and "input_ids" in inputs:
-            padding = getattr(self._runner.model.config, "pad_token_id", None)
-            real = main != (-1 if padding is None else padding)
+            real = main != _padding_only_id(self._runner.model.config)
             mask = inputs[MASK] = (
                 real.cumsum(0).bool() & real.flip(0).cumsum(0).flip(0).bool()
             ).long()
@@ -106,6 +105,12 @@ class Tensors(Adapter):
                 inputs = _cut(inputs, slice(int(kept[0]), int(kept[-1]) + 1))
         main = next(iter(inputs.values()))
         return Piece(inputs, len(main) if main.ndim else 1)
+
+
+def _padding_only_id(config: Any) -> int:
+    """The pad token, unless it also starts or ends a text, as in GPT-2. Otherwise no token."""
+    pad, *marks = (getattr(config, f"{role}_token_id", None) for role in ("pad", "bos", "eos"))
+    return -1 if pad is None or pad in marks else pad
 
 
 def _cut(inputs: Inputs, span: slice) -> Inputs:

@@ -1,0 +1,31 @@
+"""Letting padded clips share a batch in wav2vec2-base and its kin.
+
+Their first convolution is normalised over time, padding included, which moves every frame. Here
+that norm is taken over each clip's own frames. ``Pipeline`` still tests the outcome.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+
+@contextmanager
+def norm_over_real_frames(body: nn.Module, mask: torch.Tensor | None) -> Iterator[None]:
+    """``mask`` marks the real samples of each right-padded waveform."""
+    features = getattr(getattr(body, "base_model", body), "feature_extractor", None)
+    first: Any = getattr(features, "conv_layers", [None])[0]
+    if mask is None or not isinstance(getattr(first, "layer_norm", None), nn.GroupNorm):
+        yield
+        return
+    frames = (mask.sum(1) - first.conv.kernel_size[0]) // first.conv.stride[0] + 1
+
+    def redo(norm: nn.GroupNorm, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
+        for clip, count in enumerate(frames.tolist()):
+            if count < output.shape[-1]:
+                output[clip, :, :count] = norm.forward(inputs[0][clip, None, :, :count])[0]
+
+    with first.layer_norm.register_forward_hook(redo, prepend=True):
+        yield
