@@ -116,6 +116,8 @@ def test_the_published_imdb_file_keeps_all_its_rows(shared):
         ("id,text\n1,a\n1,b\n", "more than one sample"),
         ("first,second\nsome words here.,more words here.\n", "column="),
         ("text;size\na;1,234\nb;2,500\n", "decimals or thousands"),
+        ("text,n\ngood,1\nbad,2\nTotal,3\n", "Line 4.* is a total"),
+        ("text\nЭто очень хороший фильм\nПлохой телефон\n".encode("cp1251"), "Save it as UTF-8"),
         (bytes(range(256)), "not text"),
     ],
 )

@@ -10,6 +10,8 @@ import pandas as pd
 
 def plain(value: Any) -> Any:
     """A value as strict JSON holds it. What is missing becomes None; infinity becomes text."""
+    if type(value) in (str, int):
+        return value
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):

@@ -13,7 +13,7 @@ ROUTES = ("auto", "gram", "covariance")
 _TILE_OVERHEAD = 40
 _CHUNK_OVERHEAD = 100
 # Holding centred copies saves a tenth of the Gram route's time, which is worth only so much.
-_MOST_HELD = 2**30
+_MOST_HELD = 2**29
 
 
 def gram_cost(layers: Sequence[Layer]) -> float:

@@ -18,6 +18,7 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from repscope.core.text import printable
+from repscope.report.phrases import short_name
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -84,12 +85,7 @@ def model_label(name: str, width: int = 52) -> str:
 
 
 def short_names(layers: Sequence[str]) -> list[str]:
-    """``hidden_states.0``, ``hidden_states.1`` and so on become 0, 1 and so on."""
-    shared = layers[0].rstrip("0123456789")
-    numbered = shared.startswith(("hidden_states.", "layer_")) and all(
-        name.removeprefix(shared).isdigit() for name in layers
-    )
-    return [label(name[len(shared) :] if numbered else name) for name in layers]
+    return [label(short_name(layer)) for layer in layers]
 
 
 def layer_ticks(axes: Axes, layers: Sequence[str], side: str = "x", most: int = 14) -> None:

@@ -1,5 +1,6 @@
 """Pieces of the sentences that findings are made of."""
 
+import re
 from collections.abc import Sequence
 
 _TITLES = {
@@ -14,15 +15,19 @@ def measure_title(measure: str) -> str:
     return _TITLES.get(measure, measure)
 
 
+def short_name(layer: str) -> str:
+    """``4`` for ``hidden_states.4`` or ``layer_4``; any other layer's name as it is."""
+    return re.sub(r"^(hidden_states\.|layer_)(?=[0-9]+$)", "", layer)
+
+
 def layer_phrase(name: str) -> str:
-    """``layer 4`` for ``hidden_states.4``; any other layer by its name."""
-    return f"layer {name.removeprefix('hidden_states.').removeprefix('layer_')}"
+    return "the layer" if name == "layer" else f"layer {short_name(name)}"
 
 
 def layers_phrase(names: Sequence[str], most: int = 6) -> str:
-    short = [layer_phrase(name).removeprefix("layer ") for name in names]
+    short = list(map(short_name, names))
     if len(short) == 1:
-        return f"layer {short[0]}"
+        return layer_phrase(names[0])
     if len(short) > most:
         short = [*short[: most - 1], f"{len(short) - most + 1} more"]
     return f"layers {', '.join(short[:-1])} and {short[-1]}"

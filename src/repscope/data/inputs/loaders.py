@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from repscope.data.inputs.images import Picture
 from repscope.data.inputs.records import Unusable, as_sample
 from repscope.data.inputs.samples import Sample, Samples
 
+_HEAD = 64
+
 
 def indexed_samples(dataset: Any, column: str | None) -> Samples:
     def read(start: int) -> Iterator[Sample]:
@@ -29,37 +32,29 @@ def indexed_samples(dataset: Any, column: str | None) -> Samples:
 def loader_samples(loader: DataLoader[Any], column: str | None) -> Samples:
     """A loader's samples in the order of their indices, which become their ids.
 
-    Shuffling and ``drop_last`` are training's concerns. Without them, two passes line up.
+    Shuffling and ``drop_last`` are training's concerns. Without them, two passes line up. Each
+    sample is collated alone, so that the loader pads nothing.
     """
-    if isinstance(loader.dataset, IterableDataset):
-        unbatch = _unbatch if loader.batch_size else lambda item: [item]
-        return stream_samples(lambda: (item for batch in loader for item in unbatch(batch)), column)
-    if loader.batch_sampler is None:
-        return indexed_samples(loader.dataset, column)
-    indices = _indices(loader.batch_sampler)
     step = loader.batch_size or 32
 
-    def read(start: int) -> Iterator[Sample]:
-        # Batches keep their boundaries from any start, since a collate function may pad.
-        first = start - start % step
-        batches = [indices[i : i + step] for i in range(first, len(indices), step)]
-        ordered = DataLoader(
+    def items(**batching: Any) -> Iterator[Any]:
+        plain = DataLoader(
             loader.dataset,
-            batch_sampler=batches,
-            collate_fn=loader.collate_fn,
+            collate_fn=partial(_collate_each, loader.collate_fn, loader.batch_sampler is not None),
             num_workers=loader.num_workers,
             worker_init_fn=loader.worker_init_fn,
             generator=torch.Generator().manual_seed(0),
+            **batching,
         )
-        for number, batch in enumerate(ordered):
-            own, items = batches[number], _unbatch(batch)
-            if len(items) != len(own):
-                raise InputError(
-                    f"The loader made a batch of {len(items)} from {len(own)} samples. Its "
-                    "collate_fn must keep every sample, along the first axis."
-                )
-            skipped = start - first if number == 0 else 0
-            yield from [as_sample(*pair, column) for pair in zip(items, own, strict=True)][skipped:]
+        return chain.from_iterable(plain)
+
+    if isinstance(loader.dataset, IterableDataset):
+        return stream_samples(lambda: items(batch_size=step), column)
+    indices = _indices(loader)
+
+    def read(start: int) -> Iterator[Sample]:
+        found = items(batch_size=step, sampler=indices[start:])
+        return (as_sample(*pair, column) for pair in zip(found, indices[start:], strict=True))
 
     return Samples(read, len(indices))
 
@@ -67,7 +62,7 @@ def loader_samples(loader: DataLoader[Any], column: str | None) -> Samples:
 def stream_samples(items: Callable[[], Iterable[Any]], column: str | None) -> Samples:
     """A stream may come in any order, so a sample with no id is named after its content."""
 
-    def read_all() -> Iterator[Sample]:
+    def one_pass() -> Iterator[Sample]:
         seen: Counter[str] = Counter()
         for item in items():
             sample = as_sample(item, -1, column)
@@ -78,6 +73,25 @@ def stream_samples(items: Callable[[], Iterable[Any]], column: str | None) -> Sa
                 seen[name] += 1
                 sample = replace(sample, id=f"{name}-{seen[name]}")
             yield sample
+
+    # Trial runs look at the first samples more than once, and some streams cannot start again.
+    rest: Iterator[Sample] | None = one_pass()
+    head: list[Sample] = []
+
+    def read_all() -> Iterator[Sample]:
+        nonlocal rest
+        if rest is None:
+            head.clear()
+            rest = one_pass()
+        head.extend(islice(rest, _HEAD - len(head)))
+        if not head:
+            raise InputError(
+                "The stream is empty, or can be read only once, and writing a store reads it "
+                "twice. Make it start again on each iteration."
+            )
+        yield from head
+        remaining, rest = rest, None
+        yield from remaining
 
     return Samples(lambda start: islice(read_all(), start, None), None)
 
@@ -112,20 +126,27 @@ def hub_samples(dataset: Any, column: str | None) -> Samples:
     return Samples(read, len(dataset), listed=not encoded)
 
 
-def _indices(batch_sampler: Any) -> list[int]:
+def _indices(loader: DataLoader[Any]) -> list[int]:
     """The indices that a loader draws from, found without advancing any generator."""
-    sampler = getattr(batch_sampler, "sampler", None)
+    batches = loader.batch_sampler
+    sampler = loader.sampler if batches is None else getattr(batches, "sampler", None)
     generator = getattr(sampler, "generator", None) or torch.default_generator
     state = generator.get_state()
-    drawn = {int(i) for i in (chain.from_iterable(batch_sampler) if sampler is None else sampler)}
+    drawn = {int(i) for i in (chain.from_iterable(batches or ()) if sampler is None else sampler)}
     generator.set_state(state)
     return sorted(drawn)
 
 
-def _unbatch(batch: Any) -> list[Any]:
+def _collate_each(collate: Callable[[Any], Any], batched: bool, items: list[Any]) -> list[Any]:
+    return [_only_sample(collate([item])) if batched else collate(item) for item in items]
+
+
+def _only_sample(batch: Any) -> Any:
+    """Take the batch axis off a batch of one. It may come second, as ``pad_sequence`` puts it."""
     if isinstance(batch, Mapping):
-        columns = [_unbatch(part) for part in batch.values()]
-        return [dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=False)]
-    if isinstance(batch, tuple | list) and not isinstance(batch[0], str | int | float):
-        return list(zip(*map(_unbatch, batch), strict=False))
-    return list(batch)
+        return {name: _only_sample(part) for name, part in batch.items()}
+    if isinstance(batch, tuple | list):
+        parts = tuple(map(_only_sample, batch))
+        return parts[0] if len(parts) == 1 else parts
+    shape = tuple(getattr(batch, "shape", ()))
+    return batch.squeeze(shape.index(1)) if 1 in shape[:2] else batch

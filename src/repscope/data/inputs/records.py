@@ -18,8 +18,8 @@ from repscope.data.tables.reading import (
     ID_COLUMNS,
     TEXT_COLUMNS,
     column_key,
-    read_text,
 )
+from repscope.data.tables.text import read_text
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def file_value(path: Path) -> Any:
     if suffix != ".txt":
         return Unusable("is not the name of an audio, image or .txt file")
     try:
-        return read_text(path).strip() or Unusable("holds no text")
+        return read_text(path).content.strip() or Unusable("holds no text")
     except InputError as error:
         return Unusable(str(error))
 

@@ -17,8 +17,8 @@ from repscope.data.tables.reading import (
     TEXT_COLUMNS,
     column_key,
     parse_cells,
-    read_text,
 )
+from repscope.data.tables.text import read_text
 from repscope.data.tables.values import typed_column
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
@@ -27,10 +27,12 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 def table_samples(path: Path, column: str | None, root: Path | None) -> Samples:
     """``root`` is the folder that file names start from: the table's own, unless given."""
     text = read_text(path)
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = [
+        (number, line) for number, line in enumerate(text.content.split("\n"), 1) if line.strip()
+    ]
     if not lines:
         raise InputError(f"{path} is empty. It needs a line for each sample.")
-    notes: tuple[str, ...] = ()
+    notes = text.notes
     suffix = path.suffix.lower()
     if suffix in (".jsonl", ".ndjson"):
         table = _json_table(lines, path)
@@ -39,9 +41,7 @@ def table_samples(path: Path, column: str | None, root: Path | None) -> Samples:
     elif suffix == ".txt" and sum("\t" in line.strip() for _, line in lines) < 0.9 * len(lines):
         table = pd.DataFrame({"text": {number: line.strip() for number, line in lines}})
     else:
-        cells = parse_cells(
-            text, path, [column] if column else (), "\t" if suffix == ".txt" else None
-        )
+        cells = parse_cells(text, [column] if column else (), "\t" if suffix == ".txt" else None)
         notes = cells.notes
         column = _input_column(cells.table, column, path.name)
         table = pd.DataFrame(
@@ -51,6 +51,7 @@ def table_samples(path: Path, column: str | None, root: Path | None) -> Samples:
             }
         )
     samples = frame_samples(table, column, root or path.parent, path.name)
+    notes += _near_duplicates(samples, path.name)
     return Samples.of(samples, name=path.name, files=(path,), notes=notes)
 
 
@@ -74,6 +75,20 @@ def frame_samples(table: pd.DataFrame, column: str | None, root: Path, name: str
             raise InputError(f"Line {line} of {name} has no {id_column}. Give every row one.")
         samples.append(Sample(id_, value, plain(row)))
     return samples
+
+
+def _near_duplicates(samples: list[Sample], name: str) -> tuple[str, ...]:
+    """``Ann`` and ``ann`` may be one speaker or two letters, so they are kept apart, aloud."""
+    spellings: dict[tuple[str, str], set[str]] = {}
+    for sample in samples:
+        for column, value in sample.labels.items():
+            if isinstance(value, str) and len(value) < 40:
+                spellings.setdefault((column, value.casefold().strip(" .")), set()).add(value)
+    mixed = {column: sorted(found) for (column, _), found in spellings.items() if len(found) > 1}
+    return tuple(
+        f"In the column {column!r} of {name}, {listing(found)} count as different values."
+        for column, found in mixed.items()
+    )
 
 
 def _names_files(column: pd.Series) -> bool:

@@ -139,6 +139,9 @@ def _continued(folder: Path, fresh: Manifest, overwrite: bool) -> Manifest:
         return fresh
     try:
         found = Manifest.read(folder)
+        if not found.complete and found.recipe is None:  # a save that was cut short
+            _clear(folder)
+            return fresh
         _check_recipe(folder, found, fresh)
         Shards(folder, found).check(math.inf)
     except InputError:

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import charset_normalizer
 import clevercsv
 import pandas as pd
 
 from repscope.core.errors import InputError, listing
+from repscope.data.tables.text import Text, read_text
 
 ID_COLUMNS = ("id", "ids", "sample_id", "utterance_id", "utt_id")
 TEXT_COLUMNS = ("text", "sentence", "content", "review", "prompt", "document", "tweet")
@@ -39,28 +39,13 @@ class Cells:
     notes: tuple[str, ...] = ()
 
 
-def read_text(path: Path) -> str:
-    """A file's text, with every kind of line ending as a newline."""
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, preemptive_behaviour=False
-    ).best()
-    if match is None or "\0" in str(match):
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return re.sub(r"\r+\n|\r", "\n", str(match))
-
-
 def read_cells(path: Path, expected: Collection[str] = ()) -> Cells:
     """Read a CSV or TSV file. ``expected`` names columns that mark a row as the header."""
-    return parse_cells(read_text(path), path, expected)
+    return parse_cells(read_text(path), expected)
 
 
-def parse_cells(
-    text: str, path: Path, expected: Collection[str] = (), delimiter: str | None = None
-) -> Cells:
+def parse_cells(file: Text, expected: Collection[str] = (), delimiter: str | None = None) -> Cells:
+    path, text, notes = file.path, file.content, list(file.notes)
     known = _KNOWN | {column_key(name) for name in expected}
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
         delimiter, text = declared.group(1), text[declared.end() - 1 :]
@@ -69,7 +54,6 @@ def parse_cells(
         raise InputError(f"{path} is empty. It needs a row for each sample.")
 
     start, has_header = _find_start(rows, known)
-    notes = []
     if start:
         notes.append(
             f"{path.name}: the table starts on line {rows[start][0]}; above it is a title."
@@ -77,6 +61,8 @@ def parse_cells(
     body = rows[start + has_header :]
     if not body:
         raise InputError(f"{path} has a header and no rows. It needs a row for each sample.")
+    if _is_total(body):
+        raise InputError(f"Line {body[-1][0]} of {path} is a total, not a sample. Remove it.")
     first = rows[start][1]
     if has_header:
         names = [column_key(cell) for cell in first]
@@ -164,6 +150,17 @@ def _split(text: str, delimiter: str, path: Path) -> list[Row]:
         raise
     # Two stray quotes can pair up and swallow the lines between them.
     return literal if literal_fits and len(quoted) < len(literal) else quoted
+
+
+def _is_total(body: list[Row]) -> bool:
+    """Whether the last row is a spreadsheet's sum: that word, and otherwise only numbers."""
+    words = [cell.strip() for cell in body[-1][1] if cell.strip() and not _NUMBER.fullmatch(cell)]
+    is_sum = len(words) == 1 and re.fullmatch(r"(grand )?(totals?|sum):?", words[0], re.IGNORECASE)
+    return (
+        bool(is_sum)
+        and _filled(body[-1][1]) > 1
+        and not any(words[0] in cells for _, cells in body[:-1])
+    )
 
 
 def _filled(cells: list[str]) -> int:

@@ -1,5 +1,6 @@
 """From columns of text to numbers, where that loses nothing."""
 
+import contextlib
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -36,8 +37,11 @@ def typed_column(cells: Cells, name: str, measurement: bool = False) -> pd.Serie
     numbers is an error.
     """
     column = cells.table[name]
+    if measurement and not re.fullmatch(_WITH_COMMA, column.iloc[0]):
+        with contextlib.suppress(ValueError):  # a layer can have millions of cells
+            return column.astype("float64")
     as_text = pd.Series([cell or None for cell in column], index=column.index)
-    spelt = column.str.lower().str.replace("−", "-")
+    spelt = column.str.normalize("NFKC").str.lower().str.replace("−", "-")
     present = spelt[~spelt.isin(_MISSING)]
     if present.empty or name in ID_COLUMNS:
         return as_text
@@ -62,8 +66,12 @@ def typed_column(cells: Cells, name: str, measurement: bool = False) -> pd.Serie
         uses_point = bool(point.all())
     digits = present.str.replace(_GROUPING + ("|," if uses_point else r"|\."), "", regex=True)
     digits = digits.str.replace(",", ".")
-    whole = digits.str.fullmatch(r"[-+]?[0-9]{1,18}").all()
-    return digits.astype("int64" if whole else "float64").reindex(column.index)
+    if digits.str.fullmatch(r"[-+]?[0-9]{1,18}").all():
+        return digits.astype("int64").reindex(column.index)
+    numbers = digits.astype("float64")
+    # A label of 3.0 is the class 3, as pandas saves it from a column with a gap.
+    whole = not measurement and ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()
+    return (numbers.astype("int64") if whole else numbers).reindex(column.index)
 
 
 def _table_uses_point(cells: Cells, name: str) -> bool:

@@ -50,7 +50,8 @@ def score_study(study: Study, measures: Sequence[Measure], permutations: int = 0
         rows = family.observe(statistic)
         if shuffles:
             family.permute(statistic, shuffles, rows)
-        if narrow.edges:
+        # An estimate brings its own interval.
+        if narrow.edges and not any(measure.estimated for measure in family.measures):
             family.jackknife(statistic, rows)
         for pair, cells in rows.items():
             for measure, cell in zip(family.measures, cells, strict=True):
@@ -121,7 +122,8 @@ def _cell(measure: Measure, pair: Any) -> dict[str, Any]:
     except UndefinedError as reason:
         return {"value": math.nan, "chance": math.nan, "note": str(reason)}
     chance = measure.chance(pair) if measure.chance else math.nan
-    return {"value": value, "chance": chance, "note": getattr(pair, "note", "")}
+    interval = dict(zip(("low", "high"), getattr(pair, "interval", ()), strict=False))
+    return {"value": value, "chance": chance, "note": getattr(pair, "note", ""), **interval}
 
 
 def _add_note(cell: dict[str, Any], note: str) -> None:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from repscope.core.registry import lookup
 from repscope.measures.similarity.result import Comparison
 from repscope.report import drawing
-from repscope.report.phrases import figure, layer_phrase, measure_title, sentence
+from repscope.report.phrases import figure, layer_phrase, measure_title, sentence, short_name
 from repscope.report.view import View, shows
 
 # Matching layers count as alike while they keep this share of the way from chance to 1.
@@ -145,7 +145,8 @@ class ComparisonView(View[Comparison]):
                     continue
                 if column == "value" and rows.chance.nunique() == 1:
                     caption += f" (chance {rows.chance.max():.4g})"
-                shown[caption] = result.matrix(measure, column)
+                grid = result.matrix(measure, column)
+                shown[caption] = grid.rename(columns=short_name)
             if rows.note.ne("").any():
                 notes = rows[rows.note != ""].groupby("note", sort=False).size()
                 shown[f"{measure}: notes"] = pd.DataFrame(

@@ -17,6 +17,17 @@ from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentenc
 from repscope.report.view import View, shows
 
 _CURVES = ("effective_rank", "participation_ratio", "twonn", "variance", "cosine_mean", "norm_mean")
+_RANKS = (
+    "n",
+    "dim",
+    "max_rank",
+    "rank",
+    "effective_rank",
+    "effective_rank_eigen",
+    "twonn",
+    "mle",
+    "collapse",
+)
 _MOST_POINTS = 5000
 _MOST_CLASSES = 20
 
@@ -164,9 +175,16 @@ class GeometryView(View[Geometry]):
         if capped := list(live.index[live.max_rank < live.dim]):
             said.append(
                 f"the {table.n.iloc[0]:,} rows, not the width, limit the rank of "
-                f"{layers_phrase(capped)}. More rows would raise it."
+                f"{'every layer' if len(capped) == len(table) > 1 else layers_phrase(capped)}."
             )
-        return [sentence(subject + said[0]), *map(sentence, said[1:])]
+        return [sentence(subject + finding) for finding in said]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        table = self.result.table
+        return {
+            f"{self.heading}: rank": table[[*_RANKS, "note"]],
+            f"{self.heading}: spread": table.drop(columns=[*_RANKS, "note"]),
+        }
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
         n = len(self.result.activations)

@@ -7,6 +7,7 @@ the product is well conditioned even when a layer is not.
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 
 import torch
 
@@ -166,15 +167,10 @@ class Subspaces(Statistic):
 
         pairs = study.unordered_pairs
         crossed = [] if self._held else [(i, j) for i, j in pairs if i != j]
-        streamed = (
-            item
-            for part in cross_products(self.bases, crossed, self.arithmetic)
-            for item in part.items()
-        )
-        direct = [(pair, None) for pair in pairs if self._held or pair[0] == pair[1]]
-        for items, count in ((direct, len(direct)), (streamed, len(crossed))):
-            with workers(study.device, count, self._flops(count)) as run:
-                for cells in track(run(visit, items), "Comparing layers", count) if count else ():
+        direct: Grid = {pair: None for pair in pairs if self._held or pair[0] == pair[1]}
+        for part in chain([direct], cross_products(self.bases, crossed, self.arithmetic)):
+            with workers(study.device, len(part), self._flops(len(part))) as run:
+                for cells in track(run(visit, part.items()), "Comparing layers", len(part)):
                     grid |= cells
         for index, basis in enumerate(self.bases):
             study.known[index, index] = float(basis.spectrum.values.pow(4).sum())
