@@ -14,8 +14,8 @@ from repscope.core.errors import InputError, listing
 
 Outputs = dict[str, torch.Tensor]
 
-# The promise is 1e-4. Rounding in a deep float32 model is near 1e-6.
-_TOLERANCE = 5e-5
+# Rounding alone moves most float32 layers by 1e-6, and wav2vec2's last by half of this.
+_TOLERANCE = 1e-4
 
 
 class Pipeline:

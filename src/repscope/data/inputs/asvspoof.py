@@ -8,7 +8,7 @@ from repscope.data.inputs.audio import Clip
 from repscope.data.inputs.samples import Sample
 
 _KEYS = {"bonafide": "bonafide", "genuine": "bonafide", "human": "bonafide", "spoof": "spoof"}
-_UTTERANCE = re.compile(r"\w+_\d{4,}(\.wav|\.flac)?")
+_UTTERANCE = re.compile(r"[\w-]*[\d_][\w-]*(\.wav|\.flac)?")
 _FIRST = ["speaker", "utterance"]
 # The fields, by how many there are.
 _LAYOUTS = {
@@ -30,10 +30,14 @@ _LAYOUTS = {
 }
 
 
-def is_protocol(line: str) -> bool:
-    fields = line.split()
-    named = any(_UTTERANCE.fullmatch(field) for field in fields[:2])
-    return named and len(fields) >= 4 and any(field.lower() in _KEYS for field in fields[1:])
+def is_protocol(lines: list[tuple[int, str]]) -> bool:
+    """Whether the first lines each start with an utterance's code, and hold a key."""
+    return all(
+        len(fields) >= 4
+        and any(_UTTERANCE.fullmatch(field) for field in fields[:2])
+        and any(field.lower() in _KEYS for field in fields[1:])
+        for fields in (line.split() for _, line in lines[:3])
+    )
 
 
 def protocol_samples(lines: list[tuple[int, str]], path: Path, root: Path | None) -> list[Sample]:

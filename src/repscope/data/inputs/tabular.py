@@ -36,7 +36,7 @@ def table_samples(path: Path, column: str | None, root: Path | None) -> Samples:
     suffix = path.suffix.lower()
     if suffix in (".jsonl", ".ndjson"):
         table = _json_table(lines, path)
-    elif is_protocol(lines[0][1]):
+    elif is_protocol(lines):
         return Samples.of(protocol_samples(lines, path, root), name=path.name, files=(path,))
     elif suffix == ".txt" and sum("\t" in line.strip() for _, line in lines) < 0.9 * len(lines):
         table = pd.DataFrame({"text": {number: line.strip() for number, line in lines}})
