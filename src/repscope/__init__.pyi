@@ -7,6 +7,7 @@ from .core.progress import show_progress as show_progress
 from .core.results import Result as Result
 from .core.version import __version__ as __version__
 from .data.activations import Activations as Activations
+from .data.inputs.opening import label_names as label_names
 from .data.loading import load as load
 from .demo import run_demo as run_demo
 from .measures.geometry.api import geometry as geometry

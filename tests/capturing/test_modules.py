@@ -105,6 +105,11 @@ def test_blocks_come_in_running_order_and_each_call_is_a_layer():
         rs.capture(model, x, "unused")
 
 
+def test_inputs_and_labels_as_a_pair():
+    acts = rs.capture(nn.Identity(), (torch.eye(3), np.array([7, 8, 9])))
+    assert (acts["output"].shape, acts.labels.label.tolist()) == ((3, 3), [7, 8, 9])
+
+
 def test_a_module_with_no_children_is_its_own_layer():
     model, x = nn.Linear(3, 2), torch.randn(4, 3)
     same(rs.capture(model, x)["output"], model(x))

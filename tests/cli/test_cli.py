@@ -103,6 +103,8 @@ def test_the_demo_writes_a_report(cli):
         ("inspect nets.py x.npy", "nets.py:factory"),
         ("inspect never/loaded x.npy -o report.txt", "format"),
         ("compare never/loaded --data x.npy -m ckaa", "Did you mean 'cka'"),
+        ("compare never/loaded --data x.npy --groups speaker", "no label column 'speaker'"),
+        ("inspect ./no/such/folder x.npy", "no model's folder"),
         ("capture nets.py:small x.npy -o y.npy", "not a store"),
     ],
 )

@@ -123,7 +123,7 @@ def test_every_file_format_and_a_folder_of_them(tmp_path, rng):
     np.savez(tmp_path / "pack.npz", a=x, ids=list("vwxyz"), labels=[0, 1, 0, 1, 1])
     torch.save(torch.tensor(x), tmp_path / "layer2.pt")
     safetensors.torch.save_file({"b": torch.tensor(x)}, tmp_path / "safe.safetensors")
-    np.savetxt(tmp_path / "bare.csv", x, delimiter=",")
+    np.savetxt(tmp_path / "bare.csv", x)
     pd.DataFrame(x).to_csv(tmp_path / "numbered.csv", index=False)
     pd.DataFrame(x).to_csv(tmp_path / "indexed.csv", sep=";", decimal=",")
     (tmp_path / ".DS_Store").write_bytes(b"\0")

@@ -78,6 +78,13 @@ def test_plots_draw_users_text_as_it_is_and_leave_settings_alone(results, tmp_pa
     assert dict(matplotlib.rcParams) == before
 
 
+def test_options_choose_the_plot_or_are_refused(results):
+    assert "PC1" in results[0].plot(color="_$x$").axes[0].get_xlabel()
+    assert results[1].plot("cka").axes[0].child_axes[0].get_ylabel() == "CKA"
+    with pytest.raises(rs.InputError, match="Did you mean 'color'"):
+        results[0].plot("pca", colour="_$x$")
+
+
 def test_the_heatmap_has_a_on_its_rows(rng):
     result = rs.compare([rng.normal(size=(9, 2))] * 2, [rng.normal(size=(9, 2)) for _ in range(3)])
     assert np.array_equal(result.plot().axes[0].collections[0].get_array(), result.matrix())

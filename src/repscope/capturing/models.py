@@ -142,6 +142,8 @@ def _from_pretrained(name: str, trust_remote_code: bool, head: bool) -> nn.Modul
             f"{name} is a file, and weights alone do not make a model. Write a function that "
             "builds the module and loads them, and pass 'file.py:function'."
         )
+    if not path.exists() and not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+        raise InputError(f"There is no model's folder at {name}. Check the path.")
     if path.is_dir() and not (path / "config.json").is_file():
         raise InputError(f"{name} has no config.json, so it is not a transformers model's folder.")
     name = str(path) if path.exists() else name

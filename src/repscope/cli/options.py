@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +8,8 @@ from typing import Annotated, Any
 import typer
 
 import repscope as rs
-from repscope.core.errors import InputError
+from repscope.core.errors import InputError, check_choice
+from repscope.core.text import column_key
 
 Out = Annotated[
     Path | None,
@@ -70,8 +72,13 @@ class CaptureOptions:
             "window": self.window if size is None else size,
         }
 
-    def open(self, sources: list[str], data: Path | None) -> "list[rs.Activations]":
-        """Load each source that is a store or file, and capture each that is a model."""
+    def open(
+        self, sources: list[str], data: Path | None, labels: Iterable[str | None] = ()
+    ) -> "list[rs.Activations]":
+        """Load each source that is a store or file, and capture each that is a model.
+
+        ``labels`` are the names that the command will use, checked before a model runs.
+        """
         models = [source for source in sources if not _holds_activations(source)]
         if models and data is None:
             raise InputError(
@@ -83,6 +90,10 @@ class CaptureOptions:
                 f"{sources[0]} holds activations, not a model, so data and the options for running "
                 "a model do not apply. Leave them out, or name a model."
             )
+        if models == sources and (wanted := [name for name in labels if name]):
+            known = rs.label_names(data, column=self.column, root=self.root)
+            for name in wanted:
+                check_choice("label column", column_key(name), list(map(column_key, known)))
         opened = {
             source: rs.capture(source, data, **self.arguments())
             if source in models

@@ -13,3 +13,8 @@ def printable(value: object) -> str:
 def natural_key(name: str) -> list[str | int]:
     """Sorts ``layer2`` before ``layer10``."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def column_key(name: str) -> str:
+    """A column's name as it is kept and looked up: ``File Name`` is ``file_name``."""
+    return "_".join(name.lower().split())

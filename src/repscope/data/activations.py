@@ -13,6 +13,7 @@ import torch
 from repscope.core import memory
 from repscope.core.errors import InputError, counted, listing, unknown
 from repscope.core.jsonable import plain
+from repscope.core.text import column_key
 from repscope.core.version import __version__
 from repscope.data.arrays import as_matrix
 from repscope.data.block import Block
@@ -125,7 +126,7 @@ class Activations:
         """A value for each row, from a label's name (in any letter case) or from an array."""
         if isinstance(column, str):
             found = [c for c in self.labels if c == column] or [
-                c for c in self.labels if c.casefold() == column.casefold()
+                c for c in self.labels if column_key(c) == column_key(column)
             ]
             if not found:
                 raise unknown(f"label column, for {what},", column, self.labels)

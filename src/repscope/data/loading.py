@@ -141,7 +141,7 @@ def _assemble(files: list[Path], origin: Path) -> Activations:
             entries = _named(read_arrays(path), path.stem)
         for key, value in entries.items():
             name = str(key)
-            if name.lower() in ID_COLUMNS and np.ndim(value) == 1:
+            if name.lower() in ID_COLUMNS and _is_column(value):
                 found = value.tolist() if hasattr(value, "tolist") else list(value)
                 if ids is not None and list(map(str, ids)) != list(map(str, found)):
                     raise InputError(f"The ids in {path} differ from those of the files before it.")
@@ -155,19 +155,23 @@ def _assemble(files: list[Path], origin: Path) -> Activations:
                 layers[name] = value
     if not layers:
         raise InputError(
-            f"{origin} holds no activations, only {listing(labels) or 'ids'}. If it is a model's "
-            "input, name the model too."
+            f"{origin} holds no activations, only the labels [{listing(labels)}]. If it is a "
+            "model's input, name the model too."
         )
     return Activations(layers, labels or None, ids, meta={"source": origin.name, "notes": notes})
 
 
+def _is_column(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(isinstance(item, str | int | float) for item in value)
+    return getattr(value, "ndim", None) == 1
+
+
 def _is_label(name: str, value: Any) -> bool:
-    if isinstance(value, pd.Series):
-        return True
-    if isinstance(value, torch.Tensor):
-        return value.ndim == 1 and name.lower() in _LABEL_NAMES
-    kind = np.asarray(value).dtype.kind if np.ndim(value) == 1 else None
-    return kind is not None and (kind in "US" or name.lower() in _LABEL_NAMES)
+    if not _is_column(value):
+        return False
+    is_text = len(value) > 0 and isinstance(next(iter(value)), str | bytes)
+    return isinstance(value, pd.Series) or is_text or name.lower() in _LABEL_NAMES
 
 
 def _table_entries(path: Path, notes: list[str]) -> dict[str, Any]:

@@ -76,6 +76,7 @@ def exact_products() -> Iterator[None]:
         for backend, _ in loosened:
             backend.fp32_precision = "ieee"
         with (
+            torch.inference_mode(False),  # worker threads could not write to its tensors
             torch.no_grad(),
             torch.autocast("cpu", enabled=False),
             torch.autocast("cuda" if torch.cuda.is_available() else "cpu", enabled=False),

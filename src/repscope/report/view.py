@@ -1,6 +1,7 @@
 """How one kind of result is shown. Each file in ``views/`` registers a subclass."""
 
 from collections.abc import Callable, Iterator, Mapping
+from inspect import signature
 from typing import Any, ClassVar, Generic, TypeVar
 
 import pandas as pd
@@ -51,8 +52,13 @@ class View(Generic[R]):
         yield self.title, self.plot()
 
     def plot(self, kind: str | None = None, **options: Any) -> Figure:
-        kind = kind or next(iter(self.plots))
+        """With no ``kind``, the first plot that takes these options."""
+        takes = {name: list(signature(draw).parameters)[1:] for name, draw in self.plots.items()}
+        fitting = (name for name in takes if set(options) <= set(takes[name]))
+        kind = kind or next(fitting, next(iter(takes)))
         check_choice("plot", kind, self.plots)
+        for option in options:
+            check_choice(f"option of the {kind} plot called", option, takes[kind])
         with house_style():
             return self.plots[kind](self.result, **options)
 

@@ -60,7 +60,7 @@ def run(
     check_before_work(out, [*sources, data])
     options = {**asdict(parameters), "groups": groups, "seed": seed, "device": running.device}
     with rs.show_progress():
-        sides = running.open(sources, data)
+        sides = running.open(sources, data, [groups])
         result: rs.Result
         if len(sides) > 2:
             result = rs.compare_models(sides, *measures, **options)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,15 @@ def open_samples(
     return samples
 
 
+def label_names(
+    data: Any, *, column: str | None = None, root: str | PathLike[str] | None = None
+) -> list[str]:
+    """The labels that data comes with, found without running a model."""
+    samples = _open(data, column, None if root is None else Path(root).expanduser())
+    looked_at = islice(samples.read(0), None if samples.listed else 1)
+    return list({name: None for sample in looked_at for name in sample.labels})
+
+
 def check_value(value: Any) -> None:
     if hasattr(value, "check"):
         value.check()
@@ -65,6 +75,8 @@ def repeated_ids(ids: Iterable[str]) -> InputError:
 
 
 def _open(data: Any, column: str | None, root: Path | None) -> Samples:
+    if isinstance(data, Samples):
+        return data
     if isinstance(data, str | PathLike):
         return _open_path(Path(data).expanduser(), column, root)
     if isinstance(data, DataLoader):
@@ -85,6 +97,8 @@ def _open(data: Any, column: str | None, root: Path | None) -> Samples:
             lengths = listing(f"{name}: {len(part)}" for name, part in data.items())
             raise InputError(f"The data's fields differ in length: {lengths}.")
         data = [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
+    if _is_inputs_and_labels(data):
+        return loaders.indexed_samples(list(zip(*data, strict=True)), column)
     if isinstance(data, list | tuple | pd.Series | Iterator):
         return Samples.of([as_sample(item, index, column) for index, item in enumerate(data)])
     if hasattr(data, "__getitem__") and hasattr(data, "__len__"):
@@ -93,6 +107,14 @@ def _open(data: Any, column: str | None, root: Path | None) -> Samples:
         f"Cannot read samples from a {type(data).__name__}. Pass a folder, a table, a list, an "
         "array, a Dataset or a DataLoader."
     )
+
+
+def _is_inputs_and_labels(data: Any) -> bool:
+    """``(x, y)``, as opposed to two samples."""
+    if not (isinstance(data, tuple) and len(data) == 2):
+        return False
+    x, y = (tuple(getattr(part, "shape", ())) for part in data)
+    return len(x) > 1 and y == x[:1]
 
 
 def _open_path(path: Path, column: str | None, root: Path | None) -> Samples:

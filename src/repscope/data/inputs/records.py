@@ -11,13 +11,13 @@ import torch
 
 from repscope.core.errors import InputError, listing, unknown
 from repscope.core.jsonable import plain
+from repscope.core.text import column_key
 from repscope.data.inputs import audio, images
 from repscope.data.inputs.samples import BadSampleError, Sample
 from repscope.data.tables.reading import (
     FILE_COLUMNS,
     ID_COLUMNS,
     TEXT_COLUMNS,
-    column_key,
 )
 from repscope.data.tables.text import read_text
 

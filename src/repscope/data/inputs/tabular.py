@@ -8,6 +8,7 @@ import pandas as pd
 
 from repscope.core.errors import InputError, listing
 from repscope.core.jsonable import plain
+from repscope.core.text import column_key
 from repscope.data.inputs.asvspoof import is_protocol, protocol_samples
 from repscope.data.inputs.records import Unusable, file_value, find_column, first_named, is_media
 from repscope.data.inputs.samples import Sample, Samples
@@ -15,7 +16,6 @@ from repscope.data.tables.reading import (
     FILE_COLUMNS,
     ID_COLUMNS,
     TEXT_COLUMNS,
-    column_key,
     parse_cells,
 )
 from repscope.data.tables.text import read_text

@@ -13,6 +13,7 @@ import clevercsv
 import pandas as pd
 
 from repscope.core.errors import InputError, listing
+from repscope.core.text import column_key
 from repscope.data.tables.text import Text, read_text
 
 ID_COLUMNS = ("id", "ids", "sample_id", "utterance_id", "utt_id")
@@ -99,16 +100,16 @@ def parse_cells(file: Text, expected: Collection[str] = (), delimiter: str | Non
     return Cells(path, table[used].set_axis(names, axis=1), tuple(notes))
 
 
-def column_key(name: str) -> str:
-    """A column's name as it is kept: ``File Name`` is ``file_name``."""
-    return "_".join(name.lower().split())
-
-
 def _delimiter(text: str, known: set[str]) -> str:
     lines = [line for line in text[:100_000].split("\n") if line.strip()][:_SNIFFED]
     # Under a header of one column, commas belong to the text.
     if not lines or any(column_key(line.strip('"')) in known for line in lines[:5]):
         return "\0"
+    if all(
+        len(cells) > 1 and all(re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", cell) for cell in cells)
+        for cells in (line.split(" ") for line in lines)
+    ):
+        return " "  # as numpy.savetxt writes by default
     dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=[",", ";", "\t", "|"])
     return (dialect and dialect.delimiter) or "\0"
 

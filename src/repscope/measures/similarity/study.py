@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from repscope.core.errors import InputError, check_choice, check_count, unknown
+from repscope.core.text import column_key
 from repscope.data.activations import Activations
 from repscope.data.joining import join
 from repscope.engine import precision
@@ -189,7 +190,7 @@ def _group_codes(
         return samples
     owner, order = paired[0]
     if isinstance(groups, str):
-        named = (p for p in paired if groups.casefold() in map(str.casefold, p[0].labels))
+        named = (p for p in paired if column_key(groups) in map(column_key, p[0].labels))
         owner, order = next(named, paired[0])
     codes = in_order(owner.column(groups, "groups"), order)
     if samples is not None and pd.Series(codes).groupby(samples).nunique().max() > 1:

@@ -1,7 +1,7 @@
 """Similarity: the heatmap, the curve of matching layers, and where two models part."""
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -89,6 +89,11 @@ class ComparisonView(View[Comparison]):
         if self.result.within_one_model:
             return "Similarity between layers" + (f" of {a}" if a != "A" else "")
         return f"Similarity of {a} and {b}"
+
+    def plot(self, kind: str | None = None, **options: Any) -> Figure:
+        if kind in self.result.measures:
+            kind, options = "heatmap", {"measure": kind, **options}
+        return super().plot(kind, **options)
 
     def findings(self) -> list[str]:
         result, measure = self.result, self.result.measures[0]
