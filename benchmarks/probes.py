@@ -1,0 +1,147 @@
+"""Probes: speed and accuracy against scikit-learn, memory, and what they score on known answers.
+
+python -m benchmarks.probes [digits] [speed] [memory] [chance] [xor]
+"""
+
+import os
+import time
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
+
+import repscope as rs
+from benchmarks.harness import arguments, in_fresh_process, timed
+
+RECORDINGS = Path(__file__).resolve().parents[2] / "shared" / "data" / "spoken-digits"
+# A store of wav2vec2-base-960h on those recordings saves running the model.
+STORE = "REPSCOPE_DIGITS_STORE"
+TIMED_LAYERS = ("hidden_states.0", "hidden_states.5", "hidden_states.12")
+
+
+@cache
+def spoken_digits():
+    if STORE in os.environ:
+        return rs.load(os.environ[STORE])
+    return rs.capture("facebook/wav2vec2-base-960h", RECORDINGS)
+
+
+def scikit_learn(acts, layer, question, labels):
+    """The same folds, inner folds and strengths. It scales once a round, where we do once a fit."""
+    rows, split = acts[layer].numpy(), question.split
+    trials = split.trials(thorough=True)
+    predicted = np.empty_like(labels)
+    for index, round_ in enumerate(split.rounds):
+        train, test = split.rows(round_.train), split.rows(round_.test)
+        devs = [dev for judged in trials.values() for tuned, dev in judged if tuned == index]
+        inner = [split.folds[train] == dev for dev in devs]
+        scaler = StandardScaler().fit(rows[train])
+        model = LogisticRegressionCV(
+            Cs=np.logspace(-4, 2, 7),
+            cv=[(np.flatnonzero(~dev), np.flatnonzero(dev)) for dev in inner],
+            l1_ratios=(0,),
+            scoring="accuracy",
+            max_iter=1000,
+            use_legacy_attributes=False,
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            model.fit(scaler.transform(rows[train]), labels[train])
+        predicted[test] = model.predict(scaler.transform(rows[test]))
+    return float((predicted == labels).mean())
+
+
+def digits(device):
+    """Accuracy on every layer, beside scikit-learn's on the same folds."""
+    acts = spoken_digits()
+    ours = rs.probe(acts, "digit", "speaker", device=device)
+    question = ours.question()
+    table = ours.table[["accuracy", "low", "high", "control"]].copy()
+    with threadpool_limits(1):
+        labels = question.target.values
+        table["scikit-learn"] = [scikit_learn(acts, name, question, labels) for name in acts.layers]
+    table["random split"] = rs.probe(acts, "digit", device=device).table["accuracy"]
+    print(table.round(3).to_string())
+    print(
+        f"mean accuracy {table['accuracy'].mean():.4f}, scikit-learn's {table['scikit-learn'].mean():.4f}"
+    )
+
+
+def speed(device):
+    """Three layers, with tuning and the shuffled control on both sides."""
+    acts = spoken_digits()
+    start = time.process_time()
+    seconds, ours = timed(
+        lambda: rs.probe(acts, "digit", "speaker", layers=TIMED_LAYERS, device=device), repeats=3
+    )
+    print(f"repscope: {seconds:.2f} s ({(time.process_time() - start) / 3:.2f} s of CPU)")
+    question = ours.question()
+
+    def peer(layers):
+        for layer in layers:
+            for target in (question.target, question.control):
+                scikit_learn(acts, layer, question, target.values)
+
+    def on(threads, layers):
+        with threadpool_limits(threads):
+            return timed(lambda: peer(layers))[0]
+
+    # One layer is enough to find its best thread count, and the worst can be many times slower.
+    trial = {threads: on(threads, TIMED_LAYERS[1:2]) for threads in {1, torch.get_num_threads()}}
+    best = min(trial, key=trial.get)
+    theirs = trial[best] + on(best, TIMED_LAYERS[::2])
+    print("scikit-learn on one layer, by threads:", {n: round(s, 1) for n, s in trial.items()})
+    print(f"scikit-learn: {theirs:.1f} s on {best} threads; {theirs / seconds:.1f} times as long")
+
+
+def memory(device):
+    setup = (
+        "import torch, repscope as rs\n"
+        "torch.manual_seed(0)\n"
+        "labels = torch.randint(10, (100_000,))\n"
+        "rows = torch.randn(100_000, 768)\n"
+        "rows[:, :10] += 2 * torch.eye(10)[labels]"
+    )
+    code = f"rs.probe(rows, labels, device={device!r})"
+    seconds, peak = in_fresh_process(code, setup)
+    print(f"100,000 rows of width 768, ten classes: {seconds:.0f} s, peak {peak / 1e9:.2f} GB")
+
+
+def chance(device, seeds=100):
+    """Labels drawn at random for each of 40 groups, whose rows are easy to tell apart."""
+    found = []
+    for seed in range(seeds):
+        rng = np.random.default_rng(seed)
+        groups = np.repeat(np.arange(40), 10)
+        rows = 2 * rng.normal(size=(40, 64))[groups] + rng.normal(size=(400, 64))
+        labels = rng.permutation(np.arange(40) % 2)[groups]
+        grouped = rs.probe(rows, labels, groups, device=device).table.iloc[0]
+        loose = rs.probe(rows, labels, device=device).table.iloc[0]
+        found.append([grouped.accuracy, grouped.low <= 0.5 <= grouped.high, loose.accuracy])
+    grouped, covered, loose = np.mean(found, axis=0)
+    print(f"random labels, {seeds} seeds: {grouped:.3f} with groups= and {loose:.3f} without")
+    print(f"the 95% interval holds 0.5 in {covered:.0%} of seeds")
+
+
+def xor(device):
+    """Two of 16 features hold the signs; the label is their product."""
+    rng = np.random.default_rng(0)
+    signs = rng.choice([-1.0, 1.0], size=(600, 2))
+    rows = np.hstack([signs + 0.3 * rng.normal(size=(600, 2)), rng.normal(size=(600, 14))])
+    for kind in ("linear", "mlp"):
+        found = rs.probe(rows, signs.prod(1) > 0, kind=kind, device=device).table.iloc[0]
+        print(f"XOR, {kind}: {found.accuracy:.3f} (chance {found.chance:.3f})")
+
+
+CASES = {case.__name__: case for case in (digits, speed, memory, chance, xor)}
+
+if __name__ == "__main__":
+    parsed = arguments(__doc__, CASES)
+    for name in parsed.cases:
+        CASES[name](parsed.device)

@@ -1,0 +1,1 @@
+"""What a layer holds (probes), and what the model uses (reliance)."""

@@ -1,0 +1,1 @@
+"""Probes: can a label be read from a frozen layer?"""

@@ -1,0 +1,66 @@
+"""What a kind of probe provides, and what it is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Scaled rows. For a probe that pools, ``owners`` numbers each row's sample from 0."""
+
+    rows: torch.Tensor
+    owners: torch.Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One probe to fit.
+
+    Attributes:
+        labels: Class indices, or standardised numbers.
+        strength: The weight of the L2 penalty.
+        components: How many principal components it may use. None for all features.
+    """
+
+    labels: torch.Tensor
+    strength: float
+    components: int | None = None
+
+
+class Readout(ABC):
+    """A fitted probe, from scaled rows to scores."""
+
+    converged = True
+
+    @abstractmethod
+    def __call__(self, inputs: Inputs) -> torch.Tensor: ...
+
+
+class Family(ABC):
+    """A kind of probe.
+
+    Attributes:
+        title: What every table and plot calls it.
+        pools: Whether it gives one answer for all the rows of a sample.
+        thorough: Whether it is cheap enough to tune on more than one inner fold.
+    """
+
+    title: ClassVar[str]
+    pools: ClassVar[bool] = False
+    thorough: ClassVar[bool] = False
+
+    def __init__(self, outputs: int, numeric: bool, seed: int) -> None:
+        self.outputs, self.numeric, self.seed = outputs, numeric, seed
+
+    @property
+    @abstractmethod
+    def strengths(self) -> tuple[float, ...]:
+        """The penalties to choose among, strongest first, so that a tie goes to the simplest."""
+
+    @abstractmethod
+    def fit(self, inputs: Inputs, problems: Sequence[Problem], *, rough: bool) -> Sequence[Readout]:
+        """Fit all the problems together. ``rough`` fits only have to rank the strengths."""

@@ -1,0 +1,170 @@
+"""Many penalised logistic regressions on the same rows, solved as one batch.
+
+L-BFGS (Nocedal and Wright 2006, algorithm 7.4) runs in the rows' principal axes. There the Hessian
+is close to a known diagonal, curvature × variance + penalty, which takes the place of the identity
+as its first guess. A fit then needs tens of steps, not hundreds, and each step is two matrix
+products for the whole batch.
+"""
+
+from dataclasses import dataclass, fields
+
+import torch
+
+_MEMORY = 5
+_MOST_STEPS = 1000
+_MOST_BACKTRACKS = 25
+_ARMIJO = 1e-4
+# Just enough penalty to keep the bias of a class with no training rows finite.
+_BIAS_PENALTY = 1e-4
+# Smaller probabilities change nothing, and would reach the products as slow subnormal numbers.
+_LEAST_LOG_PROBABILITY = -40.0
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Centred rows whose columns, after ``turn``, are uncorrelated and have these variances.
+
+    With many rows it is cheaper to turn the weights at each step than the rows once.
+    """
+
+    rows: torch.Tensor
+    variances: torch.Tensor
+    turn: torch.Tensor | None = None
+
+    def scores(self, weights: torch.Tensor) -> torch.Tensor:
+        """From (problems, outputs, axes + 1), the bias last, to (problems, outputs, rows)."""
+        slopes = weights[..., :-1].flatten(0, 1)
+        slopes = slopes if self.turn is None else slopes @ self.turn.T
+        return (slopes @ self.rows.T).unflatten(0, weights.shape[:2]).add_(weights[..., -1:])
+
+    def pull(self, residuals: torch.Tensor) -> torch.Tensor:
+        """The transpose of ``scores``, over the number of rows."""
+        slopes = residuals @ self.rows
+        slopes = slopes if self.turn is None else slopes @ self.turn
+        return torch.cat([slopes, residuals.sum(-1, keepdim=True)], -1).div_(len(self.rows))
+
+
+@dataclass
+class _Batch:
+    """The problems that are still running. Each field has one entry for each."""
+
+    index: torch.Tensor
+    labels: torch.Tensor
+    penalty: torch.Tensor
+    weights: torch.Tensor
+    scores: torch.Tensor
+    value: torch.Tensor
+    gradient: torch.Tensor
+    curvature: torch.Tensor
+
+    def take(self, kept: torch.Tensor) -> "_Batch":
+        return _Batch(*(getattr(self, field.name)[kept] for field in fields(self)))
+
+
+# A step, the change in the gradient that it made, and one over their product.
+_Pair = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+
+
+def solve(
+    design: Design, labels: torch.Tensor, strengths: torch.Tensor, outputs: int, tolerance: float
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Minimise Σ cross-entropy + strength·‖w‖²/2, for each row of ``labels`` and its strength.
+
+    Args:
+        outputs: The number of classes, or 1 for the log-odds of two.
+        tolerance: Stop once the next step promises less than this share of the objective.
+
+    Returns:
+        The weights, as ``Design.scores`` takes them, and which problems converged.
+    """
+    count, n = labels.shape
+    variances = torch.cat([design.variances, design.variances.new_ones(1)])
+    penalty = (strengths / n)[:, None, None].repeat(1, 1, len(variances))
+    penalty[..., -1] = _BIAS_PENALTY / n
+    solution = variances.new_zeros(count, outputs, len(variances))
+    scores, labels = variances.new_zeros(count, outputs, n), labels[:, None]
+    value, probabilities = _cross_entropy(scores, labels)
+    curvature, gradient = _derivatives(design, probabilities, labels)
+    index = torch.arange(count, device=labels.device)
+    batch = _Batch(index, labels, penalty, solution.clone(), scores, value, gradient, curvature)
+
+    history: list[_Pair] = []
+    for _ in range(_MOST_STEPS):
+        guess = (batch.curvature * variances + batch.penalty).reciprocal_()
+        direction = _direction(batch.gradient, guess, history)
+        promise = -_dot(direction, batch.gradient)
+        running = (promise > 2 * tolerance * batch.value).flatten()
+        if not running.all():
+            solution[batch.index] = batch.weights
+            batch, direction, promise = batch.take(running), direction[running], promise[running]
+            history = [(s[running], y[running], rho[running]) for s, y, rho in history]
+            if not len(batch.index):
+                break
+        history = [*history[1 - _MEMORY :], _advance(design, batch, direction, promise)]
+    solution[batch.index] = batch.weights
+    return solution, ~torch.isin(index, batch.index)
+
+
+def _direction(gradient: torch.Tensor, guess: torch.Tensor, history: list[_Pair]) -> torch.Tensor:
+    direction, alphas = -gradient, []
+    for step, change, rho in reversed(history):
+        alphas.append(rho * _dot(step, direction))
+        direction.addcmul_(change, alphas[-1], value=-1)
+    direction *= guess
+    if history:
+        _, change, rho = history[-1]
+        direction *= torch.where(rho > 0, 1 / (rho * _dot(change, guess * change)), 1)
+    for (step, change, rho), alpha in zip(history, reversed(alphas), strict=True):
+        direction.addcmul_(step, alpha - rho * _dot(change, direction))
+    return direction
+
+
+def _advance(
+    design: Design, batch: _Batch, direction: torch.Tensor, promise: torch.Tensor
+) -> _Pair:
+    """Move each problem as far along its direction as lowers its objective."""
+    along, length = design.scores(direction), torch.ones_like(promise)
+    # Near the minimum, a true gain can be smaller than the rounding of the objective.
+    ceiling = batch.value * (1 + 8 * torch.finfo(along.dtype).eps)
+    for _ in range(_MOST_BACKTRACKS):
+        weights = torch.addcmul(batch.weights, direction, length)
+        scores = torch.addcmul(batch.scores, along, length)
+        loss, probabilities = _cross_entropy(scores, batch.labels)
+        shrinkage = batch.penalty * weights
+        value = loss + _dot(shrinkage, weights) / 2
+        lower = value <= ceiling - _ARMIJO * length * promise
+        if lower.all():
+            break
+        length = length.where(lower, length / 3)
+    batch.curvature, gradient = _derivatives(design, probabilities, batch.labels)
+    gradient += shrinkage
+    step, change = weights - batch.weights, gradient - batch.gradient
+    batch.weights, batch.scores, batch.value, batch.gradient = weights, scores, value, gradient
+    product = _dot(step, change)
+    return step, change, torch.where(product > 1e-30, 1 / product, 0)
+
+
+def _cross_entropy(scores: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each problem's mean loss, and the probabilities."""
+    if scores.shape[1] == 1:
+        losses = torch.nn.functional.softplus(scores * (1 - 2 * labels))
+        return losses.mean(2, keepdim=True), scores.clamp(min=_LEAST_LOG_PROBABILITY).sigmoid_()
+    logs = scores.log_softmax(1)
+    loss = -logs.gather(1, labels).mean(2, keepdim=True)
+    return loss, logs.clamp_(min=_LEAST_LOG_PROBABILITY).exp_()
+
+
+def _derivatives(
+    design: Design, probabilities: torch.Tensor, labels: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The loss's mean curvature in the scores, and its gradient. Overwrites ``probabilities``."""
+    _, outputs, n = probabilities.shape
+    curvature = _dot(probabilities, 1 - probabilities) / (n * max(1, outputs - 1))
+    if outputs == 1:
+        return curvature, design.pull(probabilities.sub_(labels))
+    minus_one = probabilities.new_full((), -1).expand(labels.shape)
+    return curvature, design.pull(probabilities.scatter_add_(1, labels, minus_one))
+
+
+def _dot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return (a * b).sum((1, 2), keepdim=True)

@@ -1,0 +1,166 @@
+"""What ``probe`` and ``probe_components`` share: checked input, splits, and the run over layers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from repscope.core import memory
+from repscope.core.errors import InputError, check_choice, check_count
+from repscope.core.progress import track
+from repscope.data.loading import as_activations
+from repscope.engine.devices import workers
+from repscope.engine.layer import ALL, CONSTANT, Layer, open_layers
+from repscope.engine.precision import exact_products, is_narrow
+from repscope.probing.dependence import count_distinct, find_units, left_out_note
+from repscope.probing.labels import Target, read_targets
+from repscope.probing.probes import metrics
+from repscope.probing.probes.family import Family
+from repscope.probing.probes.linear import Linear
+from repscope.probing.probes.networks import Attentive, Mlp
+from repscope.probing.probes.splits import Split, cross_validation, given_split
+from repscope.probing.probes.validation import Outcome, Validation, Variant
+
+FAMILIES: dict[str, type[Family]] = {"linear": Linear, "mlp": Mlp, "attention": Attentive}
+
+# Larger layers run one at a time: their products keep all cores busy, and memory stays flat.
+_LARGEST_SIDE_BY_SIDE = 2**27
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """A target with its split and its shuffled twin."""
+
+    target: Target
+    split: Split
+    control: Target
+
+
+class Study:
+    """The arguments are those of ``rs.probe``."""
+
+    def __init__(
+        self,
+        acts: Any,
+        target: Any,
+        groups: Any,
+        split: Any,
+        *,
+        kind: str,
+        layers: str | Sequence[str] | None,
+        task: str,
+        folds: int | None,
+        seed: int,
+        device: str | torch.device,
+    ) -> None:
+        check_choice("kind of probe", kind, FAMILIES)
+        if folds is not None:
+            check_count("folds", folds, least=3)
+        check_count("seed", seed, least=0)
+        self.acts = acts = as_activations(acts)
+        self.family, self.seed = FAMILIES[kind], int(seed)
+        targets = read_targets(acts, target, task)
+        parts = None if split is None else acts.column(split, "split")
+        with exact_products():
+            self.layers = open_layers(
+                acts, device, names=[layers] if isinstance(layers, str) else layers
+            )
+            for layer in self.layers:
+                way_out = "Use fewer rows, or pool the layer to fewer features."
+                memory.require(_bytes(layer), f"Probing layer {layer.name!r}", way_out)
+            units = find_units(acts, self.layers, groups)
+
+        # A probe that pools answers once for each sample, so a sample's first row stands for it.
+        self.items = self._first_rows(targets, parts) if self.family.pools else np.arange(len(acts))
+        self.units = units.take(self.items)
+        self.questions = []
+        for each in (whole.take(self.items) for whole in targets):
+            rng = np.random.default_rng(seed)
+            if parts is None:
+                plan = cross_validation(self.units, each, folds, rng)
+            else:
+                plan = given_split(parts.iloc[self.items], self.units, each, folds, rng)
+            control = replace(each, values=plan.shuffle(each.values, rng))
+            self.questions.append(Question(each, plan, control))
+        self._grouped = groups is not None or split is not None
+
+    def run(self, question: Question, variants: Sequence[Variant]) -> dict[str, list[Outcome]]:
+        """The outcomes for each layer that is not constant."""
+        live = [layer for layer in self.layers if not layer.constant]
+        small = all(_bytes(layer) < _LARGEST_SIDE_BY_SIDE for layer in live)
+        flops = sum(2e3 * layer.n * layer.dim for layer in live)
+        with workers(self.layers[0].device, len(live) if small else 1, flops) as run:
+            outcomes = run(partial(self._validate, question, variants), live)
+            tracked = track(outcomes, f"Probing for {question.target.name}", len(live))
+            return dict(zip([layer.name for layer in live], tracked, strict=True))
+
+    def row(self, question: Question, outcome: Outcome | None) -> dict[str, Any]:
+        """A row of the table, but for its control. No outcome stands for a constant layer."""
+        tested = question.split.tested
+        target = question.target.take(tested)
+        row: dict[str, Any] = {"chance": metrics.chance(target)}
+        if outcome is None:
+            return row | {"note": f"undefined: the layer {CONSTANT}"}
+        notes = [] if self.family is Linear else [f"{self.family.title} probe"]
+        row |= metrics.measure(outcome.scores[tested], target, self.units.of_row[tested], notes)
+        if not all(probe.readout.converged for probe in outcome.probes):
+            notes.append("the fit stopped before it converged, so the score may be low")
+        strengths = sorted(probe.strength for probe in outcome.probes)
+        return row | {"strength": strengths[len(strengths) // 2], "note": "; ".join(notes)}
+
+    def record(self) -> dict[str, Any]:
+        """The fields that every ``Result`` has, but for its table."""
+        first = self.questions[0]
+        meta = {
+            **self.acts.describe(),
+            "layers": [layer.name for layer in self.layers],
+            "probe": self.family.title,
+            "targets": {q.target.name: list(q.target.classes) or "numbers" for q in self.questions},
+            "split": first.split.description,
+            "centring": "each training set's own means and standard deviations",
+            "tuning": "least squared error, of probabilities for classes, on rows outside the test",
+            "interval": f"95%, over {self.units.noun}s",
+            "seed": self.seed,
+        }
+        advice = " If rows share a speaker or a source, name it with groups= (--groups)."
+        notes = (
+            *self.acts.notes,
+            f"Probes' split: {first.split.description}.{advice * (not self._grouped)}",
+            *left_out_note(first.split.folds >= 0),
+        )
+        return {"meta": meta, "notes": notes, "sources": self.acts.sources}
+
+    def _validate(
+        self, question: Question, variants: Sequence[Variant], layer: Layer
+    ) -> list[Outcome]:
+        family = self.family(question.target.outputs, question.target.is_numeric, self.seed)
+        owners = self.acts.samples if family.pools else None
+        # Set here because these modes belong to a thread.
+        with torch.inference_mode(False), exact_products():
+            in_memory = replace(layer, matrix=layer.raw(ALL))
+            return Validation(in_memory, owners, question.split, family).run(variants)
+
+    def _first_rows(self, targets: list[Target], parts: Any) -> np.ndarray:
+        samples = self.acts.samples
+        if samples is None:
+            raise InputError(
+                "kind='attention' pools the rows of each sample, and here each has one row. "
+                "Capture with pool='none', or use kind='mlp'."
+            )
+        columns = {target.name: target.values for target in targets}
+        for name, values in (columns if parts is None else columns | {"split": parts}).items():
+            if count_distinct(np.asarray(values), samples).max() > 1:
+                raise InputError(
+                    f"{name!r} changes within a sample, and kind='attention' gives one answer "
+                    "for each sample. Give all of a sample's rows one value, or use kind='mlp'."
+                )
+        return np.unique(samples, return_index=True)[1]
+
+
+def _bytes(layer: Layer) -> int:
+    """The layer, its scaled copy, and an eigendecomposition with its workspace."""
+    size = 4 if is_narrow(layer.dtype) else 8
+    return size * (3 * layer.n * layer.dim + 4 * min(layer.n, layer.dim) ** 2)
