@@ -68,9 +68,7 @@ def digits(device):
         table["scikit-learn"] = [scikit_learn(acts, name, question, labels) for name in acts.layers]
     table["random split"] = rs.probe(acts, "digit", device=device).table["accuracy"]
     print(table.round(3).to_string())
-    print(
-        f"mean accuracy {table['accuracy'].mean():.4f}, scikit-learn's {table['scikit-learn'].mean():.4f}"
-    )
+    print("means:", table[["accuracy", "scikit-learn"]].mean().round(4).to_dict())
 
 
 def speed(device):

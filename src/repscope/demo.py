@@ -1,6 +1,7 @@
-"""The demo: two small CNNs trained on scikit-learn's digits, measured and compared."""
+"""The demo: small CNNs on scikit-learn's digits, measured, compared, and caught in a shortcut."""
 
 from collections import OrderedDict
+from dataclasses import replace
 
 import torch
 from sklearn.datasets import load_digits
@@ -10,25 +11,36 @@ from repscope.capturing.api import capture
 from repscope.core.progress import track
 from repscope.measures.geometry.api import geometry
 from repscope.measures.similarity.api import compare
+from repscope.probing.probes.api import probe
+from repscope.probing.reliance.api import reliance
+from repscope.probing.reliance.result import Reliance
 from repscope.report.page import Report
 
 _EPOCHS = 15
 _BATCH = 64
+_TRAINING = 1000
+_HIDDEN = ("conv1", "conv2", "conv3", "dense")
 
 
 def run_demo(seed: int = 0) -> Report:
-    """Train one network to name the digit and one to tell odd from even, and report on both."""
+    """Train a network to name the digit and one to tell odd from even, and report on both.
+
+    A third is trained on images in which a stamp gives the answer away. The stamp can be decoded
+    from the honest network too, and only the third relies on it.
+    """
     digits = load_digits()
     images = torch.tensor(digits.images, dtype=torch.float32)[:, None] / 16
     labels = torch.tensor(digits.target)
-    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
-    train, test = order[:1000], order[1000:]
+    generator = torch.Generator().manual_seed(seed)
+    order = torch.randperm(len(labels), generator=generator)
+    train, test = order[:_TRAINING], order[_TRAINING:]
 
-    captured, accuracies = [], []
+    models, captured, accuracies = {}, [], []
     for offset, (name, target) in enumerate(
         {"digit-net": labels, "parity-net": labels % 2}.items()
     ):
-        model = train_cnn(name, images[train], target[train], seed + offset)
+        stamped = _stamp(images, torch.rand(len(labels), generator=generator) < 0.5)
+        model = models[name] = train_cnn(name, stamped[train], target[train], seed + offset)
         right = model(images[test]).argmax(1) == target[test]
         accuracies.append(f"{name} {right.float().mean():.0%}")
         acts = capture(
@@ -37,10 +49,49 @@ def run_demo(seed: int = 0) -> Report:
         acts.meta |= {"model": name, "data": "scikit-learn's digits, held out", "row_unit": "image"}
         captured.append(acts)
     captured[0].meta["notes"] = [f"Accuracy on the held-out images: {', '.join(accuracies)}."]
+
+    odd = labels % 2
+    shortcut = train_cnn("shortcut-net", _stamp(images, odd == 1)[train], odd[train], seed + 1)
+    stamps = torch.rand(len(test), generator=generator) < 0.5
+    audits = [
+        _audit(name, model, _stamp(images[test], stamps), stamps, odd[test], seed)
+        for name, model in (("shortcut-net", shortcut), ("parity-net", models["parity-net"]))
+    ]
     return Report(
-        [compare(captured[0], captured[1], intervals=True), *map(geometry, captured)],
-        title="Two small CNNs: one names the digit, one tells odd from even",
+        [
+            compare(captured[0], captured[1], intervals=True),
+            *map(geometry, captured),
+            probe(captured[1], "digit", layers=_HIDDEN[1:], seed=seed),
+            *audits,
+        ],
+        title="Three small CNNs: one names the digit, one tells odd from even, and one cheats",
     )
+
+
+def _stamp(images: torch.Tensor, stamped: torch.Tensor) -> torch.Tensor:
+    """A bright bar down the left edge, where the digits have no ink."""
+    marked = images.clone()
+    marked[stamped, :, :, 0] = 1
+    return marked
+
+
+def _audit(
+    name: str,
+    model: nn.Module,
+    images: torch.Tensor,
+    stamps: torch.Tensor,
+    odd: torch.Tensor,
+    seed: int,
+) -> Reliance:
+    labels = {"the stamp": stamps, "odd": odd}
+    found = reliance(
+        model, images, "the stamp", "odd", _HIDDEN, labels=labels, batch_size=256, seed=seed
+    )
+    planted = (
+        "In training, shortcut-net saw a stamp on every odd digit and on no even one. The others "
+        "saw it at random, as all do when reliance is measured."
+    )
+    return replace(found, meta={**found.meta, "model": name}, notes=(planted, *found.notes))
 
 
 def train_cnn(name: str, images: torch.Tensor, target: torch.Tensor, seed: int) -> nn.Module:

@@ -102,8 +102,8 @@ class Design:
                 < counts.shape[1] - 1
             ):
                 return (
-                    f"{start}: some values of the cue share no class of the target with the others, "
-                    "or do so in one group only; add such rows, or merge those values"
+                    f"{start}: some values of the cue share no class of the target with the "
+                    "others, or do so in one group only; add such rows, or merge those values"
                 )
         return None
 

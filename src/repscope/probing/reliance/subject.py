@@ -28,6 +28,8 @@ from repscope.probing.reliance.sites import find_sites
 # A batch's pieces, the sample of each, and its weight among that sample's windows.
 Batch = tuple[list[Piece], torch.Tensor, torch.Tensor]
 
+_REMEMBERED_BYTES = 2**29
+
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
@@ -88,6 +90,7 @@ class Subject:
         self._pipeline = prepare([*self.layers, scores], options.batch_size, axes)
         self._output = next(tap for tap in self._pipeline.taps if tap.name == scores)
         self._sites = find_sites(runner, chosen.taps, example)
+        self._remembered: list[Batch] = []
         self._dropped = [note for note in chosen.notes if "left out" in note]
 
     @property
@@ -161,33 +164,46 @@ class Subject:
         found = {name: self._blank_outputs() for name in shifts}
         for batch in self._batches(f"Intervening at {layer}"):
             pieces, samples, _ = batch
+            collated = self.adapter.collate(pieces)
             for name, outputs in found.items():
-                # Collated each time, because a model may write to its input.
-                inputs, shift = self.adapter.collate(pieces), shifts[name][rows[samples]]
+                # A model may write to its input.
+                inputs = {key: value.clone() for key, value in collated.items()}
+                shift = shifts[name][rows[samples]]
                 with self._sites[layer].editing(partial(shifted, pieces, shift)):
                     self._runner.record(inputs, [self._output], partial(keep, batch, outputs))
         return {name: outputs.numpy()[wanted] for name, outputs in found.items()}
 
     def _batches(self, description: str) -> Iterator[Batch]:
         with task(description, len(self._places)) as advance:
-            for chunk in self._feed.chunks(0, self._pipeline.batch_size, lambda piece: 0):
-                pieces = [piece for item in chunk for piece in item.pieces]
-                owners = [self._place(item.sample.id) for item in chunk for _ in item.pieces]
-                weights = [
-                    piece.length / sum(other.length for other in item.pieces)
-                    for item in chunk
-                    for piece in item.pieces
-                ]
-                for batch in self._pipeline.batches(pieces):
-                    shares = torch.tensor([weights[i] for i in batch], dtype=torch.float64)
-                    yield [pieces[i] for i in batch], torch.tensor(owners)[batch], shares
-                    advance(float(shares.sum()))
+            for batch in self._remembered or self._prepare():
+                yield batch
+                advance(float(batch[2].sum()))
+
+    def _prepare(self) -> Iterator[Batch]:
+        """Read the data, and remember it for the next layers if it is small enough."""
+        batches: list[Batch] = []
+        held = 0
+        for chunk in self._feed.chunks(0, self._pipeline.batch_size, lambda piece: 0):
+            pieces = [piece for item in chunk for piece in item.pieces]
+            owners = torch.tensor([self._place(i.sample.id) for i in chunk for _ in i.pieces])
+            shares = [p.length / sum(q.length for q in i.pieces) for i in chunk for p in i.pieces]
+            weights = torch.tensor(shares, dtype=torch.float64)
+            ready = [
+                ([pieces[index] for index in batch], owners[batch], weights[batch])
+                for batch in self._pipeline.batches(pieces)
+            ]
+            held += sum(value.nbytes for piece in pieces for value in piece.inputs.values())
+            batches += ready
+            if held > _REMEMBERED_BYTES:
+                batches.clear()
+            yield from ready
+        self._remembered = batches
 
     def _place(self, id_: Any) -> int:
         if str(id_) not in self._places:
             raise InputError(
-                "The data gave different samples when it was read again, and it is read once for "
-                "each layer. Turn off random augmentation, or pass a list."
+                "The data gave different samples when it was read again, and it is read more than "
+                "once. Turn off random augmentation, or pass a list."
             )
         return self._places[str(id_)]
 

@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import repscope as rs
+from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions, Groups, Out, Seed
+from repscope.cli.terminal import check_before_work, deliver
+from repscope.core.errors import InputError
+
+
+def run(
+    model: Annotated[str, typer.Argument(help=f"A classifier. {MODEL_HELP}")],
+    data: Annotated[Path, typer.Argument(help=f"{DATA_HELP} Or a store, if the model is a head.")],
+    *,
+    cue: Annotated[str, typer.Option(help="The label that the model may be using.")],
+    target: Annotated[str, typer.Option(help="The label that the model should predict.")],
+    groups: Groups = None,
+    out: Out = None,
+    classes: Annotated[
+        str | None, typer.Option(help="The classes in the order of the outputs, with commas.")
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option(help="The key or index of the scores in the model's output.")
+    ] = None,
+    seed: Seed = 0,
+    running: CaptureOptions,
+) -> None:
+    """Erase and swap a cue inside a classifier, to see whether its decisions depend on it."""
+    options = running.arguments()
+    if options.pop("pool") != CaptureOptions.pool:
+        raise InputError("--pool does not apply: reliance changes every position. Leave it out.")
+    check_before_work(out, [model, data])
+    with rs.show_progress():
+        result = rs.reliance(
+            model,
+            data,
+            cue,
+            target,
+            groups=groups,
+            classes=None if classes is None else [name.strip() for name in classes.split(",")],
+            output=output,
+            seed=seed,
+            **options,
+        )
+    deliver(rs.Report([result]), out)
