@@ -21,3 +21,13 @@ from .measures.similarity.models import ModelDistances as ModelDistances
 from .measures.similarity.models import compare_models as compare_models
 from .measures.similarity.result import Comparison as Comparison
 from .report.page import Report as Report
+from .probing.detection import Det as Det
+from .probing.detection import det as det
+from .probing.detection import eer as eer
+from .probing.probes.api import probe as probe
+from .probing.probes.api import probe_components as probe_components
+from .probing.probes.fitted import FittedProbe as FittedProbe
+from .probing.probes.result import ComponentProbes as ComponentProbes
+from .probing.probes.result import Probes as Probes
+from .probing.reliance.api import reliance as reliance
+from .probing.reliance.result import Reliance as Reliance
