@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from repscope.core.errors import InputError, listing, optional, unknown
+from repscope.core.progress import task
 
 _FACTORY = re.compile(r"(.+\.py)(?::(\w*))?")
 # Weights that checkpoints often lack and that no hidden state depends on.
@@ -73,7 +74,8 @@ def load_model(
             if isinstance(model, tuple) and len(model) == 2:
                 model, processor = model[0], processor or model[1]
         else:
-            model = _from_pretrained(name, trust_remote_code, head)
+            with task("Fetching and loading the model", None):
+                model = _from_pretrained(name, trust_remote_code, head)
     if not isinstance(model, nn.Module):
         raise InputError(
             f"{name or 'The model'} gives a {type(model).__name__}, not a torch.nn.Module. Pass a "

@@ -1,7 +1,7 @@
 """Progress bars on standard error. The library shows none unless asked; the command line asks."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -29,7 +29,12 @@ def show_progress() -> Iterator[None]:
     token = _display.set(display)
     try:
         with display:
-            yield
+            try:
+                yield
+            except BaseException:
+                for bar in display.task_ids:  # an error should be all that is left to read
+                    display.remove_task(bar)
+                raise
     finally:
         _display.reset(token)
 
@@ -46,10 +51,12 @@ def task(description: str, total: float | None) -> Iterator[Callable[[float], No
     try:
         yield lambda steps: display.advance(bar, steps)
     finally:
-        if nested:
-            display.remove_task(bar)
-        else:
-            display.update(bar, total=1, completed=1)
+        # After an error, a generator may be closed only once the display has been cleared.
+        with suppress(KeyError):
+            if nested:
+                display.remove_task(bar)
+            else:
+                display.update(bar, total=1, completed=1)
 
 
 def track(items: Iterable[T], description: str, total: float | None = None) -> Iterator[T]:

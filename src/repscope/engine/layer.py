@@ -18,8 +18,8 @@ CONSTANT = "is constant: all its rows are alike"
 
 # Numbers read at a time: large enough to amortise a call, small enough to stay in cache.
 BLOCK = 2**19
-# Rows of a model run in different batches differ by up to this many units in the last place.
-_ARITHMETIC_NOISE = 32
+# One input, run in different batches, differs by up to this many eps: in most units, and in any.
+_TYPICAL_NOISE, _WORST_NOISE = 32, 256
 
 
 class Rows(Protocol):
@@ -147,11 +147,7 @@ def profile(source: Source) -> Layer:
 
     width = high - low
     magnitude = torch.maximum(low.abs(), high.abs())
-    # Half-precision rounding swamps that of the arithmetic behind it.
-    noise = source.eps * (1 if source.dtype.itemsize == 2 else _ARITHMETIC_NOISE)
     moving = width > 0
-    # A unit that is a near-zero sum of large terms carries the noise of those terms.
-    typical = magnitude[moving].median() if moving.any() else magnitude.max()
     spread = float(width.max())
     return Layer(
         source.name,
@@ -162,8 +158,19 @@ def profile(source: Source) -> Layer:
         scale=math.ldexp(1, min(-math.frexp(spread)[1], 1000)),
         peak=float(magnitude.max()),
         varies=width > source.eps * magnitude,
-        constant=bool((width <= noise * torch.maximum(magnitude, typical)).all()),
+        constant=_only_rounding(width[moving], magnitude[moving], source),
     )
+
+
+def _only_rounding(width: torch.Tensor, magnitude: torch.Tensor, source: Source) -> bool:
+    """Whether units with these ranges and sizes differ by no more than rounding."""
+    if not len(width):
+        return True
+    # A unit that is a near-zero sum of large terms carries the noise of those terms.
+    steps = width / magnitude.clamp(min=magnitude.median()) / source.eps
+    if source.dtype.itemsize == 2:  # half-precision rounding swamps the arithmetic's
+        return bool(steps.max() <= 1)
+    return bool(steps.median() <= _TYPICAL_NOISE and steps.max() <= _WORST_NOISE)
 
 
 def _not_finite(source: Source, block: torch.Tensor, rows: slice) -> InputError:

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
-from repscope.capturing.adapters.base import Adapter, Window
+from repscope.capturing.adapters.base import Adapter
 from repscope.capturing.adapters.speech import speech_adapter
-from repscope.capturing.adapters.tensors import Tensors
+from repscope.capturing.adapters.tensors import Tensors, only_sample
 from repscope.capturing.adapters.text import Text
+from repscope.capturing.adapters.waveforms import Waveforms
 from repscope.capturing.runner import Runner
 from repscope.core.errors import InputError, optional
 from repscope.data.inputs.audio import Clip
@@ -34,7 +34,10 @@ def choose_adapter(
     model, kind = runner.model, kind_of(example)
     takes = _TAKES.get(runner.required[0]) if model.is_transformers else None
     if takes and kind not in (takes, "array"):
-        raise InputError(f"{model.name} takes {takes}, and the data is {kind}. Check both names.")
+        raise InputError(
+            f"{model.name} takes {takes}, and the data is {kind}. Check both names, or pick "
+            "the table's column with column= (--column)."
+        )
     if kind == "array" and takes and _is_raw(example, takes) and model.processor_for(takes):
         kind = takes
     processor = model.processor if kind == "array" else model.processor_for(kind)
@@ -54,7 +57,7 @@ def choose_adapter(
             )
         return speech_adapter(runner, processor, window)
     if kind == "audio":
-        return _waveforms(runner, example, processor, window, sample_rate)
+        return Waveforms(runner, example, processor, window, sample_rate)
     if window is not False:
         raise InputError("window applies to audio, and to text with a tokenizer. Leave it out.")
     if kind == "image":
@@ -73,34 +76,6 @@ def _is_raw(example: Any, takes: str) -> bool:
     return takes == "image" and str(getattr(example[0], "dtype", "")).endswith("uint8")
 
 
-def _waveforms(
-    runner: Runner, example: Clip, processor: Any, window: bool | float, sample_rate: int | None
-) -> Adapter:
-    """A user's own module, fed float32 waveforms as (batch, samples)."""
-    wanted = sample_rate or getattr(processor, "sampling_rate", None)
-    wanted = wanted or getattr(runner.body, "sample_rate", None)
-    rate = int(wanted or example.header[1])
-    windows = Window.of(window, None, "s", rate)
-
-    def decode(clip: Clip) -> list[Any]:
-        if not wanted and clip.header[1] != rate:
-            raise InputError(
-                f"The recordings differ in rate ({rate} and {clip.header[1]} Hz), and the model "
-                "does not say which it needs. Give it with sample_rate= (--sample-rate)."
-            )
-        wave = clip.read(rate)
-        parts = [wave[span] for span in windows.spans(len(wave), (windows.size or 0) // 4)]
-        if hasattr(processor, "sampling_rate"):
-            return [
-                _one(processor(part, sampling_rate=rate, return_tensors="pt")) for part in parts
-            ]
-        return [processor(torch.from_numpy(part)) if processor else part for part in parts]
-
-    adapter = Tensors(runner, example, decode)
-    adapter.position, adapter.record["sample_rate"] = "frame", rate
-    return adapter
-
-
 def _images(runner: Runner, example: Any, processor: Any) -> Adapter:
     """Through a processor; or else as they are, as (channels, height, width) from 0 to 1."""
     first = next((part for part in runner.body.modules() if isinstance(part, nn.Conv2d)), None)
@@ -115,13 +90,9 @@ def _images(runner: Runner, example: Any, processor: Any) -> Adapter:
             value = Picture(optional("PIL.Image", "models").fromarray(pixels))
         image = value.read(mode)
         if hasattr(processor, "preprocess"):
-            return [_one(processor(image, return_tensors="pt"))]
+            return [only_sample(processor(image, return_tensors="pt"))]
         if processor is not None:
             return [processor(image)]
         return [np.moveaxis(np.atleast_3d(np.asarray(image, dtype=np.float32)), -1, 0) / 255]
 
     return Tensors(runner, example, decode)
-
-
-def _one(batch: Any) -> dict[str, torch.Tensor]:
-    return {name: values[0] for name, values in batch.items()}

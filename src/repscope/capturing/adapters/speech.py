@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from repscope.capturing.adapters.base import MASK, Adapter, Piece, Window, leading
+from repscope.capturing.adapters.tensors import only_sample
 from repscope.capturing.runner import Inputs, Runner
 from repscope.core.errors import InputError
 from repscope.data.arrays import as_tensor
@@ -47,8 +48,7 @@ class Speech(Adapter):
         return [Piece(self.features(wave[s]), len(wave[s])) for s in self._spans(len(wave))]
 
     def features(self, wave: np.ndarray) -> Inputs:
-        extracted = self.extractor(wave, sampling_rate=self.rate, return_tensors="pt")
-        return {name: values[0] for name, values in extracted.items()}
+        return only_sample(self.extractor(wave, sampling_rate=self.rate, return_tensors="pt"))
 
     def _clip(self, value: Any) -> Clip:
         if isinstance(value, Clip):

@@ -107,6 +107,11 @@ class Tensors(Adapter):
         return Piece(inputs, len(main) if main.ndim else 1)
 
 
+def only_sample(batch: Mapping[str, torch.Tensor]) -> Inputs:
+    """A processor's output for one sample, without its batch axis."""
+    return {name: values[0] for name, values in batch.items()}
+
+
 def _padding_only_id(config: Any) -> int:
     """The pad token, unless it also starts or ends a text, as in GPT-2. Otherwise no token."""
     pad, *marks = (getattr(config, f"{role}_token_id", None) for role in ("pad", "bos", "eos"))

@@ -27,20 +27,18 @@ class Scores:
 
 def score_study(study: Study, measures: Sequence[Measure], permutations: int = 0) -> Scores:
     scores = Scores({})
-    live = []
     for pair in study.pairs:
         constant = [study.layers[index].name for index in pair if study.layers[index].constant]
-        live += [] if constant else [pair]
         for measure in measures:
             note = f"Layer {constant[0]!r} {CONSTANT}." if constant else ""
             if study.n < measure.fewest_rows:
                 note = f"{measure.name} needs at least {measure.fewest_rows} rows, not {study.n}."
             scores.cells[measure.name, pair] = {"value": math.nan, "chance": math.nan, "note": note}
     measures = [measure for measure in measures if study.n >= measure.fewest_rows]
-    if not live or not measures:
+    narrow, names = replace(study, measures=tuple(m.name for m in measures)).live()
+    if not names or not measures:
         return scores
 
-    narrow, names = replace(study, measures=tuple(m.name for m in measures)).narrowed(live)
     shuffles = resampling.shuffles(narrow, permutations) if permutations else None
     if shuffles:
         scores.notes += shuffles.notes
@@ -72,9 +70,12 @@ class _Family:
         return statistic.evaluate(lambda pair: [_cell(measure, pair) for measure in self.measures])
 
     def permute(self, statistic: Statistic, shuffles: resampling.Shuffles, rows: Grid) -> None:
-        if shuffles.study is not statistic.study:
-            statistic = type(statistic)(shuffles.study)
-        draws = self._collect(statistic.shuffled(shuffles.orders, self._values))
+        # Cutting groups to one size can leave a layer constant.
+        study, names = shuffles.study.live()
+        if names and shuffles.study is not statistic.study:
+            statistic = type(statistic)(study)
+        grids = statistic.shuffled(shuffles.orders, self._values) if names else [{}, {}]
+        draws = self._collect({names[pair]: v for pair, v in grid.items()} for grid in grids)
         for place, measure in enumerate(self.measures):
             values = draws[:, :, place]
             p_values = resampling.corrected_p_values(-values if measure.distance else values)

@@ -130,6 +130,10 @@ class Study:
         layers = [self.layers[index] for index in used]
         return replace(self, layers=layers, pairs=list(names), known={}), names
 
+    def live(self) -> tuple["Study", dict[Pair, Pair]]:
+        """``narrowed`` to the pairs in which neither layer is constant."""
+        return self.narrowed([p for p in self.pairs if not any(self.layers[i].constant for i in p)])
+
     def subset(self, rows: torch.Tensor) -> "Study":
         groups = self.groups
         if groups is not None:

@@ -49,10 +49,8 @@ class Statistic(ABC):
         """The grid without each of the study's blocks in turn."""
         rows = torch.arange(self.study.n)
         for start, stop in track(list(pairwise(self.study.edges or ())), "Leaving out blocks"):
-            rest = self.study.subset(torch.cat([rows[:start], rows[stop:]]))
-            live = [p for p in rest.pairs if not any(rest.layers[i].constant for i in p)]
-            narrow, names = rest.narrowed(live)
-            grid = type(self)(narrow).evaluate(score) if live else {}
+            rest, names = self.study.subset(torch.cat([rows[:start], rows[stop:]])).live()
+            grid = type(self)(rest).evaluate(score) if names else {}
             yield {names[pair]: value for pair, value in grid.items()}
 
     @classmethod
