@@ -11,15 +11,15 @@ import torch
 
 from repscope.core.errors import InputError, listing, unknown
 from repscope.core.jsonable import plain
+from repscope.core.text import column_key
 from repscope.data.inputs import audio, images
 from repscope.data.inputs.samples import BadSampleError, Sample
 from repscope.data.tables.reading import (
     FILE_COLUMNS,
     ID_COLUMNS,
     TEXT_COLUMNS,
-    column_key,
-    read_text,
 )
+from repscope.data.tables.text import read_text
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def file_value(path: Path) -> Any:
     if suffix != ".txt":
         return Unusable("is not the name of an audio, image or .txt file")
     try:
-        return read_text(path).strip() or Unusable("holds no text")
+        return read_text(path).content.strip() or Unusable("holds no text")
     except InputError as error:
         return Unusable(str(error))
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from repscope.core.errors import InputError, listing
 from repscope.core.jsonable import plain
+from repscope.core.text import column_key
 from repscope.data.inputs.asvspoof import is_protocol, protocol_samples
 from repscope.data.inputs.records import Unusable, file_value, find_column, first_named, is_media
 from repscope.data.inputs.samples import Sample, Samples
@@ -15,10 +16,9 @@ from repscope.data.tables.reading import (
     FILE_COLUMNS,
     ID_COLUMNS,
     TEXT_COLUMNS,
-    column_key,
     parse_cells,
-    read_text,
 )
+from repscope.data.tables.text import read_text
 from repscope.data.tables.values import typed_column
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
@@ -27,21 +27,21 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 def table_samples(path: Path, column: str | None, root: Path | None) -> Samples:
     """``root`` is the folder that file names start from: the table's own, unless given."""
     text = read_text(path)
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = [
+        (number, line) for number, line in enumerate(text.content.split("\n"), 1) if line.strip()
+    ]
     if not lines:
         raise InputError(f"{path} is empty. It needs a line for each sample.")
-    notes: tuple[str, ...] = ()
+    notes = text.notes
     suffix = path.suffix.lower()
     if suffix in (".jsonl", ".ndjson"):
         table = _json_table(lines, path)
-    elif is_protocol(lines[0][1]):
+    elif is_protocol(lines):
         return Samples.of(protocol_samples(lines, path, root), name=path.name, files=(path,))
     elif suffix == ".txt" and sum("\t" in line.strip() for _, line in lines) < 0.9 * len(lines):
         table = pd.DataFrame({"text": {number: line.strip() for number, line in lines}})
     else:
-        cells = parse_cells(
-            text, path, [column] if column else (), "\t" if suffix == ".txt" else None
-        )
+        cells = parse_cells(text, [column] if column else (), "\t" if suffix == ".txt" else None)
         notes = cells.notes
         column = _input_column(cells.table, column, path.name)
         table = pd.DataFrame(
@@ -51,6 +51,7 @@ def table_samples(path: Path, column: str | None, root: Path | None) -> Samples:
             }
         )
     samples = frame_samples(table, column, root or path.parent, path.name)
+    notes += _near_duplicates(samples, path.name)
     return Samples.of(samples, name=path.name, files=(path,), notes=notes)
 
 
@@ -74,6 +75,20 @@ def frame_samples(table: pd.DataFrame, column: str | None, root: Path, name: str
             raise InputError(f"Line {line} of {name} has no {id_column}. Give every row one.")
         samples.append(Sample(id_, value, plain(row)))
     return samples
+
+
+def _near_duplicates(samples: list[Sample], name: str) -> tuple[str, ...]:
+    """``Ann`` and ``ann`` may be one speaker or two letters, so they are kept apart, aloud."""
+    spellings: dict[tuple[str, str], set[str]] = {}
+    for sample in samples:
+        for column, value in sample.labels.items():
+            if isinstance(value, str) and len(value) < 40:
+                spellings.setdefault((column, value.casefold().strip(" .")), set()).add(value)
+    mixed = {column: sorted(found) for (column, _), found in spellings.items() if len(found) > 1}
+    return tuple(
+        f"In the column {column!r} of {name}, {listing(found)} count as different values."
+        for column, found in mixed.items()
+    )
 
 
 def _names_files(column: pd.Series) -> bool:

@@ -1,7 +1,7 @@
 """Similarity: the heatmap, the curve of matching layers, and where two models part."""
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from repscope.core.registry import lookup
 from repscope.measures.similarity.result import Comparison
 from repscope.report import drawing
-from repscope.report.phrases import figure, layer_phrase, measure_title, sentence
+from repscope.report.phrases import figure, layer_phrase, measure_title, sentence, short_name
 from repscope.report.view import View, shows
 
 # Matching layers count as alike while they keep this share of the way from chance to 1.
@@ -90,6 +90,11 @@ class ComparisonView(View[Comparison]):
             return "Similarity between layers" + (f" of {a}" if a != "A" else "")
         return f"Similarity of {a} and {b}"
 
+    def plot(self, kind: str | None = None, **options: Any) -> Figure:
+        if kind in self.result.measures:
+            kind, options = "heatmap", {"measure": kind, **options}
+        return super().plot(kind, **options)
+
     def findings(self) -> list[str]:
         result, measure = self.result, self.result.measures[0]
         cells = result.table[result.table.measure == measure]
@@ -145,7 +150,8 @@ class ComparisonView(View[Comparison]):
                     continue
                 if column == "value" and rows.chance.nunique() == 1:
                     caption += f" (chance {rows.chance.max():.4g})"
-                shown[caption] = result.matrix(measure, column)
+                grid = result.matrix(measure, column)
+                shown[caption] = grid.rename(columns=short_name)
             if rows.note.ne("").any():
                 notes = rows[rows.note != ""].groupby("note", sort=False).size()
                 shown[f"{measure}: notes"] = pd.DataFrame(
