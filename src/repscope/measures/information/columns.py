@@ -12,7 +12,8 @@ import pandas as pd
 
 from repscope.core.errors import InputError, counted, listing, unknown
 from repscope.core.estimate import Estimate
-from repscope.data.tables.reading import ID_COLUMNS, Cells, column_key, read_cells
+from repscope.core.text import column_key
+from repscope.data.tables.reading import ID_COLUMNS, Cells, read_cells
 from repscope.data.tables.values import typed_column
 from repscope.measures.information.api import mutual_information
 
