@@ -131,11 +131,12 @@ def test_held_out_terms_average_to_the_bounds():
     u, v = torch.randn(2, 40, 3, dtype=torch.float64) / 2
     scores, off = u @ v.T, ~torch.eye(40, dtype=torch.bool)
     nwj = (scores + 1).trace() / 40 - scores[off].exp().mean()
-    assert bounds.NguyenWainwrightJordan().terms(u, v).mean() == pytest.approx(nwj)
-    assert bounds.DonskerVaradhan().terms(u, v).mean() == pytest.approx(
-        rs.losses.donsker_varadhan(scores)
-    )
-    assert bounds.InfoNCE().terms(u, v).mean() == pytest.approx(rs.losses.infonce(scores), abs=2e-3)
+    for bound, expected, slack in (
+        (bounds.NguyenWainwrightJordan(), nwj, 1e-12),
+        (bounds.DonskerVaradhan(), rs.losses.donsker_varadhan(scores), 1e-12),
+        (bounds.InfoNCE(), rs.losses.infonce(scores), 2e-3),  # it holds back 0.1% of its belief
+    ):
+        assert float(bound.terms(u, v).mean()) == pytest.approx(float(expected), abs=slack)
 
 
 def test_a_seed_fixes_the_result_in_any_mode_and_global_generators_are_untouched(rng):

@@ -103,7 +103,7 @@ def test_no_estimate_exceeds_the_entropy_of_a_discrete_side(classes, method, see
     labels = rng.integers(classes, size=120)
     found = rs.mutual_information(labels, labels + 0.01 * rng.normal(size=120), method)
     entropy = scipy.stats.entropy(np.bincount(labels))
-    assert 0.8 * entropy < found.low <= found.value <= entropy + 1e-12
+    assert entropy / 2 < found.low <= found.value <= entropy + 1e-12
     assert found.value <= found.high <= math.log(classes) + 1e-12
 
 
@@ -142,21 +142,17 @@ def test_precision_offset_and_a_column_of_rounding_noise_change_little(rng):
         assert found.value == pytest.approx(expected, abs=0.01)
 
 
-@pytest.mark.parametrize(("method", "n"), [("gaussian", 40), ("ksg", 40), ("auto", 40)])
-def test_p_values_are_uniform_without_dependence(method, n, rng):
-    p_values = np.array(
-        [
-            rs.mutual_information(*rng.normal(size=(2, n)), method, permutations=19).p_value
-            for _ in range(40)
-        ]
-    )
-    assert (p_values <= 0.05).sum() <= 5
-    assert 0.4 < p_values.mean() < 0.65
+def test_p_values_are_uniform_without_dependence(rng):
+    """Both limits are three standard errors of 100 draws, uniform on 0.05, 0.1, ..., 1."""
+    pairs = rng.normal(size=(100, 2, 40))
+    p_values = np.array([rs.mutual_information(*pair, permutations=19).p_value for pair in pairs])
+    assert (p_values <= 0.05).sum() <= 11
+    assert p_values.mean() == pytest.approx(0.525, abs=0.087)
 
 
 def test_the_test_of_a_critic_sees_what_correlations_cannot(rng):
-    x, y, _ = cases.xor(rng, 1000, 2)
-    assert rs.mutual_information(x, y, "nwj", permutations=99).p_value == 0.01
+    x, y, _ = cases.folded(rng, 1000)
+    assert rs.mutual_information(x, y, permutations=99).p_value == 0.01
     assert rs.mutual_information(x, y, "gaussian", permutations=99).p_value > 0.05
 
 

@@ -79,7 +79,7 @@ def run(
                     "For layers, name one label with --target, and leave out --x-discrete and "
                     "--x-continuous."
                 )
-            (acts,) = running.open([source], data)
+            (acts,) = running.open([source], data, [y[0], groups])
             options["inputs"] = Path(inputs) if inputs and Path(inputs).exists() else inputs
             result = rs.information(
                 acts, y[0], noise=noise, layers=x or None, discrete=y_discrete, **options

@@ -77,10 +77,13 @@ def _matching(cells: Cells, patterns: Sequence[str]) -> list[str]:
 def _values(cells: Cells, names: Sequence[str], discrete: bool | None) -> pd.DataFrame:
     columns = {}
     for name in names:
+        column = typed_column(cells, name)
         # Among many different numbers a word is a slip, which must not turn them all into classes.
-        varied = cells.table[name].nunique() > math.sqrt(len(cells.table))
-        columns[name] = typed_column(cells, name, varied if discrete is None else not discrete)
-        if len(lines := cells.table.index[columns[name].isna()]):
+        measured = column.nunique() > math.sqrt(len(column)) if discrete is None else not discrete
+        if measured and not pd.api.types.is_numeric_dtype(column):
+            column = typed_column(cells, name, measurement=True)
+        columns[name] = column
+        if len(lines := cells.table.index[column.isna()]):
             raise InputError(
                 f"The column {name!r} of {cells.path} is empty or NaN on "
                 f"{counted(len(lines), 'line')}: {listing(lines)}. Fill them in, or remove them."
