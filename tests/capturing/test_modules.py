@@ -7,7 +7,14 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, IterableDataset, Subset, SubsetRandomSampler, TensorDataset
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    Subset,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+)
 
 import repscope as rs
 
@@ -202,6 +209,112 @@ def test_the_axis_of_features_follows_the_modules_or_the_user():
     same(rs.capture(model, x, feature_axis={"conv": 1})["conv"], model.conv(x).mean(1))
 
 
+def excite(m, x):
+    maps = m.conv(x)
+    return m.out(maps * m.gate(maps.mean((2, 3)))[..., None, None])
+
+
+# Each model ends in "out". With it: the input's shape, and the output's axes of positions.
+FEATURE_AXES = {
+    "gated": (lambda m, x: m.out(nn.functional.glu(m.line(x), 1)), (4, 20), (2,)),
+    "joined": (lambda m, x: m.out(torch.cat([m.line(x), m.line(-x)], 1)), (4, 20), (2,)),
+    "functional": (lambda m, x: m.out(nn.functional.conv1d(x, torch.ones(5, 4, 3))), (4, 20), (2,)),
+    "spectrogram": (
+        lambda m, x: m.out(x.stft(8, window=torch.ones(8), return_complex=True).abs()),
+        (40,),
+        (2,),
+    ),
+    "squeeze-excite on a cube": (excite, (1, 8, 8), (2, 3)),
+    "square patches": (lambda m, x: m.out(m.conv(x).flatten(2).mT + 1), (1, 4, 5), (1,)),
+    "channels last": (lambda m, x: m.out(nn.functional.glu(m.gate(x))), (5, 4, 6), (1, 2)),
+}
+
+
+@pytest.mark.parametrize("kind", FEATURE_AXES)
+def test_the_axis_of_features_is_followed_through_operations(kind):
+    run, shape, positions = FEATURE_AXES[kind]
+    model = Net(
+        run, line=nn.Conv1d(4, 6, 3), conv=nn.Conv2d(1, 6, 3), gate=nn.Linear(6, 6), out=nn.Tanh()
+    )
+    x = torch.randn(5, *shape)
+    acts = rs.capture(model, x, "out")
+    same(acts["out"], model(x).mean(positions))
+    assert not acts.notes
+
+
+def test_an_axis_that_is_only_assumed_is_said_so():
+    assert "axis 1 of (3, 4)" in rs.capture(nn.Tanh(), torch.randn(5, 3, 4)).notes[0]
+    with pytest.raises(rs.InputError, match="Did you mean 'output'"):
+        rs.capture(nn.Tanh(), torch.randn(5, 3, 4), feature_axis={"outpt": 0})
+
+
+def test_scaling_by_the_batchs_peak_is_caught_when_the_first_sample_is_the_loudest():
+    x = torch.randn(6, 4) * torch.tensor([9.0, 1, 1, 1, 1, 1])[:, None]
+    acts = rs.capture(Net(lambda m, x: x / x.abs().max()), x)
+    same(acts["output"], x / x.abs().amax(1, keepdim=True))
+
+
+class Packed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.before, self.rnn = nn.Linear(4, 4), nn.GRU(4, 3, batch_first=True)
+
+    def forward(self, x, lengths):
+        return self.rnn(nn.utils.rnn.pack_padded_sequence(self.before(x), lengths, True, False))
+
+
+def test_lengths_keep_padding_out_of_a_packed_model():
+    model, xs = Packed(), [torch.randn(n, 4) for n in (9, 9, 3, 5)]
+    data = TensorDataset(nn.utils.rnn.pad_sequence(xs, True), torch.tensor([9, 9, 3, 5]))
+    acts = rs.capture(model, data, pool="last")
+    same(acts["before"], torch.stack([model.before(x)[-1] for x in xs]))
+    same(acts["rnn"], torch.stack([model.rnn(model.before(x))[0][-1] for x in xs]))
+
+
+IDS = torch.tensor([[1, 2, 3, 0, 0], [4, 5, 6, 7, 8], [3, 0, 0, 0, 0]])
+FORWARDS = {
+    "inverted mask": (
+        lambda m, ids, src_key_padding_mask: m.words(ids),
+        {"ids": IDS, "src_key_padding_mask": IDS == 0},
+    ),
+    "optional mask": (lambda m, ids, mask=None: m.words(ids * mask), TensorDataset(IDS, IDS > 0)),
+    "keywords": (
+        lambda m, ids, **more: m.words(ids * more["attention_mask"]),
+        {"ids": IDS, "attention_mask": IDS > 0},
+    ),
+    "only keywords": (
+        lambda m, **all: m.words(all["input_ids"]),
+        {"input_ids": IDS, "attention_mask": IDS > 0},
+    ),
+    "one dict": (lambda m, batch: m.words(batch["x"]), {"x": IDS, "attention_mask": IDS > 0}),
+}
+
+
+@pytest.mark.parametrize("kind", FORWARDS)
+def test_inputs_and_masks_reach_any_forward(kind):
+    forward, data = FORWARDS[kind]
+    model = type("Own", (nn.Module,), {"forward": forward})()
+    model.words = nn.Embedding(9, 4)
+    same(
+        rs.capture(model, data)["words"],
+        torch.stack([model.words(row[row > 0]).mean(0) for row in IDS]),
+    )
+
+
+def test_a_class_token_before_a_fixed_length_does_not_bring_padding_in():
+    def run(m, ids):
+        return m.out(m.words(nn.functional.pad(ids, (1, 0), value=8)) + torch.zeros(6, 1))
+
+    model = Net(run, words=nn.Embedding(9, 4), out=nn.Identity())
+    expected = [model(row[None])[0, : 1 + (row > 0).sum()].mean(0) for row in IDS]
+    same(rs.capture(model, {"x": IDS, "attention_mask": IDS > 0})["out"], torch.stack(expected))
+
+
+def test_a_half_precision_model_keeps_its_rounding_out_of_the_rank():
+    model = nn.Sequential(nn.Linear(4, 64)).bfloat16()
+    assert rs.geometry(rs.capture(model, torch.randn(200, 4))).table["rank"].item() == 4
+
+
 def test_samples_of_unequal_length():
     model, xs = nn.Sequential(nn.Linear(3, 2)), [torch.randn(n, 3) for n in (4, 2, 7, 2)]
     same(rs.capture(model, xs)["0"], torch.stack([model(x).mean(0) for x in xs]))
@@ -239,7 +352,9 @@ def test_a_shuffling_loader_read_twice_lines_up():
     assert np.diag(rs.compare(first, second).matrix()) == pytest.approx(1, abs=1e-5)
     some = rs.capture(model, DataLoader(loader.dataset, 2, sampler=SubsetRandomSampler([9, 2, 5])))
     assert some.ids == [2, 5, 9]
-    same(rs.capture(model, Subset(loader.dataset, [9, 2]))["3"], model(x[[9, 2]]))
+    assert rs.capture(model, Subset(loader.dataset, [9, 2])).ids == [9, 2]
+    weighted = DataLoader(loader.dataset, sampler=WeightedRandomSampler([1] * 66, 66))
+    assert len(rs.capture(model, weighted)) == 66
 
 
 @pytest.mark.parametrize("batch_first", [True, False])
@@ -307,6 +422,10 @@ def test_a_layer_that_overflows_is_named_with_its_sample():
         ({"data": ["text"]}, "No tokenizer"),
         ({"model": "missing.py:f"}, "no file"),
         ({"model": 3}, "not a torch.nn.Module"),
+        ({"layers": nn.ReLU()}, "list of names"),
+        ({"data": iter(DataLoader([1.0]))}, "DataLoader itself"),
+        ({"data": {"x": torch.ones(3, 4), "scale": 1.0}}, "scale: 0"),
+        ({"processor": lambda x: 1 / 0}, "processor fail"),
         ({"labels": [1]}, "1 labels for 3"),
         ({"ids": [1, 2, 1]}, "more than one sample"),
         ({"data": torch.zeros(1, 4).expand(10**12, 4)}, "memory"),

@@ -23,7 +23,7 @@ def model(stop_after=None, seed=0):
     net, batches = nn.Sequential(nn.Linear(4, 3), nn.Tanh()), []
 
     def count(module, inputs):
-        if len(batches) == stop_after:
+        if batches.count(5) == stop_after:
             raise KeyboardInterrupt
         batches.append(len(inputs[0]))
 
@@ -34,7 +34,7 @@ def model(stop_after=None, seed=0):
 @pytest.fixture
 def unfinished(tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        rs.capture(model(stop_after=7)[0], X, batch_size=5, out=tmp_path / "store")
+        rs.capture(model(stop_after=4)[0], X, batch_size=5, out=tmp_path / "store")
     return tmp_path / "store"
 
 
@@ -75,6 +75,13 @@ def test_another_capture_is_refused_and_changes_nothing(unfinished, change, name
     assert before == {path: path.read_bytes() for path in unfinished.glob("[!.]*")}
 
 
+def test_the_same_weights_behaving_otherwise_are_refused(unfinished):
+    steered = model()[0]
+    steered[0].register_forward_hook(lambda module, inputs, output: output + 0.1)
+    with pytest.raises(rs.InputError, match="same weights now give other values"):
+        rs.capture(steered, X, out=unfinished)
+
+
 def test_a_finished_store_is_reused_and_outlives_a_failed_replacement(tmp_path):
     out = tmp_path / "store"
     first = rs.capture(model()[0], X, out=out)["1"]
@@ -82,7 +89,7 @@ def test_a_finished_store_is_reused_and_outlives_a_failed_replacement(tmp_path):
     assert torch.equal(rs.capture(net, X, out=out)["1"], first)
     assert 32 not in batches
     with pytest.raises(KeyboardInterrupt):
-        rs.capture(model(5, seed=1)[0], X, batch_size=5, out=out, overwrite=True)
+        rs.capture(model(2, seed=1)[0], X, batch_size=5, out=out, overwrite=True)
     assert torch.equal(rs.load(out)["1"], first)
     other = model(seed=1)[0]
     torch.testing.assert_close(

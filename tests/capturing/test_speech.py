@@ -102,6 +102,25 @@ def test_whispers_silence_is_not_pooled(clips):
     assert np.bincount(unmasked.ids) == pytest.approx(np.array(LENGTHS) / 320, abs=2)
 
 
+def test_whisper_inside_a_users_module_keeps_both_promises(clips):
+    model, extractor = whisper()
+    own = nn.Sequential(model.encoder)
+    acts = rs.capture(own, clips[0], "0", processor=extractor)
+    same(acts["0"], rs.capture(model, clips[0], processor=extractor)["hidden_states.1"])
+    soundfile.write(clips[0] / "long.wav", np.zeros(2 * RATE), RATE)
+    with pytest.raises(rs.InputError, match="too long"):
+        rs.capture(own, clips[0], processor=extractor)
+
+
+@pytest.mark.parametrize("suffix", ["mp3", "ogg", "aiff", "flac"])
+def test_half_a_file_is_refused(tmp_path, rng, suffix):
+    path = tmp_path / f"cut.{suffix}"
+    soundfile.write(path, 0.1 * rng.normal(size=3 * RATE), RATE)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(rs.InputError, match=r"truncated|not readable"):
+        rs.capture(nn.Identity(), path)
+
+
 @pytest.mark.filterwarnings("ignore:At least one mel filter")
 def test_a_spectrograms_padding_is_not_pooled(clips):
     model = transformers.ASTModel(

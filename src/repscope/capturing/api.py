@@ -1,7 +1,8 @@
 """``rs.capture``."""
 
-from collections.abc import Mapping, Sequence
-from numbers import Real
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from repscope.capturing.borrowing import borrowed
 from repscope.capturing.job import Job, Options
 from repscope.capturing.models import load_model
 from repscope.capturing.pooling import POOLINGS
-from repscope.capturing.recipe import recipe
+from repscope.capturing.recipe import recipe, reproduces
 from repscope.core import memory
 from repscope.core.errors import InputError, check_choice, check_count, counted, listing
 from repscope.core.version import __version__
@@ -105,7 +106,12 @@ def capture(
 def layer_patterns(layers: str | Sequence[str | int] | None) -> list[str] | None:
     if layers is None:
         return None
-    patterns = [str(layer) for layer in ([layers] if isinstance(layers, str | int) else layers)]
+    listed = (
+        [layers] if isinstance(layers, str) or not isinstance(layers, Iterable) else list(layers)
+    )
+    if not all(isinstance(layer, str | Integral) for layer in listed):
+        raise InputError("layers takes a list of names, as in model.named_modules(), or globs.")
+    patterns = [str(layer) for layer in listed]
     if not patterns:
         raise InputError("layers is empty. Name some, or leave it out for the default ones.")
     return patterns
@@ -124,7 +130,7 @@ def _in_memory(job: Job) -> Activations:
 
 def _on_disk(job: Job, folder: Path, overwrite: bool) -> Activations:
     fresh = Manifest(meta=_describe(job), recipe=recipe(job))
-    with writing(folder, fresh, job.nbytes, overwrite) as writer:
+    with writing(folder, fresh, job.nbytes, overwrite, partial(reproduces, job)) as writer:
         manifest = writer.manifest
         if not manifest.complete:
             if earlier := manifest.meta.get("skipped"):
@@ -139,6 +145,7 @@ def _on_disk(job: Job, folder: Path, overwrite: bool) -> Activations:
 
 def _describe(job: Job) -> dict[str, Any]:
     pool, skipped = job.options.pool, dict(job.rejects.reasons)
+    dtype = job.runner.dtype
     notes = [*job.samples.notes, *job.pipeline.notes]
     if skipped:
         notes.append(f"Skipped {counted(len(skipped), 'bad sample')}: {listing(skipped)}.")
@@ -149,6 +156,7 @@ def _describe(job: Job) -> dict[str, Any]:
         "row_unit": job.adapter.position if pool == "none" else unit,
         "pooling": pool,
         **job.adapter.record,
+        **({"model_dtype": str(dtype).removeprefix("torch.")} if dtype else {}),
         **({"window": job.options.window} if job.options.window else {}),
         "skipped": skipped,
         "notes": notes,

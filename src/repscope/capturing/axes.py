@@ -1,21 +1,11 @@
 """Which axis of an output holds the samples, which the features, and which the positions."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import nn
 
 Shape = Sequence[int]
-
-
-@dataclass(frozen=True)
-class Hint:
-    """The width of the last module with a known convention, and whether that axis comes first."""
-
-    width: int
-    first: bool
 
 
 @dataclass(frozen=True)
@@ -36,19 +26,23 @@ class Layout:
         output = output.movedim(self.batch, 0)
         return output if output.ndim > 1 else output[:, None]
 
+    def within_sample(self, axis: int | None, ndim: int) -> int | None:
+        """An axis of an output for a batch of one, counted without the batch axis."""
+        if axis is None or self.merged or ndim < self.ndim:
+            return axis
+        return None if axis == self.batch else axis - (axis > self.batch)
+
     def arrange(self, output: torch.Tensor, count: int) -> torch.Tensor:
         """Samples by positions by features."""
         moved = self.by_sample(output, count).movedim(self.feature + 1, -1)
         return moved.reshape(count, -1, moved.shape[-1])
 
 
-def hint_of(module: nn.Module, output: torch.Tensor) -> Hint | None:
-    channels = (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.GroupNorm)
-    if isinstance(module, channels) and output.ndim > 1:
-        return Hint(output.shape[1], first=True)
-    rows = isinstance(module, nn.Linear | nn.Embedding | nn.RNNBase | nn.MultiheadAttention)
-    normed = isinstance(module, nn.LayerNorm | nn.RMSNorm) and len(module.normalized_shape) == 1
-    return Hint(output.shape[-1], first=False) if (rows or normed) and output.ndim else None
+def guess_layout(alone: Shape) -> Layout:
+    """With no second batch size to go by, the batch axis is the first of size one."""
+    if 1 in alone:
+        return Layout(len(alone), list(alone).index(1), False, 0)
+    return Layout(len(alone) + 1, 0, False, 0)
 
 
 def find_batch_axis(alone: Shape, together: Shape, count: int) -> int | None:
@@ -63,11 +57,13 @@ def find_batch_axis(alone: Shape, together: Shape, count: int) -> int | None:
     return None
 
 
-def find_feature_axis(shape: Shape, hint: Hint | None, varying: Sequence[int] = ()) -> int:
-    """For one sample's shape. ``varying`` lists the axes that change with the input's length."""
+def find_feature_axis(shape: Shape, traced: int | None, varying: Sequence[int]) -> tuple[int, bool]:
+    """The axis within one sample's shape, and whether that is more than the usual convention.
+
+    ``varying`` lists the axes that change with the input's length.
+    """
     axes = [axis for axis in range(len(shape)) if axis not in varying] or [len(shape) - 1]
-    if len(shape) == 2 and math.prod(shape) == max(shape) and hint is None:
-        return max(axes, key=lambda axis: shape[axis])
-    fitting = [axis for axis in axes if hint and shape[axis] == hint.width]
-    first = hint.first if hint and fitting else len(shape) > 2
-    return (fitting or axes)[0 if first else -1]
+    if traced in axes:
+        return traced, True
+    axes = [axis for axis in axes if shape[axis] > 1] or axes
+    return axes[0 if len(shape) > 2 else -1], len(axes) == 1

@@ -44,12 +44,12 @@ class Feed:
                 self.kind, self.adapter = kind_of(sample.value), adapt(sample.value)
                 break
         self.total_length = 0
-        for _, sample in self._usable(0) if samples.listed else ():
+        for _, sample in self._usable(0) if samples.listed and hasattr(self, "adapter") else ():
             with self._guard(sample):
                 self.total_length += self.adapter.size(self._value(sample)) or 0
         if self.total_length:
             rejects.settle()
-        self.trial = [p for item in islice(self._prepared(0), _TRIAL_SAMPLES) for p in item.pieces]
+        self.trial = [p for item in islice(self.prepared(0), _TRIAL_SAMPLES) for p in item.pieces]
         self._settle(0)
         if not self.trial:
             raise InputError(f"The data has no usable sample.\n{rejects.describe()}".strip())
@@ -61,7 +61,7 @@ class Feed:
         chunk: list[Prepared] = []
         seen: set[str] = set()
         held = 0.0
-        for item in self._prepared(start):
+        for item in self.prepared(start):
             self._settle(item.done)
             if str(item.sample.id) in seen:
                 raise repeated_ids([str(item.sample.id)])
@@ -82,7 +82,7 @@ class Feed:
     def _settle(self, start: int) -> None:
         if self.rejects.reasons and not self.rejects.skip:
             # Decode the rest too, so that one message lists every bad sample.
-            for _ in self._prepared(start) if self.samples.listed else ():
+            for _ in self.prepared(start) if self.samples.listed else ():
                 pass
             self.rejects.settle()
 
@@ -100,7 +100,7 @@ class Feed:
             if str(sample.id) not in self.rejects.reasons:
                 yield done, sample
 
-    def _prepared(self, start: int) -> Iterator[Prepared]:
+    def prepared(self, start: int) -> Iterator[Prepared]:
         for done, sample in self._usable(start):
             pieces = []
             with self._guard(sample):

@@ -1,6 +1,6 @@
 """One capture: the model, the data and the options, turned into blocks of rows in data order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -76,18 +76,21 @@ class Job:
 
     def blocks(self, start: int = 0) -> Iterator[tuple[Block, int]]:
         """Blocks from sample ``start`` on, each with the number of samples that are then done."""
-        with task(
-            f"Running {self.model.name.rsplit('/', 1)[-1]:.36}", self.samples.count
-        ) as advance:
+        name = self.model.name.rsplit("/", 1)[-1]
+        with task(f"Running {name:.36}", self.samples.count) as advance:
             advance(start)
             for chunk in self.feed.chunks(start, self.pipeline.batch_size, self._output_bytes):
-                pieces = [piece for item in chunk for piece in item.pieces]
-                results: dict[int, Any] = {}
-                for batch in self.pipeline.batches(pieces):
-                    results.update(zip(batch, self._run([pieces[i] for i in batch]), strict=True))
-                    advance(len(batch) * len(chunk) / len(pieces))
-                in_order = (results.pop(index) for index in range(len(pieces)))
-                yield self._assemble(chunk, in_order), chunk[-1].done
+                yield self.block(chunk, advance), chunk[-1].done
+
+    def block(
+        self, chunk: list[Prepared], advance: Callable[[float], None] = lambda _: None
+    ) -> Block:
+        pieces = [piece for item in chunk for piece in item.pieces]
+        results: dict[int, Any] = {}
+        for batch in self.pipeline.batches(pieces):
+            results.update(zip(batch, self._run([pieces[i] for i in batch]), strict=True))
+            advance(len(batch) * len(chunk) / len(pieces))
+        return self._assemble(chunk, (results.pop(index) for index in range(len(pieces))))
 
     def _output_bytes(self, piece: Piece) -> float:
         grows = self.options.pool == "none"

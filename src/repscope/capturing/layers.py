@@ -69,14 +69,15 @@ def choose_taps(
     for pattern in patterns:
         where, colon, path = pattern.partition(":")
         where = re.sub(r"(^|\.)_orig_mod\.", r"\1", where)
-        if where.isdigit() and hidden:
-            where = f"{HIDDEN}.{where}"
+        if hidden and re.fullmatch(r"-?[0-9]+", where):
+            where = f"{HIDDEN}.{int(where) + hidden * (int(where) < 0)}"
         exact = [tap for tap in taps if where in (tap.name, tap.module)]
         matches = exact or [tap for tap in taps if _matches(tap.module or tap.name, where)]
         if not matches and where in modules:
             raise InputError(
                 f"The module {where!r} never runs on this data, or returns no tensor. If it only "
-                f"holds others, ask for '{where}.*'."
+                f"holds others, ask for '{where}.*'. Of a model with a decoder or two towers, only "
+                "the encoder or one tower runs; wrap the model in a module to run more."
             )
         if not matches:
             raise unknown("layer", where, [tap.name for tap in taps])

@@ -45,10 +45,11 @@ class Model:
 
     def processor_for(self, kind: str) -> Any:
         """The given processor, or the one saved with a transformers model. None if neither."""
-        if self.processor is not None:
+        origin = self.processor if isinstance(self.processor, str | PathLike) else None
+        if self.processor is not None and origin is None:
             part = {"text": "tokenizer", "audio": "feature_extractor", "image": "image_processor"}
             return getattr(self.processor, part[kind], self.processor)
-        if not self.is_transformers or not (origin := self.config.name_or_path):
+        if not (origin := origin or getattr(self.config, "name_or_path", None)):
             return None
         with _quiet() as transformers:
             try:
@@ -156,14 +157,18 @@ def _from_pretrained(name: str, trust_remote_code: bool, head: bool) -> nn.Modul
                 name, trust_remote_code=trust_remote_code
             )
             declared = getattr(transformers, (config.architectures or [""])[0], None)
-            encoder_only = declared is not None and declared.__name__.endswith("EncoderModel")
-            loader = declared if declared and (head or encoder_only) else transformers.AutoModel
-            module, report = loader.from_pretrained(
-                name,
-                dtype=torch.float32,
-                trust_remote_code=trust_remote_code,
-                output_loading_info=True,
-            )
+            # AutoModel leaves the head out, but for some checkpoints it builds another body.
+            bare = [] if declared and head else [transformers.AutoModel]
+            for loader in [*bare, *filter(None, [declared])]:
+                module, report = loader.from_pretrained(
+                    name,
+                    dtype=torch.float32,
+                    trust_remote_code=trust_remote_code,
+                    output_loading_info=True,
+                )
+                missing = sorted(k for k in report["missing_keys"] if not _IDLE_WEIGHTS.search(k))
+                if not missing:
+                    break
         except Exception as error:
             if "trust_remote_code" in str(error):
                 raise InputError(
@@ -174,7 +179,7 @@ def _from_pretrained(name: str, trust_remote_code: bool, head: bool) -> nn.Modul
                 f"Cannot load the model {name!r}: {str(error).strip().splitlines()[0]} Give a "
                 "Hugging Face name that can be reached, a model's folder, or 'file.py:factory'."
             ) from error
-    if missing := sorted(key for key in report["missing_keys"] if not _IDLE_WEIGHTS.search(key)):
+    if missing:
         raise InputError(
             f"The checkpoint {name} lacks weights, which would be random: {listing(missing, 3)}. "
             "Load it with its own class, and pass the module."

@@ -7,10 +7,10 @@ from itertools import groupby
 import torch
 
 from repscope.capturing.adapters.base import Adapter, Piece
-from repscope.capturing.axes import Hint, Layout, find_batch_axis, find_feature_axis
-from repscope.capturing.layers import Tap, choose_taps
+from repscope.capturing.axes import Layout, find_batch_axis, find_feature_axis, guess_layout
+from repscope.capturing.layers import choose_taps
 from repscope.capturing.runner import ModelError, Runner
-from repscope.core.errors import InputError, listing
+from repscope.core.errors import InputError, check_choice, listing
 
 Outputs = dict[str, torch.Tensor]
 
@@ -46,12 +46,15 @@ class Pipeline:
         ordered = sorted(trial, key=lambda piece: piece.length)
         piece = ordered[0]
         twin = next((p for p in ordered if p.shape == piece.shape and p.differs(piece)), None)
-        trio = [twin or piece.reversed(), piece, twin or piece.reversed()]
+        # Beside louder company, a faint sample shows any statistic that is taken over the batch.
+        trio = [twin or piece.reversed(), piece, piece.faint()]
+        self.repeatable = True
         self._trace = runner.trace(adapter.collate([piece]))
         self.taps = choose_taps(runner.modules, self._trace.calls, self._trace.hidden, patterns)
         self.layouts: dict[str, Layout] = {}
 
-        if not self._batches_cleanly(trio) and not self._batches_sequence_first(trio):
+        clean = self._batches_cleanly(trio) or self._batches_sequence_first(trio)
+        if not clean or self._trace.packs:
             self._go_one_by_one(trio)
         self._drop_batchless()
         self.sample_shapes = {name: self._sample_shape(name, self._alone) for name in self.layouts}
@@ -90,30 +93,29 @@ class Pipeline:
         return self.runner.record(self.adapter.collate(pieces), self.taps, lambda _, t: t.clone())
 
     def _batches_cleanly(self, trio: list[Piece]) -> bool:
-        """Find the batch axes, and whether the middle piece is the same with company as alone."""
+        """Find the batch axes, and whether the last two pieces are the same in company as alone."""
         self._alone = self._raw(trio[1:2])
+        self.layouts = {name: guess_layout(output.shape) for name, output in self._alone.items()}
         try:
-            together = self._raw(trio)
+            together, faint = self._raw(trio), self._raw(trio[2:])
         except ModelError:
-            # Without a second batch size, the best guess is the first axis of size one.
-            self.layouts = {
-                name: Layout(
-                    t.ndim + (1 not in t.shape), [*t.shape, 1].index(1) % max(t.ndim, 1), False, 0
-                )
-                for name, t in self._alone.items()
-            }
             return False
-        self.layouts = {}
+        clean = True
         for name, output in together.items():
             axis = find_batch_axis(self._alone[name].shape, output.shape, len(trio))
             if axis is not None:
-                self.layouts[name] = Layout(output.ndim, axis, output.shape[axis] > len(trio), 0)
-        return all(
-            self._close(
-                layout.by_sample(together[name], 3)[1], layout.by_sample(self._alone[name], 1)[0]
-            )
-            for name, layout in self.layouts.items()
-        )
+                layout = self.layouts[name] = Layout(output.ndim, axis, output.shape[axis] > 3, 0)
+                for found, alone in zip(
+                    layout.by_sample(output, 3)[1:], (self._alone, faint), strict=True
+                ):
+                    clean &= alone[name].numel() == found.numel() and self.close(
+                        found, layout.by_sample(alone[name], 1)[0]
+                    )
+            elif output.shape == self._alone[name].shape:
+                del self.layouts[name]
+            else:
+                clean = False
+        return clean
 
     def _batches_sequence_first(self, trio: list[Piece]) -> bool:
         """Whether the model was built with ``batch_first=False``, and wants its axes swapped."""
@@ -133,8 +135,12 @@ class Pipeline:
 
     def _go_one_by_one(self, trio: list[Piece]) -> None:
         again = self._raw(trio[1:2])
-        if not all(self._close(again[name], self._alone[name]) for name in again):
-            self.notes.append("The model is random even in eval mode. These values are one draw.")
+        self.repeatable = all(self.close(again[name], self._alone[name]) for name in again)
+        if not self.repeatable:
+            self.notes.append(
+                "The model gives other values on each call, even in eval mode: it is random, or "
+                "keeps a state. These values are from one run."
+            )
         elif self.batch_size > 1:
             self.notes.append(
                 "Samples ran one at a time: in a batch, the model mixes them or fails."
@@ -157,29 +163,35 @@ class Pipeline:
         return tuple(self.layouts[name].by_sample(outputs[name], 1).shape[1:])
 
     def _find_features(self, other: Piece | None, given: int | Mapping[str, int] | None) -> None:
-        # Hidden states follow a convention. For modules, a second length shows which axes vary.
-        longer = (
-            self._raw([other]) if other and any(tap.module for tap in self.taps) else self._alone
-        )
+        for name in given if isinstance(given, Mapping) else ():
+            check_choice("layer, for feature_axis,", name, self.layouts)
+        # A second length shows which axes vary. Hidden states have no need of that.
+        modules = any(tap.module for tap in self.taps)
+        longer = self._raw([other]) if other and modules else self._alone
+        assumed = []
         for tap in self.taps:
-            shape, second = self.sample_shapes[tap.name], self._sample_shape(tap.name, longer)
+            layout, shape = self.layouts[tap.name], self.sample_shapes[tap.name]
+            second = self._sample_shape(tap.name, longer)
             varying = [
                 axis for axis, size in enumerate(shape) if second[axis : axis + 1] != (size,)
             ]
             axis = given.get(tap.name) if isinstance(given, Mapping) else given
             if axis is None or len(shape) == 1:
-                axis = find_feature_axis(shape, self._hint(tap, shape), varying)
+                traced = None if tap.path else self._trace.axes[tap.module, tap.call]
+                traced = layout.within_sample(traced, self._alone[tap.name].ndim)
+                axis, sure = find_feature_axis(shape, traced, varying)
+                assumed += [] if sure else [f"{tap.name}: axis {axis} of {shape}"]
             elif not -len(shape) <= axis < len(shape):
                 raise InputError(
                     f"feature_axis={axis} does not fit layer {tap.name!r}, where one sample has "
                     f"shape {shape}. Count axes from 0, without the batch axis."
                 )
-            self.layouts[tap.name] = replace(self.layouts[tap.name], feature=axis % len(shape))
-
-    def _hint(self, tap: Tap, shape: tuple[int, ...]) -> Hint | None:
-        if tap.module is None:
-            return Hint(shape[0], first=True) if len(shape) > 2 else Hint(shape[-1], first=False)
-        return self._trace.hints[tap.module, tap.call]
+            self.layouts[tap.name] = replace(layout, feature=axis % len(shape))
+        if assumed:
+            self.notes.append(
+                f"Nothing shows which axis holds the features, so the usual one was taken for "
+                f"{listing(assumed, 3)}. feature_axis= (--feature-axis) names another."
+            )
 
     def _may_pad(self, short: Piece, long: Piece) -> bool:
         """Test padding on the most unequal pair, unless a wider one has passed already."""
@@ -194,7 +206,7 @@ class Pipeline:
             for name in alone:
                 values, real = self.arranged(name, padded[name], [short, long])
                 expected, kept = self.arranged(name, alone[name], [short])
-                self.may_pad &= self._close(values[0][real[0]], expected[0][kept[0]])
+                self.may_pad &= self.close(values[0][real[0]], expected[0][kept[0]])
         except ModelError:
             self.may_pad = False
         if not self.may_pad:
@@ -204,8 +216,9 @@ class Pipeline:
         self._padded_safely = min(least, short.length), max(most, long.length)
         return self.may_pad
 
-    def _close(self, found: torch.Tensor, expected: torch.Tensor) -> bool:
-        tolerance = max(_TOLERANCE, 4 * torch.finfo(self.runner.dtype or torch.float32).eps)
+    def close(self, found: torch.Tensor, expected: torch.Tensor, slack: float = 1) -> bool:
+        """Whether two outputs differ by no more than rounding."""
+        tolerance = max(slack * _TOLERANCE, 4 * torch.finfo(self.runner.dtype or torch.float32).eps)
         if found.shape != expected.shape:
             return False
         found, expected = (t.cpu().double().nan_to_num(0, 0, 0) for t in (found, expected))

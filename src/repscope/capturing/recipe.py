@@ -1,75 +1,58 @@
-"""What a store remembers of its capture, so that only the same one continues it."""
+"""Making sure that only the same capture continues a store."""
 
-import contextlib
 import hashlib
-import inspect
+from itertools import accumulate, islice
 from typing import Any
+
+import numpy as np
 
 from repscope.capturing.job import Job
 from repscope.core.progress import track
 from repscope.data.inputs.digest import feed
+from repscope.data.store.reader import Shards, StoredLayer
+
+_RECHECKED = 8
 
 
 def recipe(job: Job) -> dict[str, Any]:
     """The batch size and the device are left out: they do not change the values."""
+    weights, data = hashlib.sha256(), hashlib.sha256()
+    module = job.model.module
+    feed(weights, [*module.named_parameters(), *module.named_buffers()])
+    for sample in track(job.samples.read(0), "Fingerprinting the data", job.samples.count):
+        feed(data, (sample.id, sample.value, sample.labels))
     return {
-        "model": _model_digest(job),
-        "data": _data_digest(job),
-        "layers": {name: layout.feature for name, layout in job.pipeline.layouts.items()},
-        "layer order": list(job.widths),
+        "model": weights.hexdigest(),
+        "data": data.hexdigest(),
+        "layers": [[name, layout.feature] for name, layout in job.pipeline.layouts.items()],
         "pool": job.options.pool,
         "window": job.options.window,
         "sample_rate": job.adapter.record.get("sample_rate"),
-        "processor": _processor_digest(job),
     }
 
 
-def _model_digest(job: Job) -> str:
-    """Weights, plain settings, and the source of the user's own classes."""
-    digest = hashlib.sha256()
-    module = job.model.module
-    for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
-        feed(digest, (name, tensor))
-    if job.model.is_transformers:
-        config = job.model.config.to_diff_dict()
-        feed(
-            digest,
-            sorted(
-                (k, str(v))
-                for k, v in config.items()
-                if k not in ("_name_or_path", "transformers_version")
-            ),
-        )
-        return digest.hexdigest()
-    for part in module.modules():
-        settings = [(k, v) for k, v in vars(part).items() if _is_plain(v) and not k.startswith("_")]
-        feed(digest, (type(part).__qualname__, sorted(settings)))
-    for kind in dict.fromkeys(type(part) for part in module.modules()):
-        if not kind.__module__.startswith(("torch.", "transformers.")):
-            with contextlib.suppress(OSError, TypeError):  # classes typed at a prompt have none
-                feed(digest, inspect.getsource(kind))
-    return digest.hexdigest()
+def reproduces(job: Job, shards: Shards) -> bool:
+    """Whether the model still gives the stored rows, for a few samples from all over the store.
 
-
-def _data_digest(job: Job) -> str:
-    digest = hashlib.sha256()
-    for sample in track(job.samples.read(0), "Fingerprinting the data", job.samples.count):
-        feed(digest, (sample.id, sample.value, sample.labels))
-    return digest.hexdigest()
-
-
-def _processor_digest(job: Job) -> str:
-    """What it made of one sample, rounded so that another machine's arithmetic agrees."""
-    digest = hashlib.sha256()
-    for name, value in job.pipeline.example[0].inputs.items():
-        summary = (
-            f"{float(value.double().abs().mean()):.4g}" if value.is_floating_point() else value
-        )
-        feed(digest, (name, tuple(value.shape), summary))
-    return digest.hexdigest()
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, tuple | list):
-        return all(map(_is_plain, value))
-    return isinstance(value, int | float | str)
+    Code, settings, hooks and processors all change a model's output without touching its weights.
+    """
+    counts = shards.samples("counts")
+    stops = accumulate(counts)
+    rows = {
+        id_: slice(stop - count, stop)
+        for id_, count, stop in zip(shards.samples("ids"), counts, stops, strict=True)
+    }
+    done = shards.manifest.samples_done
+    if job.samples.count is None or not done:
+        items = list(islice(job.feed.prepared(0), _RECHECKED))
+    else:
+        starts = np.unique(np.linspace(0, done - 1, _RECHECKED).astype(int)).tolist()
+        items = [item for start in starts for item in islice(job.feed.prepared(start), 1)]
+    items = [item for item in items if item.sample.id in rows]
+    for item in items if job.pipeline.repeatable else ():
+        for index, found in enumerate(job.block([item]).layers.values()):
+            stored = StoredLayer(shards, index)[rows[item.sample.id], :]
+            # Another machine, or another batch size, rounds differently.
+            if not job.pipeline.close(found, stored, slack=10):
+                return False
+    return True

@@ -1,24 +1,23 @@
 """One forward pass, with hooks that live only as long as it does."""
 
-import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
-from repscope.capturing.axes import Hint, hint_of
+from repscope.capturing.dataflow import Dataflow
 from repscope.capturing.group_norm import norm_over_real_frames
 from repscope.capturing.layers import Tap, named_modules
 from repscope.capturing.models import Model, is_transformers
 from repscope.capturing.outputs import main_tensor, pick
+from repscope.capturing.signature import MASK, Inputs, Signature
 from repscope.core.errors import InputError
 
-Inputs = dict[str, torch.Tensor]
 T = TypeVar("T")
 
 
@@ -28,11 +27,19 @@ class ModelError(InputError, RuntimeError):
 
 @dataclass
 class Trace:
-    """The modules that returned a tensor, in order, and the hint that stood at each return."""
+    """What one pass shows.
 
-    calls: list[str] = field(default_factory=list)
-    hints: dict[tuple[str, int], Hint | None] = field(default_factory=dict)
-    hidden: int = 0
+    Attributes:
+        calls: The modules that returned a tensor, in order.
+        hidden: How many hidden states a transformers model gave.
+        axes: The axis of features, where known, by module (None for hidden states) and call.
+        packs: Whether the model packs sequences.
+    """
+
+    calls: list[str]
+    hidden: int
+    axes: dict[tuple[str | None, int], int | None]
+    packs: bool
 
 
 class Runner:
@@ -41,47 +48,26 @@ class Runner:
     def __init__(self, model: Model, body: nn.Module, device: torch.device) -> None:
         self.model, self.body, self.device = model, body, device
         self.modules = named_modules(model.module)
+        self.signature = Signature(body)
         self.sequence_first = False
-        self._parameters = inspect.signature(body.forward).parameters
         self.dtype = next((p.dtype for p in body.parameters() if p.is_floating_point()), None)
 
     @property
-    def required(self) -> list[str]:
-        """The arguments that ``forward`` cannot do without; at least its first."""
-        named = [
-            p for p in self._parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        ]
-        if is_transformers(self.body):
-            return [
-                name
-                for name in [self.body.main_input_name]
-                if isinstance(name, str) and name in self._parameters
-            ] or [named[0].name]
-        return (
-            [p.name for p in named if p.default is p.empty]
-            or [p.name for p in named[:1]]
-            or ["input"]
-        )
-
-    def accepts(self, name: str) -> bool:
-        return name in self._parameters
+    def inner_config(self) -> Any:
+        """The configuration of the transformers model that the body is, or is built around."""
+        return next((part.config for part in self.body.modules() if is_transformers(part)), None)
 
     def call(self, inputs: Inputs, hidden: bool = False) -> Any:
-        """The model's output. The first input goes to the first argument, whatever it is called."""
         moved = {name: self._prepare(value) for name, value in inputs.items()}
-        options: dict[str, Any] = {name: v for name, v in moved.items() if self.accepts(name)}
+        arguments, keywords = self.signature.bind(moved)
         if is_transformers(self.body):
-            options |= {"output_hidden_states": hidden, "return_dict": True}
-            options |= {"use_cache": False} if self.accepts("use_cache") else {}
-        first = self.required[0]
+            keywords |= {"output_hidden_states": hidden, "return_dict": True}
+            keywords |= {"use_cache": False} if self.signature.accepts("use_cache") else {}
         try:
-            if is_transformers(self.body):
-                with norm_over_real_frames(self.body, options.get("attention_mask")):
-                    return self.body(**options)
-            return self.body(
-                options.pop(first) if first in options else next(iter(moved.values())), **options
-            )
-        except (RuntimeError, TypeError, ValueError, IndexError, AssertionError) as error:
+            with norm_over_real_frames(self.body, keywords.get(MASK)):
+                return self.body(*arguments, **keywords)
+        except Exception as error:
+            # An error of a class of the user's own is theirs to catch.
             if type(error).__module__ not in ("builtins", "torch"):
                 raise
             shapes = ", ".join(f"{name} {tuple(v.shape)} {v.dtype}" for name, v in moved.items())
@@ -92,24 +78,25 @@ class Runner:
             ) from error
 
     def trace(self, inputs: Inputs) -> Trace:
-        trace, counts = Trace(), Counter[str]()
-        hint = None
+        calls: list[str] = []
+        counts = Counter[str]()
+        # What a tensor is fed to can be what shows its axes, so they are looked up at the end.
+        tensors: dict[tuple[str | None, int], torch.Tensor] = {}
 
         def note(name: str, module: nn.Module, _: Any, output: Any) -> None:
-            nonlocal hint
             if (tensor := main_tensor(output)) is not None:
-                hint = hint_of(module, tensor) or hint
-                trace.calls.append(name)
-                trace.hints[name, counts[name]] = hint
+                calls.append(name)
+                tensors[name, counts[name]] = tensor
                 counts[name] += 1
 
-        with ExitStack() as hooks:
+        with ExitStack() as hooks, Dataflow() as flow:
             for name, module in self.modules.items():
                 hooks.enter_context(module.register_forward_hook(partial(note, name)))
             output = self.call(inputs, hidden=True)
-        if is_transformers(self.body):
-            trace.hidden = len(getattr(output, "hidden_states", None) or ())
-        return trace
+        states = getattr(output, "hidden_states", None) if is_transformers(self.body) else None
+        tensors |= {(None, index): state for index, state in enumerate(states or ())}
+        axes = {key: flow.axis(tensor) for key, tensor in tensors.items()}
+        return Trace(calls, len(states or ()), axes, flow.packs)
 
     def record(
         self, inputs: Inputs, taps: Sequence[Tap], keep: Callable[[Tap, torch.Tensor], T]
@@ -160,12 +147,16 @@ def find_body(model: Model, kind: str, patterns: Sequence[str] | None) -> nn.Mod
     module: Any = model.module
     if not model.is_transformers:
         return module
-    if model.config.is_encoder_decoder:
+    if model.config.is_encoder_decoder and hasattr(module.base_model, "decoder"):
         return module.get_encoder()
     tower = {"text": "text_model", "image": "vision_model", "audio": "audio_model"}.get(kind, "")
     if hasattr(module, "text_model") and hasattr(module, tower):
         return getattr(module, tower)
+    if model.config.is_encoder_decoder and patterns is None:  # its encoder, under a head
+        return module.get_encoder()
     inside = ("hidden_states", f"{module.base_model_prefix}.")
-    if all(pattern.startswith(inside) or pattern.isdigit() for pattern in patterns or ()):
+    if all(
+        pattern.startswith(inside) or pattern.lstrip("-").isdigit() for pattern in patterns or ()
+    ):
         return module.base_model
     return module

@@ -10,11 +10,12 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from repscope.capturing.runner import Inputs
+from repscope.capturing.signature import MASK, Inputs
 from repscope.core.errors import InputError
 from repscope.data.inputs.samples import BadSampleError
 
-MASK = "attention_mask"
+# Models put at most a few class or register tokens before a sample's own.
+_MOST_PREPENDED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +38,14 @@ class Piece:
     def reversed(self) -> "Piece":
         """Other content of the same shape, for trials."""
         name, main = next(iter(self.inputs.items()))
-        flipped = main.flatten().flip(0).view(main.shape)
-        return replace(
-            self, inputs=self.inputs | {name: flipped / 2 if main.is_floating_point() else flipped}
-        )
+        return replace(self, inputs=self.inputs | {name: main.flatten().flip(0).view(main.shape)})
+
+    def faint(self) -> "Piece":
+        """The same, far weaker, for trials."""
+        name, main = next(iter(self.inputs.items()))
+        if not main.is_floating_point():
+            return self.reversed()
+        return replace(self, inputs=self.inputs | {name: main / 64})
 
 
 class Adapter(ABC):
@@ -88,7 +93,9 @@ class Adapter(ABC):
         if MASK not in pieces[0].inputs or pieces[0].inputs[MASK].ndim != 1:
             return None
         mask = pad_sequence([piece.inputs[MASK] for piece in pieces], batch_first=True)
-        return mask != 0 if mask.shape[1] == positions else None
+        if not 0 <= (prepended := positions - mask.shape[1]) <= _MOST_PREPENDED:
+            return None
+        return torch.nn.functional.pad(mask != 0, (prepended, 0), value=True)
 
 
 def leading(counts: Sequence[int], positions: int) -> torch.Tensor:

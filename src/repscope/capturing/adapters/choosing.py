@@ -6,8 +6,9 @@ import numpy as np
 from torch import nn
 
 from repscope.capturing.adapters.base import Adapter
+from repscope.capturing.adapters.padding import is_mask
 from repscope.capturing.adapters.speech import speech_adapter
-from repscope.capturing.adapters.tensors import Tensors, only_sample
+from repscope.capturing.adapters.tensors import Tensors, only_sample, processed
 from repscope.capturing.adapters.text import Text
 from repscope.capturing.adapters.waveforms import Waveforms
 from repscope.capturing.runner import Runner
@@ -32,7 +33,7 @@ def choose_adapter(
     runner: Runner, example: Any, window: bool | float, sample_rate: int | None
 ) -> Adapter:
     model, kind = runner.model, kind_of(example)
-    takes = _TAKES.get(runner.required[0]) if model.is_transformers else None
+    takes = _TAKES.get(runner.signature.required[0]) if model.is_transformers else None
     if takes and kind not in (takes, "array"):
         raise InputError(
             f"{model.name} takes {takes}, and the data is {kind}. Check both names, or pick "
@@ -48,9 +49,13 @@ def choose_adapter(
             "as processor=; a factory can return (model, processor)."
         )
 
+    if processor is not None and not callable(processor):
+        raise InputError(
+            f"processor must be a function or a name, not a {type(processor).__name__}."
+        )
     if kind == "text" and hasattr(processor, "pad_token_id"):
         return Text(model, processor, window)
-    if kind == "audio" and model.is_transformers and hasattr(processor, "sampling_rate"):
+    if kind == "audio" and hasattr(processor, "model_input_names"):
         if sample_rate not in (None, processor.sampling_rate):
             raise InputError(
                 f"{model.name} needs {processor.sampling_rate} Hz. Leave out sample_rate."
@@ -64,7 +69,9 @@ def choose_adapter(
         return _images(runner, example, processor)
     if processor is None:
         return Tensors(runner, example)
-    return Tensors(runner, example, lambda v: [processor(v[0] if isinstance(v, tuple) else v)])
+    return Tensors(
+        runner, example, lambda v: [processed(processor, v[0] if isinstance(v, tuple) else v)]
+    )
 
 
 def _is_raw(example: Any, takes: str) -> bool:
@@ -72,7 +79,7 @@ def _is_raw(example: Any, takes: str) -> bool:
     if not isinstance(example, tuple):
         return False
     if takes == "audio":
-        return np.ndim(example[0]) == 1
+        return np.ndim(example[0]) == 1 and not any(is_mask(v, example[0]) for v in example[1:])
     return takes == "image" and str(getattr(example[0], "dtype", "")).endswith("uint8")
 
 
@@ -92,7 +99,7 @@ def _images(runner: Runner, example: Any, processor: Any) -> Adapter:
         if hasattr(processor, "preprocess"):
             return [only_sample(processor(image, return_tensors="pt"))]
         if processor is not None:
-            return [processor(image)]
+            return [processed(processor, image)]
         return [np.moveaxis(np.atleast_3d(np.asarray(image, dtype=np.float32)), -1, 0) / 255]
 
     return Tensors(runner, example, decode)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from repscope.capturing.adapters.base import MASK, Adapter, Piece, Window, leading
+from repscope.capturing.adapters.base import Adapter, Piece, Window, leading
 from repscope.capturing.adapters.tensors import only_sample
-from repscope.capturing.runner import Inputs, Runner
+from repscope.capturing.runner import Runner
+from repscope.capturing.signature import MASK, Inputs
 from repscope.core.errors import InputError
 from repscope.data.arrays import as_tensor
 from repscope.data.inputs.audio import Clip
@@ -28,7 +29,7 @@ class Speech(Adapter):
 
     def __init__(self, runner: Runner, extractor: Any, window: bool | float) -> None:
         super().__init__()
-        self.body: Any = runner.body
+        self.config = runner.inner_config
         self.extractor = extractor
         self.rate = self.record["sample_rate"] = int(extractor.sampling_rate)
         self.most_per_batch = 2 * _LONGEST_SECONDS * self.rate
@@ -68,7 +69,7 @@ class Wav2Vec2(Speech):
     can_pad = True
 
     def limit(self) -> int:
-        config = self.body.config
+        config = self.config
         for kernel, stride in zip(config.conv_kernel[::-1], config.conv_stride[::-1], strict=True):
             self.shortest = (self.shortest - 1) * stride + kernel
         return _LONGEST_SECONDS * self.rate
@@ -81,7 +82,7 @@ class Wav2Vec2(Speech):
         return inputs
 
     def real(self, pieces: Sequence[Piece], positions: int) -> torch.Tensor | None:
-        config, frames = self.body.config, [piece.length for piece in pieces]
+        config, frames = self.config, [piece.length for piece in pieces]
         for kernel, stride in zip(config.conv_kernel, config.conv_stride, strict=True):
             frames = [(count - kernel) // stride + 1 for count in frames]
             if max(frames) == positions:
@@ -112,7 +113,7 @@ class Spectrogram(Speech):
         return int(self.shortest + self._HOP * self.extractor.max_length - 1)
 
     def real(self, pieces: Sequence[Piece], positions: int) -> torch.Tensor | None:
-        config = self.body.config
+        config = self.config
         bands = (config.num_mel_bins - config.patch_size) // config.frequency_stride + 1
         steps = (config.max_length - config.patch_size) // config.time_stride + 1
         if positions - bands * steps not in (0, 2):
@@ -141,8 +142,9 @@ class AnyLength(Speech):
 
 
 def speech_adapter(runner: Runner, extractor: Any, window: bool | float) -> Speech:
-    config: Any = runner.body.config
-    if hasattr(config, "conv_stride") and runner.accepts("input_values"):
+    """By the family of the transformers model, which may lie inside a user's own module."""
+    config = runner.inner_config
+    if hasattr(config, "conv_stride") and "input_values" in extractor.model_input_names:
         return Wav2Vec2(runner, extractor, window)
     families = {"whisper": Whisper, "audio-spectrogram-transformer": Spectrogram}
-    return families.get(config.model_type, AnyLength)(runner, extractor, window)
+    return families.get(getattr(config, "model_type", ""), AnyLength)(runner, extractor, window)

@@ -1,12 +1,15 @@
 """Arrays, and anything that a function turns into arrays."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from repscope.capturing.adapters.base import MASK, Adapter, Piece, leading
-from repscope.capturing.runner import Inputs, ModelError, Runner
+from repscope.capturing.adapters.base import Adapter, Piece, leading
+from repscope.capturing.adapters.padding import LENGTHS, is_mask, real_positions
+from repscope.capturing.runner import ModelError, Runner
+from repscope.capturing.signature import MASK, Inputs
 from repscope.core.errors import InputError, listing
 from repscope.data.arrays import as_tensor
 from repscope.data.inputs.records import is_scalar
@@ -19,8 +22,8 @@ _TARGETS = ("label", "labels", "target", "targets")
 class Tensors(Adapter):
     """Binds a sample's arrays to the arguments of ``forward``.
 
-    Padding that an ``attention_mask`` marks is taken off, so that each sample runs as it would
-    alone, unless the model only works at the padded length.
+    Padding that a mask or a length marks is taken off, so that each sample runs as it would alone.
+    If the model only works at the padded length, it stays on and is not pooled.
 
     Args:
         decode: From a sample's value to its windows, each an array, a tuple or a dict of them.
@@ -32,75 +35,85 @@ class Tensors(Adapter):
         super().__init__()
         self._runner, self._decode = runner, decode
         self.pad_id = getattr(runner.model.config, "pad_token_id", None) or 0
-        self._is_whisper = getattr(runner.model.config, "model_type", None) == "whisper"
-        self._trim = not self._is_whisper
+        self.is_whisper = getattr(runner.inner_config, "model_type", None) == "whisper"
+        self._trim = not self.is_whisper
+        signature = runner.signature
+        if isinstance(example, Mapping) and signature.required[0] not in example:
+            signature.takes_dict = not runner.model.is_transformers and self._needs_dict(example)
         piece = self.pieces(example)[0]
-        self.can_pad = self._trim and MASK in piece.inputs
-        if self.can_pad:
+        if self._trim and MASK in piece.inputs:
             self.position = "token"
-            try:
-                runner.call(
-                    self.collate(
-                        [Piece(_cut(piece.inputs, slice(0, -1)), 0) if piece.length > 2 else piece]
-                    )
-                )
-            except ModelError:
-                self._trim = self.can_pad = False
+            shorter = _cut(piece.inputs, slice(0, -1)) if piece.length > 2 else piece.inputs
+            self._trim = self.can_pad = self._runs(Piece(shorter, 0))
 
     def pieces(self, value: Any) -> list[Piece]:
         return [self._piece(self._bind(window)) for window in self._decode(value)]
 
     def real(self, pieces: Sequence[Piece], positions: int) -> torch.Tensor | None:
-        if not self._is_whisper:
+        if not self.is_whisper:
             return super().real(pieces, positions)
-        frames = pieces[0].inputs["input_features"].shape[-1]
+        frames = pieces[0].shape[0][-1]
         return leading([-(-piece.length * positions // frames) for piece in pieces], positions)
 
+    def _runs(self, piece: Piece) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self._runner.call(self.collate([piece]))
+        except ModelError:
+            return False
+        return True
+
+    def _needs_dict(self, example: Mapping[str, Any]) -> bool:
+        """Whether ``forward`` wants all the fields in its one argument."""
+        signature = self._runner.signature
+        if signature.takes_any_name or len(signature.required) > 1:
+            return False
+        signature.takes_dict = True
+        return self._runs(self.pieces(example)[0])
+
     def _bind(self, value: Any) -> Inputs:
-        runner, required = self._runner, self._runner.required
+        signature = self._runner.signature
+        required = signature.required
         if not isinstance(value, Mapping):
             parts = value if isinstance(value, tuple) else (value,)
             value = dict(zip(required, parts, strict=False))
-            second = parts[1] if len(parts) > 1 and len(required) == 1 else None
-            if runner.accepts(MASK) and _is_mask(second, parts[0]):
-                value[MASK] = second
-        named = {
-            n: v for n, v in value.items() if (runner.accepts(n) or n == MASK) and n not in _TARGETS
-        }
-        if required[0] not in named:
-            arrays = [
-                n for n, v in value.items() if not (is_scalar(v) or n in named or n in _TARGETS)
-            ]
-            main = [name for name in arrays if name in ("input_ids", "pixel_values")] or arrays
-            if len(main) != 1:
+            masks = [name for name in signature.names if "mask" in name and name not in value]
+            if masks and len(parts) > len(value) and is_mask(parts[len(value)], parts[0]):
+                value[MASK if MASK in masks else masks[0]] = parts[len(value)]
+        fields = {name: v for name, v in value.items() if name not in _TARGETS}
+        arrays = [name for name, v in fields.items() if not is_scalar(v)]
+        named = {n: v for n, v in fields.items() if n in signature.names or n == MASK}
+        first = required[0]
+        if first not in named:
+            spare = [name for name in arrays if name not in named and "mask" not in name]
+            main = [name for name in spare if name in ("input_ids", "pixel_values")] or spare
+            if not main or (len(main) > 1 and not signature.takes_any_name):
                 raise InputError(
                     f"The model takes {listing(required)}, and the data has {listing(value, 12)}. "
                     "Rename the fields to match, or name the input with column=."
                 )
-            named[required[0]] = value[main[0]]
-        names = [required[0], *(name for name in named if name != required[0])]
-        return {name: self._tensor(name, named[name]) for name in names}
+            first = main[0] if signature.takes_any_name else first
+            named[first] = fields[main[0]]
+            arrays.remove(main[0])
+        named |= {name: fields[name] for name in arrays if signature.accepts(name)}
+        return {name: self._tensor(name, named[name]) for name in dict.fromkeys([first, *named])}
 
     def _tensor(self, name: str, value: Any) -> torch.Tensor:
         tensor = as_tensor(value, f"The input {name!r}").cpu()
-        if tensor.is_floating_point() and not tensor.isfinite().all():
+        if tensor.is_floating_point() and not tensor.isfinite().all() and "mask" not in name:
             raise BadSampleError(f"holds NaN or infinity in {name!r}")
         return tensor
 
     def _piece(self, inputs: Inputs) -> Piece:
-        main, mask = next(iter(inputs.values())), inputs.get(MASK)
-        if self._is_whisper:
+        main = next(iter(inputs.values()))
+        if self.is_whisper:
             # With no mask, the padding shows as a run of equal frames at the end.
-            mask = (main != main[:, -1:]).any(0) if mask is None else mask
-            return Piece(inputs, min(int(mask.cumsum(0).argmax()) + 1, main.shape[-1]))
-        if mask is None and self._runner.model.is_transformers and "input_ids" in inputs:
-            real = main != _padding_only_id(self._runner.model.config)
-            mask = inputs[MASK] = (
-                real.cumsum(0).bool() & real.flip(0).cumsum(0).flip(0).bool()
-            ).long()
-        if mask is not None and mask.ndim == 1:
-            if not len(kept := mask.nonzero()):
+            mask = inputs[MASK] if MASK in inputs else (main != main[..., -1:]).any(0)
+            return Piece(inputs, int(mask.cumsum(0).argmax()) + 1)
+        if (real := real_positions(inputs, self._runner.model.config)) is not None:
+            if not len(kept := real.nonzero()):
                 raise BadSampleError("is all padding")
+            inputs.setdefault(MASK, real.long())
             if self._trim:
                 inputs = _cut(inputs, slice(int(kept[0]), int(kept[-1]) + 1))
         main = next(iter(inputs.values()))
@@ -112,18 +125,23 @@ def only_sample(batch: Mapping[str, torch.Tensor]) -> Inputs:
     return {name: values[0] for name, values in batch.items()}
 
 
-def _padding_only_id(config: Any) -> int:
-    """The pad token, unless it also starts or ends a text, as in GPT-2. Otherwise no token."""
-    pad, *marks = (getattr(config, f"{role}_token_id", None) for role in ("pad", "bos", "eos"))
-    return -1 if pad is None or pad in marks else pad
+def processed(processor: Callable[[Any], Any], value: Any) -> Any:
+    """What a user's function makes of one sample."""
+    try:
+        made = processor(value)
+    except Exception as error:
+        raise BadSampleError(
+            f"made the processor fail ({type(error).__name__}: {error})"
+        ) from error
+    # transformers' processors add a batch axis when they are asked for tensors.
+    batched = hasattr(made, "convert_to_tensors") and all(
+        getattr(part, "ndim", 0) > 1 and len(part) == 1 for part in made.values()
+    )
+    return only_sample(made) if batched else made
 
 
 def _cut(inputs: Inputs, span: slice) -> Inputs:
     length = inputs[MASK].shape[:1]
-    return {name: v[span] if v.shape[:1] == length else v for name, v in inputs.items()}
-
-
-def _is_mask(value: Any, main: Any) -> bool:
-    if not (isinstance(value, torch.Tensor) and isinstance(main, torch.Tensor) and value.ndim == 1):
-        return False
-    return value.shape == main.shape[:1] and bool(((value == 0) | (value == 1)).all())
+    cut = {name: v[span] if v.shape[:1] == length else v for name, v in inputs.items()}
+    # A length may not exceed what is left.
+    return {name: v.clamp(max=len(cut[MASK])) if name in LENGTHS else v for name, v in cut.items()}

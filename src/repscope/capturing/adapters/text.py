@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 
-from repscope.capturing.adapters.base import MASK, Adapter, Piece, Window
+from repscope.capturing.adapters.base import Adapter, Piece, Window
 from repscope.capturing.models import Model
+from repscope.capturing.signature import MASK
 from repscope.data.inputs.samples import BadSampleError
 
 # Tokenizers that know no limit give 1e30 as theirs.

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from repscope.capturing.adapters.base import Piece, Window
-from repscope.capturing.adapters.tensors import Tensors, only_sample
+from repscope.capturing.adapters.tensors import Tensors, processed
 from repscope.capturing.runner import Runner
 from repscope.core.errors import InputError
 from repscope.data.inputs.audio import Clip
@@ -19,7 +19,6 @@ class Waveforms(Tensors):
     def __init__(
         self, runner: Runner, example: Clip, processor: Any, window: bool | float, rate: int | None
     ) -> None:
-        rate = rate or getattr(processor, "sampling_rate", None)
         rate = rate or getattr(runner.body, "sample_rate", None)
         self._rate, self._resamples = int(rate or example.header[1]), rate is not None
         self._window = Window.of(window, None, "s", self._rate)
@@ -42,12 +41,10 @@ class Waveforms(Tensors):
         # The module's shortest input is not known, so no window is left as a sliver.
         spans = self._window.spans(len(wave), shortest=(self._window.size or 0) // 4)
         return [
-            replace(piece, length=span.stop - span.start)
+            piece if self.is_whisper else replace(piece, length=span.stop - span.start)
             for span in spans
             for piece in Tensors.pieces(self, self._prepare(wave[span]))
         ]
 
     def _prepare(self, wave: np.ndarray) -> Any:
-        if hasattr(self._processor, "sampling_rate"):
-            return only_sample(self._processor(wave, sampling_rate=self._rate, return_tensors="pt"))
-        return self._processor(torch.from_numpy(wave)) if self._processor else wave
+        return processed(self._processor, torch.from_numpy(wave)) if self._processor else wave

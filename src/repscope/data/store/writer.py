@@ -5,7 +5,7 @@ import json
 import math
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from repscope.data.store.reader import Shards
 
 SHARD_BYTES = 32 * 2**20
 _LOCK = ".lock"
+_WAY_OUT = "Choose another path, or replace it with overwrite=True (--overwrite)."
 
 
 class Writer:
@@ -74,11 +75,17 @@ class Writer:
 
 
 @contextmanager
-def writing(folder: Path, fresh: Manifest, nbytes: float, overwrite: bool) -> Iterator[Writer]:
+def writing(
+    folder: Path,
+    fresh: Manifest,
+    nbytes: float,
+    overwrite: bool,
+    reproduces: Callable[[Shards], bool] = lambda _: True,
+) -> Iterator[Writer]:
     """Hold a store for writing, and mark it complete if the block ends without an error.
 
-    A store with the same recipe is continued. With ``overwrite``, a finished store stays as it is
-    until its replacement, built beside it, is whole.
+    A store with the same recipe, whose rows the caller ``reproduces``, is continued. With
+    ``overwrite``, a store stays as it is until its replacement, built beside it, is whole.
     """
     folder = folder.resolve()
     replacement = folder.with_name(f"{folder.name}.replacement")
@@ -86,7 +93,7 @@ def writing(folder: Path, fresh: Manifest, nbytes: float, overwrite: bool) -> It
     with _locked(folder):
         target = replacement if overwrite and is_store(folder) else folder
         _check_place(target, overwrite)
-        manifest = _continued(target, fresh, overwrite)
+        manifest = _continued(target, fresh, overwrite, reproduces)
         writer = Writer(target, manifest)
         if not manifest.complete:
             _check_space(folder, nbytes - sum(s["tensors"]["bytes"] for s in manifest.shards))
@@ -134,7 +141,9 @@ def _check_place(folder: Path, overwrite: bool) -> None:
         )
 
 
-def _continued(folder: Path, fresh: Manifest, overwrite: bool) -> Manifest:
+def _continued(
+    folder: Path, fresh: Manifest, overwrite: bool, reproduces: Callable[[Shards], bool]
+) -> Manifest:
     if not is_store(folder):
         return fresh
     try:
@@ -143,7 +152,10 @@ def _continued(folder: Path, fresh: Manifest, overwrite: bool) -> Manifest:
             _clear(folder)
             return fresh
         _check_recipe(folder, found, fresh)
-        Shards(folder, found).check(math.inf)
+        shards = Shards(folder, found)
+        shards.check(math.inf)
+        if not reproduces(shards):
+            raise _differs(folder, ["model (the same weights now give other values)"])
     except InputError:
         if not overwrite:
             raise
@@ -155,16 +167,17 @@ def _continued(folder: Path, fresh: Manifest, overwrite: bool) -> Manifest:
 
 
 def _check_recipe(folder: Path, found: Manifest, fresh: Manifest) -> None:
-    way_out = "Choose another path, or replace it with overwrite=True (--overwrite)."
     if found.recipe is None or fresh.recipe is None:
-        raise InputError(f"A store already exists at {folder}. {way_out}")
-    if changed := [
-        key for key, value in plain(fresh.recipe).items() if found.recipe.get(key) != value
-    ]:
-        raise InputError(
-            f"The store {folder} already exists, from a capture that differs from this one in: "
-            f"{', '.join(changed)}. Repeat that capture's command to resume it. {way_out}"
-        )
+        raise InputError(f"A store already exists at {folder}. {_WAY_OUT}")
+    if changed := [k for k, value in plain(fresh.recipe).items() if found.recipe.get(k) != value]:
+        raise _differs(folder, changed)
+
+
+def _differs(folder: Path, changed: list[str]) -> InputError:
+    return InputError(
+        f"The store {folder} already exists, from a capture that differs from this one in: "
+        f"{', '.join(changed)}. Repeat that capture's command to resume it. {_WAY_OUT}"
+    )
 
 
 def _check_space(folder: Path, needed: float) -> None:
