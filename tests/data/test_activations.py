@@ -161,6 +161,14 @@ def test_rows_are_joined_by_id(store, rng):
     assert rs.similarity(mixed["h"], acts["h"]) < 0.9
 
 
+def test_names_in_an_index_or_a_file_column_are_ids(tmp_path, rng):
+    frame = pd.DataFrame(
+        rng.normal(size=(9, 3)), pd.Index([f"{i}.wav" for i in range(9)], name="file_name")
+    )
+    frame[::-1].to_csv(tmp_path / "a.csv")
+    assert rs.similarity(frame, tmp_path / "a.csv") == pytest.approx(1)
+
+
 def test_token_rows_are_joined_by_id_and_position():
     xs = [torch.randn(n, 3) for n in (2, 5, 3, 4, 2)]
     forward, backward = (

@@ -91,6 +91,14 @@ def test_jsonl_frames_and_datasets_give_the_same(tmp_path):
             '"It is good\t1\nnot so\t0\nends here"\t1\n',
             ['"It is good', "not so", 'ends here"'],
         ),
+        ("titled.tsv", 'Reviews\n"a b\t1\nc d\t0\ne f"\t1\n', ['"a b', "c d", 'e f"']),
+        (
+            "bare.csv",
+            "good film,up\nbad film,down\nso so,flat\n",
+            ["good film", "bad film", "so so"],
+        ),
+        ("joined.csv", "text,n\na,1\ntext,n\nb,2\n", ["a", "b"]),
+        ("word.csv", "some words\ntext\nmore words\n", ["some words", "text", "more words"]),
         ("unnamed.csv", "stars,opinion\n5,very good\n1,so bad\n", ["very good", "so bad"]),
     ],
 )
@@ -118,12 +126,34 @@ def test_the_published_imdb_file_keeps_all_its_rows(shared):
         ("text;size\na;1,234\nb;2,500\n", "decimals or thousands"),
         ("text,n\ngood,1\nbad,2\nTotal,3\n", "Line 4.* is a total"),
         ("text\nЭто очень хороший фильм\nПлохой телефон\n".encode("cp1251"), "Save it as UTF-8"),
+        ("0,1,2\n5,3,4\n", "header or a row"),
         (bytes(range(256)), "not text"),
     ],
 )
 def test_what_is_broken_or_ambiguous_names_its_cause(tmp_path, content, message):
     with pytest.raises(rs.InputError, match=message):
         read(written(tmp_path, content))
+
+
+def test_labels_that_are_equal_only_as_numbers_stay_apart(tmp_path):
+    rows = read(written(tmp_path, "text,version\na,1.1\nb,1.10\n"))
+    assert [labels["version"] for _, _, labels in rows] == ["1.1", "1.10"]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("0,1,name\n0.5,1.5,a\n2.5,3.5,b\n", [[0.5, 1.5], [2.5, 3.5]]),
+        ("index,0,1\n0,0.5,1.5\n1,2.5,3.5\n", [[0.5, 1.5], [2.5, 3.5]]),
+        ("0,1\n1,0\n", [[0, 1], [1, 0]]),
+        ("0,125\n-1,05\n", [[0.125], [-1.05]]),
+    ],
+)
+def test_tables_of_features(tmp_path, content, rows):
+    path = written(tmp_path, content)
+    assert (
+        rs.load(path)["data"].tolist() == [value[0].tolist() for _, value, _ in read(path)] == rows
+    )
 
 
 def test_a_stray_word_among_measurements_is_refused(tmp_path):

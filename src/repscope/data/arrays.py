@@ -1,6 +1,7 @@
 """From whatever array a user holds to a tensor, without changing or needlessly copying it."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,13 @@ def as_tensor(value: Any, what: str) -> torch.Tensor:
 
 def as_matrix(value: Any, what: str) -> torch.Tensor:
     """Rows by features. A 1-D array is one feature; further axes are flattened."""
+    if isinstance(value, Mapping):
+        raise InputError(f"{what} is a dict, not an array. Give each layer a name of its own.")
+    if isinstance(value, list | tuple) and any(getattr(item, "ndim", 0) > 1 for item in value):
+        raise InputError(
+            f"{what} is a list of matrices, which may be batches or samples. Concatenate or stack "
+            "them into one array with a row for each sample."
+        )
     tensor = as_tensor(value, what)
     if tensor.ndim == 0 or tensor.numel() == 0:
         raise InputError(

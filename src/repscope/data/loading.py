@@ -18,7 +18,7 @@ from repscope.core.errors import InputError, listing
 from repscope.core.text import natural_key
 from repscope.data.activations import Activations, StoredActivations
 from repscope.data.store.manifest import is_store
-from repscope.data.tables.reading import ID_COLUMNS, read_cells
+from repscope.data.tables.reading import FILE_COLUMNS, ID_COLUMNS, read_cells
 from repscope.data.tables.values import typed_column
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "group", "groups", "split", "speaker")
@@ -56,7 +56,11 @@ def as_activations(value: Any, name: str = "layer") -> Activations:
         return load(value)
     if isinstance(value, torch.nn.Module):
         raise InputError("This takes activations, not a model. Call rs.capture(model, data) first.")
-    return Activations(_named(value, name))
+    # Names in an index are ids. Numbers there are usually left over from slicing or shuffling.
+    named = isinstance(value, pd.DataFrame | pd.Series) and pd.api.types.is_string_dtype(
+        value.index
+    )
+    return Activations(_named(value, name), ids=value.index if named else None)
 
 
 def is_array_file(path: Path) -> bool:
@@ -143,6 +147,7 @@ def _assemble(files: list[Path], origin: Path) -> Activations:
             name = str(key)
             if name.lower() in ID_COLUMNS and _is_column(value):
                 found = value.tolist() if hasattr(value, "tolist") else list(value)
+                found = [id_.decode() if isinstance(id_, bytes) else id_ for id_ in found]
                 if ids is not None and list(map(str, ids)) != list(map(str, found)):
                     raise InputError(f"The ids in {path} differ from those of the files before it.")
                 ids = found
@@ -180,8 +185,9 @@ def _table_entries(path: Path, notes: list[str]) -> dict[str, Any]:
     notes += cells.notes
     entries: dict[str, Any] = {}
     features = {}
+    id_column = next((name for name in (*ID_COLUMNS, *FILE_COLUMNS) if name in cells.table), None)
     for name in cells.table:
-        if name in ID_COLUMNS:
+        if name == id_column:
             entries["id"] = cells.table[name]
             continue
         is_label = name in _LABEL_NAMES or path.stem.lower() in ("metadata", "labels")
@@ -192,6 +198,6 @@ def _table_entries(path: Path, notes: list[str]) -> dict[str, Any]:
             features[name] = column
     if features:
         if kept := [name for name in entries if name != "id"]:
-            notes.append(f"In {path.name}, {listing(kept)} were read as labels, not as features.")
+            notes.append(f"In {path.name}, these are labels, not features: {listing(kept)}.")
         entries[path.stem] = pd.DataFrame(features)
     return entries

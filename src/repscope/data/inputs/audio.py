@@ -38,9 +38,11 @@ class Clip:
             frames, rate = info.frames, info.samplerate
             # libsndfile reads a cut WAV without complaint, and says so only in its log. A
             # length near 2³¹ or 2³² is what programs write when they stream.
-            cut = re.search(r"data : (\d+) \(should be (\d+)\)", info.extra_info)
+            cut = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", info.extra_info)
             if cut and int(cut[2]) + 1 < int(cut[1]) < 0x7FFF0000:
                 raise BadSampleError(f"is truncated: {cut[2]} of {cut[1]} bytes of sound are there")
+            if re.search(r"lacks an end-of-stream|ended unexpectedly|Junk after", info.extra_info):
+                raise BadSampleError("is truncated: its Ogg stream has no end")
         if frames == 0:
             raise BadSampleError("holds no sound")
         if frames > LONGEST_SECONDS * rate:
@@ -69,6 +71,9 @@ class Clip:
                 wave = soundfile.read(self._file(), dtype="float32", always_2d=True)[0].mean(1)
             except soundfile.SoundFileError as error:
                 raise _unreadable(error) from error
+            # An MP3 with no frame count in its header has only an estimate of its length.
+            if len(wave) < 0.9 * self.header[0]:
+                raise BadSampleError(f"is truncated: {len(wave)} of {self.header[0]} frames decode")
         if not len(wave) or not np.isfinite(wave).all():
             raise BadSampleError("holds NaN, infinity or no sound")
         return wave if own == rate else optional("soxr", "models").resample(wave, own, rate)

@@ -33,8 +33,9 @@ def folder_samples(folder: Path, column: str | None) -> Samples:
         unused, why = [name for name in files if name not in tables], f"lie beside {tables[0]}"
     else:
         texts = [name for name in files if name.suffix.lower() == ".txt"]
-        samples = _from_files(folder, media or texts, tables)
-        unused, why = tables, "are tables not named metadata.csv"
+        chosen = texts if len(texts) > 2 * len(media) else media
+        samples = _from_files(folder, chosen, tables)
+        unused, why = sorted(set(files) - set(chosen)), "are neither samples nor metadata.csv"
     notes = [f"Left out {counted(len(unused), 'file')} that {why}: {listing(map(str, unused), 3)}."]
     return replace(
         samples,
@@ -68,6 +69,12 @@ def _from_metadata(folder: Path, metadata: list[Path], column: str | None) -> Sa
         for place, part in zip((name.parent.as_posix() for name in metadata), parts, strict=True)
         for sample in part.read(0)
     ]
+    # A column that is text in one file, for its leading zeros, is text in all.
+    texts = {name for s in samples for name, value in s.labels.items() if isinstance(value, str)}
+    for sample in samples:
+        sample.labels.update(
+            {n: str(v) for n, v in sample.labels.items() if n in texts and v is not None}
+        )
     notes = tuple(note for part in parts for note in part.notes)
     return Samples.of(samples, files=tuple(folder / name for name in metadata), notes=notes)
 

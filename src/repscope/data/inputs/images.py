@@ -13,8 +13,9 @@ from repscope.core.errors import optional
 from repscope.data.inputs.samples import BadSampleError
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm"}
+SUFFIXES |= {".pgm", ".jfif", ".jpe"}
 # HEIC cannot be read. It counts as an image so that it is reported, not passed over.
-SUFFIXES |= {".pgm", ".heic"}
+SUFFIXES |= {".heic"}
 MOST_PIXELS = 64_000_000
 # Pillow picks a decoder by content, and hands some formats, such as EPS, to another program.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")

@@ -2,15 +2,21 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    Subset,
+    WeightedRandomSampler,
+)
 
 from repscope.core.errors import InputError
 from repscope.data.inputs.audio import Clip
@@ -24,7 +30,8 @@ _HEAD = 64
 
 def indexed_samples(dataset: Any, column: str | None) -> Samples:
     def read(start: int) -> Iterator[Sample]:
-        return (as_sample(dataset[index], index, column) for index in range(start, len(dataset)))
+        places = range(start, len(dataset))
+        return (as_sample(dataset[i], _original_index(dataset, i), column) for i in places)
 
     return Samples(read, len(dataset))
 
@@ -54,7 +61,8 @@ def loader_samples(loader: DataLoader[Any], column: str | None) -> Samples:
 
     def read(start: int) -> Iterator[Sample]:
         found = items(batch_size=step, sampler=indices[start:])
-        return (as_sample(*pair, column) for pair in zip(found, indices[start:], strict=True))
+        ids = (_original_index(loader.dataset, index) for index in indices[start:])
+        return (as_sample(item, id_, column) for item, id_ in zip(found, ids, strict=True))
 
     return Samples(read, len(indices))
 
@@ -126,10 +134,19 @@ def hub_samples(dataset: Any, column: str | None) -> Samples:
     return Samples(read, len(dataset), listed=not encoded)
 
 
+def _original_index(dataset: Any, index: int) -> int:
+    """So that two parts of one ``random_split`` are not taken for the same samples."""
+    while isinstance(dataset, Subset):
+        dataset, index = dataset.dataset, int(dataset.indices[index])
+    return index
+
+
 def _indices(loader: DataLoader[Any]) -> list[int]:
     """The indices that a loader draws from, found without advancing any generator."""
     batches = loader.batch_sampler
     sampler = loader.sampler if batches is None else getattr(batches, "sampler", None)
+    if isinstance(sampler, RandomSampler | WeightedRandomSampler):  # any sample may be drawn
+        return list(range(len(cast(Sized, loader.dataset))))
     generator = getattr(sampler, "generator", None) or torch.default_generator
     state = generator.get_state()
     drawn = {int(i) for i in (chain.from_iterable(batches or ()) if sampler is None else sampler)}

@@ -18,9 +18,9 @@ from repscope.data.activations import as_table
 from repscope.data.arrays import as_tensor
 from repscope.data.inputs import loaders, tabular
 from repscope.data.inputs.folders import folder_samples
-from repscope.data.inputs.records import as_sample, file_value, is_media
+from repscope.data.inputs.records import as_sample, file_value, is_media, is_scalar
 from repscope.data.inputs.samples import BadSampleError, Rejects, Sample, Samples
-from repscope.data.loading import is_array_file, read_arrays
+from repscope.data.loading import is_array_file, load, read_arrays
 from repscope.data.store.manifest import is_store
 
 
@@ -81,6 +81,8 @@ def _open(data: Any, column: str | None, root: Path | None) -> Samples:
         return _open_path(Path(data).expanduser(), column, root)
     if isinstance(data, DataLoader):
         return loaders.loader_samples(data, column)
+    if isinstance(data, Iterator) and type(data).__module__ == DataLoader.__module__:
+        raise InputError("This iterator gives batches, not samples. Pass the DataLoader itself.")
     if hasattr(data, "cast_column"):
         if isinstance(data, Mapping):
             raise InputError(f"This data set has the splits {listing(data)}. Pass one: data[name].")
@@ -93,9 +95,10 @@ def _open(data: Any, column: str | None, root: Path | None) -> Samples:
         table = data.rename(columns=str)
         return Samples.of(tabular.frame_samples(table, column, root or Path(), "the table"))
     if isinstance(data, Mapping):
-        if len({len(part) for part in data.values()}) > 1:
-            lengths = listing(f"{name}: {len(part)}" for name, part in data.items())
-            raise InputError(f"The data's fields differ in length: {lengths}.")
+        lengths = {name: 0 if is_scalar(part) else len(part) for name, part in data.items()}
+        if len(set(lengths.values())) > 1 or 0 in lengths.values():
+            found = listing(f"{name}: {length}" for name, length in lengths.items())
+            raise InputError(f"Each field needs an entry for each sample, and they have {found}.")
         data = [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
     if _is_inputs_and_labels(data):
         return loaders.indexed_samples(list(zip(*data, strict=True)), column)
@@ -111,10 +114,10 @@ def _open(data: Any, column: str | None, root: Path | None) -> Samples:
 
 def _is_inputs_and_labels(data: Any) -> bool:
     """``(x, y)``, as opposed to two samples."""
-    if not (isinstance(data, tuple) and len(data) == 2):
+    if not (isinstance(data, tuple | list) and len(data) == 2 and getattr(data[0], "ndim", 0) > 1):
         return False
-    x, y = (tuple(getattr(part, "shape", ())) for part in data)
-    return len(x) > 1 and y == x[:1]
+    x, y = data
+    return not is_scalar(y) and len(y) == len(x) and all(map(is_scalar, y))
 
 
 def _open_path(path: Path, column: str | None, root: Path | None) -> Samples:
@@ -130,7 +133,14 @@ def _open_path(path: Path, column: str | None, root: Path | None) -> Samples:
     if is_media(path):
         return Samples.of([Sample(path.name, file_value(path))], name=path.name, files=(path,))
     if path.suffix.lower() in (*tabular.SUFFIXES, ".txt", ".trl", ".trn", ".ndx"):
-        return tabular.table_samples(path, column, root)
+        try:
+            return tabular.table_samples(path, column, root)
+        except tabular.OnlyNumbersError:
+            rows = load(path)
+            (features,) = (rows[name] for name in rows)
+            labels = rows.labels if len(rows.labels.columns) else None
+            numbered = _annotated(_open(features, None, None), labels, rows.ids)
+            return replace(numbered, name=path.name, files=(path,), notes=rows.notes)
     if is_array_file(path):
         return replace(_open(read_arrays(path), column, root), name=path.name, files=(path,))
     raise InputError(

@@ -12,6 +12,7 @@ from repscope.core.text import column_key
 from repscope.data.inputs.asvspoof import is_protocol, protocol_samples
 from repscope.data.inputs.records import Unusable, file_value, find_column, first_named, is_media
 from repscope.data.inputs.samples import Sample, Samples
+from repscope.data.tables.headers import NUMBER
 from repscope.data.tables.reading import (
     FILE_COLUMNS,
     ID_COLUMNS,
@@ -22,6 +23,10 @@ from repscope.data.tables.text import read_text
 from repscope.data.tables.values import typed_column
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+
+
+class OnlyNumbersError(InputError):
+    """A table has no column of text or file names, and may be one of features."""
 
 
 def table_samples(path: Path, column: str | None, root: Path | None) -> Samples:
@@ -109,6 +114,11 @@ def _input_column(table: pd.DataFrame, column: str | None, name: str) -> str:
             f"{listing(table[found].head(3))}. Give each name its extension."
         )
     prose = [c for c in table if table[c].head(100).astype(str).str.contains(r"\w \w").mean() > 0.5]
+    numeric = [
+        c for c in table if table[c].head(20).astype(str).str.fullmatch(NUMBER.pattern).all()
+    ]
+    if not (files or prose) and len(numeric) > table.shape[1] / 2 and name.lower().endswith("sv"):
+        raise OnlyNumbersError(f"{name} has no column of text or file names. Add one.")
     for candidates in (files, prose, list(table)):
         if len(candidates) == 1:
             return str(candidates[0])

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,7 @@ import pandas as pd
 
 from repscope.core.errors import InputError, listing
 from repscope.core.text import column_key
+from repscope.data.tables.headers import NUMBER, SNIFFED, Row, filled, find_start
 from repscope.data.tables.text import Text, read_text
 
 ID_COLUMNS = ("id", "ids", "sample_id", "utterance_id", "utt_id")
@@ -21,14 +23,9 @@ TEXT_COLUMNS = ("text", "sentence", "content", "review", "prompt", "document", "
 FILE_COLUMNS = ("file_name", "filename", "file", "path", "file_path", "filepath", "audio", "image")
 _KNOWN = {*ID_COLUMNS, *TEXT_COLUMNS, *FILE_COLUMNS, "label"}
 
-_NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
-_NAME = re.compile(r"[^\s.!?]{1,40}( [^\s.!?]{1,40}){0,3}|\S{0,40}\w")
-_SNIFFED = 30
 
 # The csv module's own limit, 128 kB a cell, is less than a long document.
 csv.field_size_limit(2**31 - 1)
-
-Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -54,24 +51,30 @@ def parse_cells(file: Text, expected: Collection[str] = (), delimiter: str | Non
     if not rows:
         raise InputError(f"{path} is empty. It needs a row for each sample.")
 
-    start, has_header = _find_start(rows, known)
+    start, has_header, guessed = find_start(rows, known, path)
     if start:
         notes.append(
             f"{path.name}: the table starts on line {rows[start][0]}; above it is a title."
         )
-    body = rows[start + has_header :]
+    first = rows[start][1]
+    if has_header and guessed:
+        notes.append(
+            f"{path.name}: line {rows[start][0]} was taken as the header, not as a sample."
+        )
+    # Files that were joined repeat their header. In one column that could be a sample.
+    repeats = has_header and filled(first) > 1
+    body = [row for row in rows[start + has_header :] if not (repeats and row[1] == first)]
     if not body:
         raise InputError(f"{path} has a header and no rows. It needs a row for each sample.")
     if _is_total(body):
         raise InputError(f"Line {body[-1][0]} of {path} is a total, not a sample. Remove it.")
-    first = rows[start][1]
     if has_header:
         names = [column_key(cell) for cell in first]
     else:
         names = [f"column_{index + 1}" for index in range(len(first))]
         notes.append(f"{path.name} has no header, so its columns are column_1, column_2 and so on.")
     for line, cells in body:
-        if any(cell.strip() for cell in cells[len(names) :]) or len(cells) < _filled(first):
+        if any(cell.strip() for cell in cells[len(names) :]) or len(cells) < filled(first):
             raise InputError(
                 f"Line {line} of {path} has {len(cells)} cells where the table has {len(names)}. "
                 "Quote text that holds the separator, close any open quote, and remove any footer."
@@ -87,7 +90,7 @@ def parse_cells(file: Text, expected: Collection[str] = (), delimiter: str | Non
     )
     # A spreadsheet saves the empty columns around a table.
     used = [i for i in table if table[i].ne("").any() or (has_header and names[i])]
-    if not names[used[0]] and used[1:]:
+    if names[used[0]] in ("", "index", "unnamed:_0") and used[1:]:
         # pandas and R save their index with no name. One that only counts rows says nothing.
         index = table[used[0]].tolist()
         if any(index == [str(n + i) for i in range(len(index))] for n in (0, 1)):
@@ -101,7 +104,7 @@ def parse_cells(file: Text, expected: Collection[str] = (), delimiter: str | Non
 
 
 def _delimiter(text: str, known: set[str]) -> str:
-    lines = [line for line in text[:100_000].split("\n") if line.strip()][:_SNIFFED]
+    lines = [line for line in text[:100_000].split("\n") if line.strip()][:SNIFFED]
     # Under a header of one column, commas belong to the text.
     if not lines or any(column_key(line.strip('"')) in known for line in lines[:5]):
         return "\0"
@@ -110,6 +113,11 @@ def _delimiter(text: str, known: set[str]) -> str:
         for cells in (line.split(" ") for line in lines)
     ):
         return " "  # as numpy.savetxt writes by default
+    pairs = [re.fullmatch(r"-?\d+(?:,(\d+))?", line.strip()) for line in lines[1:]]
+    if pairs and all(pairs):
+        after = [pair[1] for pair in pairs if pair]
+        if "," not in lines[0] or None in after or any(re.match(r"0\d|\d{8}", a) for a in after):
+            return "\0"  # one column of decimal commas, not two of whole numbers
     dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=[",", ";", "\t", "|"])
     return (dialect and dialect.delimiter) or "\0"
 
@@ -141,12 +149,13 @@ def _split(text: str, delimiter: str, path: Path) -> list[Row]:
     if '"' not in text:
         return parse(csv.QUOTE_NONE)
     literal = parse(csv.QUOTE_NONE)
-    widths = {len(cells) for _, cells in literal}
+    # Titles come first, and have one cell.
+    widths = {len(cells) for _, cells in dropwhile(lambda row: filled(row[1]) == 1, literal)}
     literal_fits = len(widths) == 1 and widths != {1}
     try:
         quoted = parse(csv.QUOTE_MINIMAL)
     except InputError:
-        if literal_fits:
+        if literal_fits or delimiter == "\0":
             return literal
         raise
     # Two stray quotes can pair up and swallow the lines between them.
@@ -155,57 +164,10 @@ def _split(text: str, delimiter: str, path: Path) -> list[Row]:
 
 def _is_total(body: list[Row]) -> bool:
     """Whether the last row is a spreadsheet's sum: that word, and otherwise only numbers."""
-    words = [cell.strip() for cell in body[-1][1] if cell.strip() and not _NUMBER.fullmatch(cell)]
+    words = [cell.strip() for cell in body[-1][1] if cell.strip() and not NUMBER.fullmatch(cell)]
     is_sum = len(words) == 1 and re.fullmatch(r"(grand )?(totals?|sum):?", words[0], re.IGNORECASE)
     return (
         bool(is_sum)
-        and _filled(body[-1][1]) > 1
+        and filled(body[-1][1]) > 1
         and not any(words[0] in cells for _, cells in body[:-1])
-    )
-
-
-def _filled(cells: list[str]) -> int:
-    """The number of cells up to the last one that holds anything."""
-    return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
-
-
-def _find_start(rows: list[Row], known: set[str]) -> tuple[int, bool]:
-    """Where the table starts below any title, and whether that row is a header."""
-    head = [[cell.strip() for cell in cells] for _, cells in rows[:_SNIFFED]]
-    usual = Counter(map(_filled, reversed(head))).most_common(1)[0][0]
-    for index, cells in enumerate(head):
-        if _filled(cells) >= usual and _names_a_column(cells, head[index + 1 :], known):
-            return index, True
-    start = next(
-        index
-        for index, cells in enumerate(head)
-        if _filled(cells) >= usual or any(_NUMBER.fullmatch(cell) for cell in cells[:1])
-    )
-    return start, _is_header(head[start], head[start + 1 :])
-
-
-def _names_a_column(cells: list[str], below: list[list[str]], known: set[str]) -> bool:
-    # A class called "image" or "review" recurs in its column; a header does not.
-    return all(not cell or _NAME.fullmatch(cell) for cell in cells) and any(
-        column_key(cell) in known and not _recurs(index, cell, below)
-        for index, cell in enumerate(cells)
-    )
-
-
-def _recurs(index: int, cell: str, below: list[list[str]]) -> bool:
-    return any(row[index : index + 1] == [cell] for row in below)
-
-
-def _is_header(cells: list[str], below: list[list[str]]) -> bool:
-    named = [cell for cell in cells if cell]
-    if named == [str(index) for index in range(len(named))]:
-        # pandas numbers the columns of a bare array. Among whole numbers this is only a row.
-        return any(not cell.lstrip("-").isdigit() for row in below for cell in row if cell)
-    return not any(
-        _NUMBER.fullmatch(cell)
-        or not _NAME.fullmatch(cell)
-        or re.search(r"\.(wav|flac|ogg|mp3|png|jpe?g)$", cell, re.IGNORECASE)
-        or _recurs(index, cell, below)
-        for index, cell in enumerate(cells)
-        if cell
     )

@@ -69,6 +69,8 @@ def typed_column(cells: Cells, name: str, measurement: bool = False) -> pd.Serie
     if digits.str.fullmatch(r"[-+]?[0-9]{1,18}").all():
         return digits.astype("int64").reindex(column.index)
     numbers = digits.astype("float64")
+    if not measurement and numbers.nunique() < digits.nunique():  # such as versions 1.1 and 1.10
+        return as_text
     # A label of 3.0 is the class 3, as pandas saves it from a column with a gap.
     whole = not measurement and ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()
     return (numbers.astype("int64") if whole else numbers).reindex(column.index)

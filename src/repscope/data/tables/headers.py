@@ -1,0 +1,76 @@
+"""Where a table starts below any title, and whether its first row is a header."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from repscope.core.errors import InputError
+from repscope.core.text import column_key
+
+NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+SNIFFED = 30
+_NAME = re.compile(r"[^\s.!?]{1,40}( [^\s.!?]{1,40}){0,3}|\S{0,40}\w")
+_FILE = re.compile(r".*\.(wav|flac|ogg|mp3|png|jpe?g)", re.IGNORECASE)
+
+Row = tuple[int, list[str]]
+
+
+class Start(NamedTuple):
+    """``guessed`` marks a header that could as well have been a row of words."""
+
+    row: int
+    has_header: bool
+    guessed: bool = False
+
+
+def filled(cells: list[str]) -> int:
+    """The number of cells up to the last one that holds anything."""
+    return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
+
+
+def find_start(rows: list[Row], known: set[str], path: Path) -> Start:
+    """``known`` holds the names that mark a row as the header."""
+    head = [[cell.strip() for cell in cells] for _, cells in rows[:SNIFFED]]
+    usual = Counter(map(filled, reversed(head))).most_common(1)[0][0]
+    for index, cells in enumerate(head):
+        # In one column, only a blank line tells a title and its header from two samples.
+        set_apart = usual > 1 or index == 0 or rows[index][0] > rows[index - 1][0] + 1
+        named = any(column_key(cell) in known for cell in cells)
+        if named and set_apart and filled(cells) >= usual and _are_names(cells, head[index + 1 :]):
+            return Start(index, True)
+
+    index = next(i for i, c in enumerate(head) if filled(c) >= usual or NUMBER.fullmatch(c[0]))
+    cells, below = head[index], head[index + 1 :]
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+    if numbers and numbers == [str(place) for place in range(len(numbers))]:
+        # pandas numbers the columns of a bare array.
+        places = [place for place, cell in enumerate(cells) if cell in numbers]
+        values = [row[place] for row in below for place in places if place < len(row)]
+        others = [("" if cell in numbers else cell) for cell in cells]
+        if not _are_names(others, below):
+            return Start(index, False)
+        if any(NUMBER.fullmatch(value) and not value.lstrip("-").isdigit() for value in values):
+            return Start(index, True)
+        if len(numbers) > 2:
+            raise InputError(
+                f"Line {rows[index][0]} of {path} reads 0, 1, 2 and so on, and could be a header "
+                "or a row. Give the table a header of names."
+            )
+    if numbers or not _are_names(cells, below):
+        return Start(index, False)
+    if any(NUMBER.fullmatch(cell) or _FILE.fullmatch(cell) for row in below for cell in row):
+        return Start(index, True)
+    return Start(index, not any(" " in cell for cell in cells), guessed=True)
+
+
+def _are_names(cells: list[str], below: list[list[str]]) -> bool:
+    # A class recurs in its column; a name does not, except where two files were joined.
+    rest = [row for row in below if row != cells]
+    return all(
+        _NAME.fullmatch(cell)
+        and not _FILE.fullmatch(cell)
+        and not any(row[index : index + 1] == [cell] for row in rest)
+        for index, cell in enumerate(cells)
+        if cell
+    )
