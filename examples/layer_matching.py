@@ -26,14 +26,14 @@ PAPER = {
     "cka_rbf": 99.1,
     "cka_debiased": None,
 }
-# Channels, kernel, stride and padding: a narrow version of the paper's all-convolutional net.
+# Channels, kernel, stride and padding of an all-convolutional net.
 BLOCKS = [
-    (8, 3, 1, 1),
-    (8, 3, 2, 1),
     (16, 3, 1, 1),
     (16, 3, 2, 1),
-    (32, 3, 1, 0),
-    (32, 3, 1, 0),
+    (32, 3, 1, 1),
+    (32, 3, 2, 1),
+    (64, 3, 1, 0),
+    (64, 3, 1, 0),
     (64, 1, 1, 0),
 ]
 
@@ -67,13 +67,10 @@ def layers_of(model, images):
     return [rs.capture(model, images, names, pool, batch_size=250) for pool in ("flatten", "mean")]
 
 
-def accuracy(result, measure):
+def hits(result, measure):
+    """For each layer, whether its best match is itself."""
     best = result.best_matches(measure)
-    return (
-        (best.layer_b == best.index).mean()
-        if result.matrix(measure).notna().all().all()
-        else np.nan
-    )
+    return (best.layer_b == best.index).to_numpy()
 
 
 def main():
@@ -99,7 +96,7 @@ def main():
         pooled = rs.compare(a[1], b[1], list(PAPER), threshold=0.4)
         for view, result in (("whole", whole), ("pooled", pooled)):
             for measure in result.measures:
-                scores.setdefault((measure, view), []).append(accuracy(result, measure))
+                scores.setdefault((measure, view), []).append(hits(result, measure))
 
     print(f"\n% of layers matched; chance is {100 / len(BLOCKS):.1f}")
     print(f"{'measure':18} {'whole maps':>10} {'pooled':>8} {'paper':>7}")
@@ -110,6 +107,10 @@ def main():
         print(
             f"{measure:18} {whole:10.1f} {pooled:8.1f} {paper or np.nan:7.1f}".replace("nan", "  -")
         )
+    print(
+        "cka on whole maps, by layer:",
+        *(100 * np.mean(scores["cka", "whole"], 0)).round().astype(int),
+    )
 
 
 if __name__ == "__main__":

@@ -20,7 +20,6 @@ from .measures.similarity.details import match_neurons as match_neurons
 from .measures.similarity.models import ModelDistances as ModelDistances
 from .measures.similarity.models import compare_models as compare_models
 from .measures.similarity.result import Comparison as Comparison
-from .report.page import Report as Report
 from .probing.detection import Det as Det
 from .probing.detection import det as det
 from .probing.detection import eer as eer
@@ -31,3 +30,4 @@ from .probing.probes.result import ComponentProbes as ComponentProbes
 from .probing.probes.result import Probes as Probes
 from .probing.reliance.api import reliance as reliance
 from .probing.reliance.result import Reliance as Reliance
+from .report.page import Report as Report

@@ -85,6 +85,23 @@ def test_options_choose_the_plot_or_are_refused(results):
         results[0].plot("pca", colour="_$x$")
 
 
+def test_long_layer_names_keep_what_tells_them_apart(rng):
+    layers = {
+        f"vision_model.encoder.layers.{i}.self_attn.out_proj": rng.normal(size=(9, 2))
+        for i in (3, 7)
+    }
+    assert [tick.get_text() for tick in rs.compare(layers).plot().axes[0].get_xticklabels()] == [
+        "3",
+        "7",
+    ]
+
+
+def test_a_headline_counts_the_layers_that_it_leaves_out(rng):
+    a, b = drifting(rng, [0, 0, 0])
+    b["hidden_states.2"] = np.ones((200, 5))
+    assert rs.Report([rs.compare(a, b)]).findings[0].startswith("Leaving out 1 layer")
+
+
 def test_the_heatmap_has_a_on_its_rows(rng):
     result = rs.compare([rng.normal(size=(9, 2))] * 2, [rng.normal(size=(9, 2)) for _ in range(3)])
     assert np.array_equal(result.plot().axes[0].collections[0].get_array(), result.matrix())
@@ -134,7 +151,7 @@ def test_a_result_never_replaces_its_input(tmp_path, rng):
     np.savetxt(tmp_path / "x.csv", rng.normal(size=(9, 2)), delimiter=",")
     store = rs.load(tmp_path / "x.csv").save(tmp_path / "store")
     for source, target in ((tmp_path / "x.csv",) * 2, (store, store / "manifest.json")):
-        with pytest.raises(rs.InputError, match="part of the input"):
+        with pytest.raises(rs.InputError, match=r"part of (the input|a store)"):
             rs.geometry(source).save(target)
     with pytest.raises(rs.InputError, match=r"\.html"):
         rs.geometry(store).save(tmp_path / "a.docx")

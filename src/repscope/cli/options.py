@@ -83,12 +83,12 @@ class CaptureOptions:
         if models and data is None:
             raise InputError(
                 f"There is no store or file of activations at {models[0]}. If it is a model, give "
-                "the data to run it on too."
+                "the data to run it on too (for compare, with --data)."
             )
         if not models and (data is not None or self != CaptureOptions(device=self.device)):
             raise InputError(
                 f"{sources[0]} holds activations, not a model, so data and the options for running "
-                "a model do not apply. Leave them out, or name a model."
+                "a model do not apply. Leave them out, or name a model first."
             )
         if models == sources and (wanted := [name for name in labels if name]):
             known = rs.label_names(data, column=self.column, root=self.root)

@@ -42,6 +42,8 @@ def check_output(path: Path, sources: Iterable[Path] = ()) -> None:
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
     if not path.exists():
         return
+    if (path.name == MANIFEST or path.match("shard-*.json")) and any(path.parent.glob("shard-*")):
+        raise InputError(f"{path} is part of a store. Choose another name for the result.")
     for source in sources:
         if source.exists() and (path.samefile(source) or _is_input_in(source, path)):
             raise InputError(f"{path} is part of the input. Choose another name for the result.")

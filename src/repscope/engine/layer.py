@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
@@ -20,6 +20,7 @@ CONSTANT = "is constant: all its rows are alike"
 BLOCK = 2**19
 # One input, run in different batches, differs by up to this many eps: in most units, and in any.
 _TYPICAL_NOISE, _WORST_NOISE = 32, 256
+_HALF_EPS = {"float16": 2**-10, "bfloat16": 2**-7}
 
 
 class Rows(Protocol):
@@ -41,12 +42,16 @@ def spans(total: int, step: int, start: int = 0) -> Iterator[slice]:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A named matrix, read in a given order of rows onto a device."""
+    """A named matrix, read in a given order of rows onto a device.
+
+    ``rounding`` is the eps of the model that made it, if that is coarser than its dtype's.
+    """
 
     name: str
     matrix: Matrix
     device: torch.device
     order: torch.Tensor | None
+    rounding: float = field(default=0.0, kw_only=True)
 
     @property
     def n(self) -> int:
@@ -63,7 +68,8 @@ class Source:
     @property
     def eps(self) -> float:
         """The relative precision of the input. Whole numbers are exact."""
-        return torch.finfo(self.dtype if self.dtype.is_floating_point else torch.float64).eps
+        dtype = self.dtype if self.dtype.is_floating_point else torch.float64
+        return max(self.rounding, torch.finfo(dtype).eps)
 
     def raw(self, rows: slice, columns: slice = ALL) -> torch.Tensor:
         """The input's own numbers. Never write to them."""
@@ -115,7 +121,9 @@ class Layer(Source):
 
     def subset(self, rows: torch.Tensor) -> "Layer":
         """Some of the rows, centred afresh."""
-        return profile(Source(self.name, self.matrix, self.device, self.taking(rows)))
+        return profile(
+            Source(self.name, self.matrix, self.device, self.taking(rows), rounding=self.rounding)
+        )
 
 
 def open_layers(
@@ -128,7 +136,11 @@ def open_layers(
     place = pick_device(device)
     if place.type not in ("cpu", "cuda"):
         raise InputError(f"Measuring needs float64, so use 'cpu' or 'cuda', not {place.type!r}.")
-    sources = [Source(name, acts.matrix(name), place, order) for name in names or acts.layers]
+    rounding = _HALF_EPS.get(acts.meta.get("model_dtype", ""), 0.0)
+    sources = [
+        Source(name, acts.matrix(name), place, order, rounding=rounding)
+        for name in names or acts.layers
+    ]
     with workers(place, len(sources), 50 * sum(s.n * s.dim for s in sources)) as run:
         return list(track(run(profile, sources), "Reading layers", len(sources)))
 
@@ -154,10 +166,11 @@ def profile(source: Source) -> Layer:
         source.matrix,
         source.device,
         source.order,
+        rounding=source.rounding,
         mean=torch.where(moving, total / source.n, low),
         scale=math.ldexp(1, min(-math.frexp(spread)[1], 1000)),
         peak=float(magnitude.max()),
-        varies=width > source.eps * magnitude,
+        varies=width > min(source.eps, torch.finfo(torch.float32).eps) * magnitude,
         constant=_only_rounding(width[moving], magnitude[moving], source),
     )
 
@@ -168,7 +181,7 @@ def _only_rounding(width: torch.Tensor, magnitude: torch.Tensor, source: Source)
         return True
     # A unit that is a near-zero sum of large terms carries the noise of those terms.
     steps = width / magnitude.clamp(min=magnitude.median()) / source.eps
-    if source.dtype.itemsize == 2:  # half-precision rounding swamps the arithmetic's
+    if source.eps > 1e-4:  # half-precision rounding swamps the arithmetic's
         return bool(steps.max() <= 1)
     return bool(steps.median() <= _TYPICAL_NOISE and steps.max() <= _WORST_NOISE)
 

@@ -109,7 +109,9 @@ def tolerance(layer: Layer, squares: torch.Tensor, eps: float) -> float:
     n, dim = layer.n, layer.dim
     typical = (squares / n + (layer.mean * layer.scale).square()).sqrt()
     typical = typical[squares > 0] if squares.any() else typical
-    stored = 0.4 * eps * (math.sqrt(n) * typical.max() + typical.norm())
+    # A huge unit's rounding can add one direction; it must not drown all the others.
+    usual = typical.clamp(max=4 * float(typical.median())) if eps > _EPS32 else typical
+    stored = 0.4 * eps * (math.sqrt(n) * usual.max() + usual.norm())
     computed = 4 * min(eps, _EPS32) * typical.norm() * (math.sqrt(n / dim) + 1)
     decomposed = _EPS64 * max(n, dim) * squares.sum().sqrt()
     return max(float(stored), float(computed), float(decomposed))

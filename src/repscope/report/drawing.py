@@ -61,7 +61,7 @@ def render(figure: Figure, extension: str, **options: Any) -> bytes:
     content = io.BytesIO()
     with house_style(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(content, format=extension, **options)
+        figure.savefig(content, format=extension, bbox_inches="tight", **options)
     return content.getvalue()
 
 
@@ -85,7 +85,16 @@ def model_label(name: str, width: int = 52) -> str:
 
 
 def short_names(layers: Sequence[str]) -> list[str]:
-    return [label(short_name(layer)) for layer in layers]
+    """Names that fit a tick and still differ: long ones lose the parts that they all share."""
+    names = [short_name(layer) for layer in layers]
+    if len(names) > 1 and max(map(len, names)) > 18:
+        parts = [name.split(".") for name in names]
+        for end in (0, -1):
+            while min(map(len, parts)) > 1 and len({part[end] for part in parts}) == 1:
+                for part in parts:
+                    del part[end]
+        names = [".".join(part) for part in parts]
+    return [label(name) for name in names]
 
 
 def layer_ticks(axes: Axes, layers: Sequence[str], side: str = "x", most: int = 14) -> None:

@@ -39,7 +39,7 @@ def figure(value: float) -> str:
         return f"{value:.3f}"
     return (
         f"{value:z.2f}"
-        if abs(value) < 10
+        if abs(value) < 100
         else f"{value:,.0f}"
         if abs(value) < 1e7
         else f"{value:.2g}"

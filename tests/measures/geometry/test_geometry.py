@@ -116,6 +116,16 @@ def test_the_rank_tolerance_suits_the_dtype(rng, dtype, route):
     assert row(torch.randn(200, 20).to(dtype), route=route)["rank"] == 20
 
 
+def test_one_huge_unit_does_not_collapse_a_float16_layer(rng):
+    x = rng.normal(size=(400, 64)) + np.eye(64)[0] * 3000
+    assert row(np.float16(x))[["rank", "collapse"]].tolist() == [64, "none"]
+
+
+def test_booleans_are_zeros_and_ones(rng):
+    x = rng.normal(size=(40, 30)) > 0
+    assert row(x).effective_rank == pytest.approx(row(np.float64(x)).effective_rank)
+
+
 @routes
 def test_float64_resolves_directions_that_squaring_would_lose(rng, route):
     values = np.logspace(0, -11, 6)

@@ -84,6 +84,21 @@ def test_dependence_within_samples_does_not_inflate_token_rows(rng):
     assert table.chance[1] == pytest.approx(table.value[1], abs=0.06)
 
 
+def test_chance_for_unequal_groups_is_what_unrelated_layers_score_on_all_rows(rng):
+    groups, names = np.repeat(np.arange(16), rng.integers(2, 40, 16)), ["cca", "bures"]
+    tables = [
+        rs.compare(*rng.normal(size=(2, len(groups), 20)), names, 4, groups=groups).table
+        for _ in range(5)
+    ]
+    assert np.abs(np.mean([t.value - t.chance for t in tables], 0)).max() < 0.008
+
+
+def test_rows_repeated_on_both_sides_are_pointed_out(rng):
+    x, y = rng.normal(size=(2, 64, 300))
+    assert not rs.compare(x, y).notes
+    assert "2 repeated rows" in rs.compare(np.r_[x, x[:2]], np.r_[y, y[:2]]).notes[0]
+
+
 def test_groups_may_not_split_a_sample(rng):
     acts = rs.Activations({"h": rng.normal(size=(8, 2))}, ids=[0, 0, 1, 1, 2, 2, 3, 3])
     with pytest.raises(rs.InputError, match="splits the rows"):

@@ -10,7 +10,8 @@ from repscope.engine.layer import Layer
 
 def unit_rows(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Rows at length 1 (zero rows stay zero) and their lengths, at any scale float64 holds."""
-    peak = rows.abs().amax(1, keepdim=True).double().clamp_(min=1e-300)
+    rows = rows.double()
+    peak = rows.abs().amax(1, keepdim=True).clamp_(min=1e-300)
     scaled = rows / peak
     length = scaled.norm(dim=1, keepdim=True)
     return scaled.div_(length.clamp(min=1e-300)), (length * peak)[:, 0]

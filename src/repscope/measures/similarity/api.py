@@ -14,6 +14,7 @@ from repscope.data.loading import as_activations
 from repscope.engine.moments import Pair
 from repscope.engine.precision import exact_products
 from repscope.measures.similarity.catalogue import choose_measures
+from repscope.measures.similarity.repeats import repeats_note
 from repscope.measures.similarity.resampling import FEWEST_FOR_INTERVALS
 from repscope.measures.similarity.result import Comparison
 from repscope.measures.similarity.scoring import Scores, score_study
@@ -60,6 +61,7 @@ def compare(
         pairs = [(i, j) for i in range(first) for j in range(0 if b is None else first, count)]
         study = replace(study, pairs=pairs)
         scores = score_study(study, chosen, permutations)
+        notes += repeats_note(study)
 
     extra = ["p_value"] * bool(permutations) + ["low", "high"] * bool(intervals)
     table = grid_table(study, scores, chosen, pairs, extra)

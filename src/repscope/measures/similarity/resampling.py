@@ -15,6 +15,7 @@ FEWEST_FOR_INTERVALS = 6
 _FEWEST_FOR_PERMUTATIONS = 4
 # One group in each stratum stays with its partner on average, so strata must not be tiny.
 _SMALLEST_STRATUM = 8
+_MISMATCHES = 12
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,29 @@ def shuffles(study: Study, count: int) -> Shuffles:
             partner[members] = rng.permutation(members)
         orders.append(orders[0] + torch.from_numpy(np.repeat(starts[partner] - starts, kept)))
     return Shuffles(study, orders, notes)
+
+
+def mismatches(study: Study) -> list[torch.Tensor]:
+    """Orders of all rows in which no group meets itself, for the chance level of grouped rows.
+
+    The test's own shuffles would not do: they may use fewer rows, and leave some groups paired.
+    Here each group faces another of similar size, and rows left over fill the places left over.
+    """
+    rng = np.random.default_rng(study.settings.seed)
+    codes = study.codes.numpy()
+    sizes = np.bincount(codes)
+    starts = sizes.cumsum() - sizes
+    within = np.arange(study.n) - starts[codes]
+    orders = []
+    for _ in range(_MISMATCHES):
+        partner = np.arange(len(sizes))
+        for stratum in _strata(sizes):
+            members = rng.permutation(stratum)
+            partner[members] = np.roll(members, 1)
+        order, faced = starts[partner[codes]] + within, within < sizes[partner[codes]]
+        order[~faced] = np.setdiff1d(np.arange(study.n), order[faced])
+        orders.append(torch.from_numpy(order))
+    return orders
 
 
 def _strata(sizes: np.ndarray) -> list[np.ndarray]:

@@ -46,6 +46,8 @@ def score_study(study: Study, measures: Sequence[Measure], permutations: int = 0
         family = _Family([measure for measure in measures if measure.needs is kind], narrow.pairs)
         statistic = kind(narrow)
         rows = family.observe(statistic)
+        if shuffles and narrow.groups is not None:
+            family.mismatch(statistic, rows)
         if shuffles:
             family.permute(statistic, shuffles, rows)
         # An estimate brings its own interval.
@@ -68,6 +70,17 @@ class _Family:
 
     def observe(self, statistic: Statistic) -> Grid:
         return statistic.evaluate(lambda pair: [_cell(measure, pair) for measure in self.measures])
+
+    def mismatch(self, statistic: Statistic, rows: Grid) -> None:
+        """Fill in the chance levels that groups leave without a closed form."""
+        cells = [cell for pair in self.pairs for cell in rows[pair]]
+        if any(math.isnan(cell["chance"]) and not math.isnan(cell["value"]) for cell in cells):
+            draws = self._collect(
+                statistic.shuffled(resampling.mismatches(statistic.study), self._values)
+            )
+            for cell, chance in zip(cells, draws.mean(0).flat, strict=True):
+                if math.isnan(cell["chance"]) and not math.isnan(cell["value"]):
+                    cell["chance"] = chance
 
     def permute(self, statistic: Statistic, shuffles: resampling.Shuffles, rows: Grid) -> None:
         # Cutting groups to one size can leave a layer constant.

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from repscope.core.errors import counted
 from repscope.core.registry import lookup
 from repscope.measures.similarity.result import Comparison
 from repscope.report import drawing
@@ -126,18 +127,20 @@ class ComparisonView(View[Comparison]):
 
         def pair(row: pd.Series) -> str:
             chance = f", chance {figure(row.chance)}" if abs(row.chance) >= 0.005 else ""
-            names = f"{layer_phrase(str(row.name))} and {layer_phrase(row.layer_b)}"
+            names = " and ".join(map(layer_phrase, dict.fromkeys([str(row.name), row.layer_b])))
             return f"{names} ({name} {figure(row.value)}{chance})"
 
         most, least = pair(ranked.iloc[0]), pair(ranked.iloc[-1])
         if len(rows) == 1:
-            return f"The one pair to score is {most}."
+            return f"Only one pair of layers has a score to report: {most}."
         if self.result.within_one_model:
             return f"The representation changes most between {least}, and least between {most}."
         if not _aligned(self.result):
             return f"The models' closest match is {most}. The weakest best match is {least}."
         if declared.range[1] != 1 or not (rows.chance < 0.9).all():
             return f"At the same depth, the models are most alike at {most}, and least at {least}."
+        if unscored := len(self.result.matrix()) - len(rows):
+            return f"Leaving out {counted(unscored, 'layer')} with no score: {_parting(rows, name)}"
         return _parting(rows, name)
 
     def tables(self) -> dict[str, pd.DataFrame]:
