@@ -89,6 +89,16 @@ def test_each_text_gets_what_it_gets_alone(kind, pool):
         )
 
 
+@pytest.mark.parametrize("kind", MODELS)
+def test_as_many_tokens_as_features(kind):
+    model = MODELS[kind]()[0].eval()
+    blocks = [name for name, part in model.named_modules() if type(part).__name__.endswith(("Block", "Layer"))]
+    if kind == "encoder":
+        model.embeddings = type(model.embeddings)(transformers.BertConfig(**SIZES))
+    acts = rs.capture(model, torch.randint(4, len(WORDS), (3, 16)), [blocks[0], 1])
+    torch.testing.assert_close(acts[blocks[0]], acts["hidden_states.1"])
+
+
 def test_texts_are_batched_by_length():
     model, shapes = bert(), []
     model.embeddings.register_forward_hook(lambda m, i, out: shapes.append(out.shape[:2]))

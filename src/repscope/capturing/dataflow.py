@@ -26,6 +26,7 @@ class Dataflow(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self._axes = WeakTensorKeyDictionary()
+        self._stated = WeakTensorKeyDictionary()  # as opposed to inherited
         self.packs = False
 
     def axis(self, tensor: torch.Tensor) -> int | None:
@@ -44,10 +45,10 @@ class Dataflow(TorchFunctionMode):
         inputs = list(_tensors([args, list((kwargs or {}).values())]))
         if (fixed := _convention(name, args)) is not None:
             # It says as much about what went in as about what came out.
-            for tensor in inputs[:1] if name not in ("embedding", "stft") else ():
-                self._axes.setdefault(tensor, fixed % max(tensor.ndim, 1))
-            for tensor in _tensors(result):
-                self._axes[tensor] = fixed % max(tensor.ndim, 1)
+            read = inputs[:1] if name not in ("addmm", "embedding", "stft") else []
+            for tensor in (*read, *_tensors(result)):
+                if tensor not in self._stated:
+                    self._axes[tensor] = self._stated[tensor] = fixed % max(tensor.ndim, 1)
         elif known := [tensor for tensor in inputs if tensor in self._axes and tensor.ndim]:
             source = max(known, key=torch.Tensor.numel)
             for tensor in (t for t in _tensors(result) if t not in self._axes and t.ndim):
@@ -59,7 +60,7 @@ class Dataflow(TorchFunctionMode):
 def _convention(name: str, args: Sequence[Any]) -> int | None:
     if name in _CHANNELS_FIRST or name.startswith("conv_transpose"):
         return 1
-    if name in (*_FEATURES_LAST, "embedding"):
+    if name in (*_FEATURES_LAST, "addmm", "embedding"):
         return -1
     if name in _NORMS and len(args) > 1 and len(args[1]) == 1:
         return -1
@@ -70,9 +71,12 @@ def _inherit(source: torch.Tensor, axis: int, result: torch.Tensor) -> int | Non
     axis = min(axis, source.ndim - 1)
     as_wide = [a for a, size in enumerate(result.shape) if size == source.shape[axis]]
     if result._is_view() and result._base is (source._base if source._is_view() else source):
-        # A transpose keeps each axis's stride, even where two sizes are equal.
-        same_stride = [a for a in as_wide if result.stride(a) == source.stride(axis)]
-        if len(same_stride) == 1:
+        # A transpose keeps each axis's stride, even where two sizes are equal, and a split into
+        # heads leaves it to the inner part.
+        same_stride = [
+            a for a, size in enumerate(result.shape) if size > 1 and result.stride(a) == source.stride(axis)
+        ]
+        if len(same_stride) == 1 and source.shape[axis] > 1:
             return same_stride[0]
     if result.ndim == source.ndim and (
         axis in as_wide or len(as_wide) != 1 or not result._is_view()

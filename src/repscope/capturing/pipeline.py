@@ -179,6 +179,8 @@ class Pipeline:
             if axis is None or len(shape) == 1:
                 traced = None if tap.path else self._trace.axes[tap.module, tap.call]
                 traced = layout.within_sample(traced, self._alone[tap.name].ndim)
+                if tap.module is None and len(shape) == 2:  # hidden states are tokens by features
+                    traced = 1
                 axis, sure = find_feature_axis(shape, traced, varying)
                 assumed += [] if sure else [f"{tap.name}: axis {axis} of {shape}"]
             elif not -len(shape) <= axis < len(shape):
