@@ -30,15 +30,22 @@ class Waveform(nn.Module):
         return wave[..., None]
 
 
+def trim(wave):
+    """Up to two seconds, in whole eighths, so that clips of equal length can share a batch."""
+    eighth = RATE // 8
+    length = eighth * min(max(round(len(wave) / eighth), 1), 16)
+    return nn.functional.pad(wave, (0, length - len(wave)))
+
+
 def read(folder):
-    """Each recording's first two seconds, and a row of labels for each."""
+    """The recordings, and a row of labels for each."""
     acts = rs.capture(
         Waveform(),
         folder,
         pool="none",
         sample_rate=RATE,
         feature_axis=-1,
-        processor=lambda wave: nn.functional.pad(wave[: 2 * RATE], (0, FRAME)),
+        processor=trim,
     )
     starts = np.flatnonzero(acts.positions == 0)
     waves = np.split(acts[acts.layers[0]][:, 0].numpy(), starts[1:])

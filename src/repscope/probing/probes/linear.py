@@ -13,7 +13,7 @@ from repscope.probing.scaling import principal_axes
 
 # The solver holds a dozen arrays of scores or weights. Each stays within this many numbers.
 _BATCH_NUMBERS = 2**24
-_TOLERANCE, _ROUGH_TOLERANCE = 1e-5, 1e-3
+_TOLERANCE, _ROUGH_TOLERANCE = 1e-5, 1e-2
 
 
 @dataclass(frozen=True, eq=False)

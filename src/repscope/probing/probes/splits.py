@@ -68,10 +68,16 @@ class Split:
         return trials
 
     def shuffle(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Labels dealt out afresh, with those of the tested rows staying among them."""
+        """Labels dealt out afresh, with those of the tested rows staying among them.
+
+        Every fold gets the same mix. Otherwise a class that is common in the training rows would be
+        rare in the test rows, and a probe that had learnt nothing would score below chance.
+        """
         shuffled, tested = values.copy(), self.tested
         for rows in (tested, np.setdiff1d(np.flatnonzero(self.folds >= 0), tested)):
-            shuffled[rows] = rng.permutation(values[rows])
+            by_fold = pd.Series(rng.random(len(rows))).groupby(self.folds[rows])
+            places = (by_fold.rank() - rng.random(len(rows))) / by_fold.transform("size")
+            shuffled[rows[places.to_numpy().argsort()]] = np.sort(values[rows])
         return shuffled
 
 

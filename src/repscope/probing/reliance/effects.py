@@ -14,6 +14,7 @@ from repscope.probing.reliance.concept import Concept
 from repscope.probing.reliance.decisions import Decider
 from repscope.probing.reliance.design import Design
 from repscope.probing.reliance.interventions import swap_noise
+from repscope.probing.reliance.verdict import Effect
 
 # How often estimation error alone may pass for an effect, at one layer.
 FALSE_ALARMS = 0.01
@@ -78,15 +79,21 @@ class Effects:
         freedom = sum(self.design.labels[fit].freedom for fit, _ in self.design.turns())
         return self.shift(noise) * math.sqrt(fdtri(2, freedom, 1 - FALSE_ALARMS))
 
+    def beyond(self, logits: np.ndarray, control: np.ndarray) -> Effect:
+        extra = self.flips(logits).astype(float) - self.flips(control)
+        return Effect(self.shift(logits), change_interval(extra, self.design.units)[0])
+
     @cached_property
-    def association(self) -> float:
-        """How far the untouched logits differ by cue within a class; 0 if chance explains it."""
+    def association(self) -> Effect:
+        """How the untouched logits differ by cue within a class. Nothing, if chance explains it."""
         labels, other = self.design.labels, torch.from_numpy(self.design.other)
         concept = Concept(torch.from_numpy(self.untouched), labels)
         noise = swap_noise(concept, labels.cue, other, torch.Generator().manual_seed(self.seed))
-        gap = _size((concept.offsets[other] - concept.offsets[labels.cue]).numpy())
+        gaps = (concept.offsets[other] - concept.offsets[labels.cue]).numpy()
         bound = _size(noise.numpy()) * math.sqrt(fdtri(1, labels.freedom, 1 - FALSE_ALARMS))
-        return gap / self.spread if gap > bound else 0.0
+        if _size(gaps) <= bound:
+            return Effect()
+        return self.beyond(self.untouched + gaps, self.untouched + noise.numpy())
 
     def _right(self, logits: np.ndarray) -> np.ndarray:
         return logits.argmax(1) == self.decider.columns[self.design.target.values]

@@ -8,7 +8,7 @@ import numpy as np
 from repscope.core import memory
 from repscope.engine.layer import ALL, CONSTANT, Layer
 from repscope.engine.precision import exact_products
-from repscope.probing.intervals import change_interval, share_interval
+from repscope.probing.intervals import share_interval
 from repscope.probing.reliance import interventions
 from repscope.probing.reliance.decisions import Decider
 from repscope.probing.reliance.design import Design
@@ -89,17 +89,13 @@ class Experiment:
         return row
 
     def _evidence(self, row: Row, logits: dict[str, np.ndarray]) -> Evidence:
-        effects = self._effects
-        control = effects.flips(logits.get(RANDOM_SWAP, logits[NOISE]))
-        extra = effects.flips(logits[SWAP]).astype(float) - control
         return Evidence(
             lead=row["decodable"] - row["chance"],
             lead_after=row["decodable_after"] - row["chance"],
-            shift=row["shift"],
+            swap=self._effects.beyond(logits[SWAP], logits.get(RANDOM_SWAP, logits[NOISE])),
             random=row.get("shift_random", 0.0),
             noise=row["shift_noise"],
-            extra_flips=change_interval(extra, self._design.units)[0],
-            association=effects.association,
+            association=self._effects.association,
         )
 
     def _is_output(self, layer: Layer) -> bool:

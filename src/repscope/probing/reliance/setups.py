@@ -1,5 +1,6 @@
 """From the model and data that a user gave to what is run: the model itself, or a bare head."""
 
+import inspect
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from repscope.core.errors import InputError, unknown
 from repscope.data.activations import Activations, as_table
 from repscope.data.inputs.opening import open_samples
 from repscope.data.inputs.samples import Rejects, Samples
-from repscope.data.loading import as_activations, is_array_file
+from repscope.data.loading import as_activations, is_array_file, read_arrays
 from repscope.data.store.manifest import is_store
 
 INPUT = "input"
@@ -64,13 +65,16 @@ def arrange(
 
 
 def _is_stored(model: Model, data: Any) -> bool:
+    """Named matrices are layers, unless a name is one of the model's arguments."""
     if isinstance(data, str | PathLike):
         path = Path(data).expanduser()
-        several = is_array_file(path) and path.suffix.lower() in (".npz", ".safetensors")
-        return is_store(path) or (several and not model.is_transformers)
+        if not (is_array_file(path) and path.suffix.lower() in (".npz", ".safetensors")):
+            return is_store(path)
+        data = read_arrays(path)
     if isinstance(data, Mapping) and not model.is_transformers:
-        arguments = model.module.forward.__code__.co_varnames
-        return all(getattr(v, "ndim", 0) == 2 and k not in arguments for k, v in data.items())
+        axes = {getattr(part, "ndim", 0) for part in data.values()}
+        arguments = inspect.signature(model.module.forward).parameters
+        return axes in ({2}, {1, 2}) and arguments.keys().isdisjoint(data)
     return isinstance(data, Activations)
 
 

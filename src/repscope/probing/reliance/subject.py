@@ -124,7 +124,7 @@ class Subject:
                     _add(vectors, batch, regions.pool(values, real))
 
         ran = torch.zeros(len(outputs), dtype=torch.bool)
-        for batch in self._batches(f"Running {self._model.name}"):
+        for batch in self._batches("Running the model"):
             self._runner.record(self.adapter.collate(batch[0]), pipeline.taps, partial(keep, batch))
             ran[batch[1]] = True
         if len(bad := (~outputs.isfinite()).nonzero()):

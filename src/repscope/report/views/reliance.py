@@ -1,5 +1,6 @@
 """Reliance: what each layer holds, beside what changing it does to the model."""
 
+import re
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -9,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from repscope.probing.reliance.result import ERASURE_COLUMNS, Reliance
-from repscope.probing.reliance.verdict import INCONCLUSIVE, NO_RELIANCE, RELIES, SMALLEST_SHIFT
+from repscope.probing.reliance.verdict import INCONCLUSIVE, LARGE_SHIFT, NO_RELIANCE, RELIES
 from repscope.report import drawing
 from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentence
 from repscope.report.view import View, shows
@@ -89,10 +90,7 @@ class RelianceView(View[Reliance]):
         for caption, prefix in (("Erasing", ""), ("Swapping", "swap_")):
             names = [name for name in ERASURE_COLUMNS if name in table]
             part = table[[*before, *(prefix + name for name in names)]]
-            short = [
-                name.rpartition("_")[2] if "low" in name or "high" in name else name
-                for name in names
-            ]
+            short = [re.sub(r".*_(low|high)$", r"\1", name) for name in names]
             tables[f"{caption} the cue"] = part.set_axis([*before, *short], axis=1)
         return tables
 
@@ -109,11 +107,10 @@ class RelianceView(View[Reliance]):
             worst = rows.loc[rows["swap_flipped"].idxmax()]
             random = worst.swap_flipped_random
             said.append(
-                f"The model {model} relies on {cue} at {layers_phrase(list(rows.index))}. Swapping "
+                f"{model} relies on {cue} at {layers_phrase(list(rows.index))}. Swapping "
                 f"it at {layer_phrase(worst.name)} flips {worst.swap_flipped:.1%} of the decisions"
                 + (f" (a random swap, {random:.1%})" if pd.notna(random) else "")
-                + f" and takes accuracy from {figure(worst.accuracy)} to "
-                f"{figure(worst.accuracy + worst.swap_accuracy_change)}."
+                + "."
             )
         if len(rows := table[table["verdict"] == NO_RELIANCE]):
             said.append(
@@ -131,18 +128,18 @@ class RelianceView(View[Reliance]):
     def caveats(self) -> dict[str, str]:
         return {
             "verdict": "About the cue's linear trace at that layer, on this data. No reliance "
-            "found does not rule out a non-linear use, a use at another layer, or an effect below "
-            f"{SMALLEST_SHIFT} standard deviations. Whatever always comes with the cue counts as "
-            "the cue.",
+            "found does not rule out a non-linear use, a use at another layer, or a shift below "
+            f"{LARGE_SHIFT} standard deviations that flips next to nothing. Whatever always comes "
+            "with the cue counts as the cue.",
             "decodable, decodable_after": "A linear probe's balanced accuracy on the cue within "
             "each class of the target, before and after erasure, on rows that the eraser never "
             "saw. It shows what a layer holds, not what the model uses.",
             "flipped, swap_flipped": "The share of decisions that change when the cue is erased, "
             "or swapped for another value. The random columns move each row as far, in directions "
             "that hold neither cue nor target.",
-            "shift, shift_random, shift_noise": "How far a swap moves the logits, in their standard "
-            "deviations; how far a random swap does; and the most that error in the fitted cue "
-            "explains. The verdict rests on these.",
+            "shift, shift_random, shift_noise": "How far a swap moves the logits, in their "
+            "standard deviations; how far a random swap does; and the most that error in the "
+            "fitted cue explains. The verdict rests on these.",
             "accuracy_change, eer_change": "After minus before. Where the cue does not predict the "
             "target, removing it can help. The 95% intervals take the fitted directions as given.",
         }
