@@ -123,6 +123,12 @@ def test_a_constant_layer_is_undefined_and_stops_no_other(rng):
         result.probes("dead")
 
 
+def test_a_curve_of_undefined_scores_can_still_be_saved(tmp_path):
+    result = rs.probe_components(np.ones((30, 3)), np.arange(30) % 2)
+    assert result.table.accuracy.isna().all()
+    assert result.save(tmp_path / "curve.svg").stat().st_size
+
+
 def test_xor_fails_the_linear_probe_and_passes_the_mlp(rng):
     signs = rng.choice([-1.0, 1.0], size=(240, 2))
     x, y = (signs + 0.2 * rng.normal(size=signs.shape)).astype(np.float32), signs.prod(1) > 0

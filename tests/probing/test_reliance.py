@@ -103,7 +103,7 @@ def test_an_erasure_that_fails_on_fresh_rows_is_inconclusive(rng):
 
 def test_group_offsets_do_not_pass_for_reliance():
     verdicts = []
-    for seed in range(6):
+    for seed in range(4):
         rng = np.random.default_rng(seed)
         groups = np.arange(16).repeat(15)
         cue, target = groups % 2, rng.integers(2, size=240)

@@ -69,7 +69,7 @@ def find_units(acts: Activations, layers: Sequence[Layer], groups: Any) -> Units
     copies = find_repeats(layers, samples)
     together = [] if acts.samples is None else ["each sample's rows"]
     if repeated := int(samples.max() - copies.max()):
-        together.append(f"the copies of repeated samples ({repeated:,} repeats)")
+        together.append(f"the copies of repeated samples ({counted(repeated, 'repeat')})")
     if groups is None:
         noun = "distinct " * bool(repeated) + ("row" if acts.samples is None else "sample")
         return Units(copies, samples, copies, np.ones(len(acts), bool), noun, _rule(together))

@@ -12,8 +12,9 @@ from repscope.data.activations import Activations
 
 TASKS = ("auto", "classification", "regression")
 
-# Whole numbers often arrive as floats, from a tensor or a table. This few of them are classes.
-_MOST_FLOAT_CLASSES = 20
+# Whole numbers often arrive as floats, from a tensor or a table. Up to this many are classes.
+MANY_CLASSES = 20
+QUANTITIES = " If these are quantities, pass task='regression' (--task)."
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,10 @@ class Target:
     @property
     def is_numeric(self) -> bool:
         return not self.classes
+
+    @property
+    def may_be_quantities(self) -> bool:
+        return len(self.classes) > 2 and all(isinstance(c, int | float) for c in self.classes)
 
     @property
     def outputs(self) -> int:
@@ -102,7 +107,7 @@ def encode(column: pd.Series, what: str) -> tuple[np.ndarray, tuple[Any, ...]]:
 def _holds_classes(column: pd.Series, distinct: tuple[Any, ...]) -> bool:
     if not pd.api.types.is_float_dtype(column) or len(distinct) == 2:
         return True
-    return len(distinct) <= _MOST_FLOAT_CLASSES and all(value.is_integer() for value in distinct)
+    return len(distinct) <= MANY_CLASSES and all(value.is_integer() for value in distinct)
 
 
 def _lists_targets(acts: Activations, target: Any) -> bool:

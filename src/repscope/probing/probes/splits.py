@@ -7,7 +7,7 @@ import pandas as pd
 
 from repscope.core.errors import InputError, counted, listing
 from repscope.probing.dependence import Units, count_distinct, deal, deal_classes
-from repscope.probing.labels import Target
+from repscope.probing.labels import QUANTITIES, Target
 
 _TEST, _DEV, _TRAIN = range(3)
 _PARTS = {
@@ -86,9 +86,7 @@ def cross_validation(
 ) -> Split:
     units.require(3, "to train, tune and test on different ones")
     if not target.is_numeric:
-        numbers = all(isinstance(value, int | float) for value in target.classes[:2])
-        way_out = " If these are quantities, pass task='regression'."
-        units.require_spread(target, way_out * (numbers and len(target.classes) > 2))
+        units.require_spread(target, QUANTITIES if target.may_be_quantities else "")
     dealt = deal_classes(units, _strata(target), target, _fold_count(folds, units.count), rng)
     used = frozenset(np.unique(dealt[dealt >= 0]).tolist())
     rounds = tuple(Round(used - {i}, i, tuple(sorted(used - {i}))) for i in sorted(used))

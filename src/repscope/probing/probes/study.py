@@ -16,7 +16,7 @@ from repscope.engine.devices import workers
 from repscope.engine.layer import ALL, CONSTANT, Layer, open_layers
 from repscope.engine.precision import exact_products, is_narrow
 from repscope.probing.dependence import count_distinct, find_units, left_out_note
-from repscope.probing.labels import Target, read_targets
+from repscope.probing.labels import MANY_CLASSES, QUANTITIES, Target, read_targets
 from repscope.probing.probes import metrics
 from repscope.probing.probes.family import Family
 from repscope.probing.probes.linear import Linear
@@ -92,7 +92,8 @@ class Study:
         live = [layer for layer in self.layers if not layer.constant]
         small = all(_bytes(layer) < _LARGEST_SIDE_BY_SIDE for layer in live)
         flops = sum(2e3 * layer.n * layer.dim for layer in live)
-        with workers(self.layers[0].device, len(live) if small else 1, flops) as run:
+        tasks = len(live) if small else 1
+        with exact_products(), workers(self.layers[0].device, tasks, flops) as run:
             outcomes = run(partial(self._validate, question, variants), live)
             tracked = track(outcomes, f"Probing for {question.target.name}", len(live))
             return dict(zip([layer.name for layer in live], tracked, strict=True))
@@ -130,6 +131,11 @@ class Study:
             *self.acts.notes,
             f"Probes' split: {first.split.description}.{advice * (not self._grouped)}",
             *left_out_note(first.split.folds >= 0),
+            *(
+                f"{q.target.name!r} was read as {len(q.target.classes):,} classes.{QUANTITIES}"
+                for q in self.questions
+                if q.target.may_be_quantities and len(q.target.classes) > MANY_CLASSES
+            ),
         )
         return {"meta": meta, "notes": notes, "sources": self.acts.sources}
 
@@ -138,7 +144,7 @@ class Study:
     ) -> list[Outcome]:
         family = self.family(question.target.outputs, question.target.is_numeric, self.seed)
         owners = self.acts.samples if family.pools else None
-        # Set here because these modes belong to a thread.
+        # Set again here, because some of these modes belong to a thread.
         with torch.inference_mode(False), exact_products():
             in_memory = replace(layer, matrix=layer.raw(ALL))
             return Validation(in_memory, owners, question.split, family).run(variants)

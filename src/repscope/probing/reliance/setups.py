@@ -88,7 +88,8 @@ def _over_stored(
         )
     if labels is not None:
         matrices = {name: acts.matrix(name) for name in acts.layers}
-        relabelled = Activations(matrices, as_table(labels), acts.ids, meta=acts.meta)
+        columns = {**acts.labels, **as_table(labels)}
+        relabelled = Activations(matrices, columns, acts.ids, meta=acts.meta)
         relabelled.sources, acts = acts.sources, relabelled
     named = {
         pattern: [name for name in acts.layers if name == pattern or fnmatchcase(name, pattern)]

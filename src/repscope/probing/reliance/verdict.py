@@ -60,7 +60,10 @@ def judge(evidence: Evidence) -> tuple[str, str]:
             "a swap moves the outputs a little, but untouched outputs do not differ by the cue"
         )
     if shift == e.random == e.noise == 0:
-        return NO_RELIANCE, "the outputs do not depend on this layer"
+        return NO_RELIANCE, (
+            "the outputs do not depend on this tensor at all; if its module returns others, as an "
+            "LSTM does, name one as 'layer:1'"
+        )
     if e.noise > _BLIND or e.noise >= shift >= LARGE_SHIFT:
         return INCONCLUSIVE, "too few rows or groups to tell a large effect from estimation error"
     if e.association.matters:

@@ -88,7 +88,11 @@ def components(result: ComponentProbes) -> Figure:
             for layer, shade in zip(layers, shades, strict=True)
         ]
         _frame(axes, result, name, rows)
+        counts = sorted(set(rows["components"]))
+        axes.set_xlim(counts[0] / 1.2, counts[-1] * 1.2)
         drawing.log_scale(axes, "x")
+        axes.set_xticks(counts[:: -(-len(counts) // 12)])
+        axes.minorticks_off()
         axes.set(xlabel="principal components kept (dashed: chance)", ylabel=_NAMES[score])
     step = -(-len(layers) // 14)
     names = drawing.short_names(layers)
