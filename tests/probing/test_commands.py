@@ -59,6 +59,14 @@ def test_inspect_adds_probes_for_a_target(cli, store, tmp_path):
     assert "Probes" in [more["kind"] for more in json.loads(out.read_text())["more"]]
 
 
+@pytest.mark.parametrize("command", ["probe", "inspect"])
+def test_a_mistyped_target_is_caught_before_the_model_loads(cli, tmp_path, command):
+    (tmp_path / "data.csv").write_text("text,mood\ngood,1\nbad,0\n")
+    done = cli(command, f"{tmp_path}/absent.py:build", tmp_path / "data.csv", "--target", "mod")
+    assert done.exit_code == 2
+    assert "Did you mean 'mood'" in done.stderr
+
+
 def test_reliance_runs_a_head_over_a_store(cli, store, tmp_path):
     (tmp_path / "head.py").write_text(HEAD)
     words = ("reliance", f"{tmp_path}/head.py:build", store, "--target", "class", "--cue")

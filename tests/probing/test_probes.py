@@ -135,12 +135,13 @@ def test_xor_fails_the_linear_probe_and_passes_the_mlp(rng):
     assert first(rs.probe(x, y)).accuracy < 0.68
     state = torch.get_rng_state()
     with torch.inference_mode():
-        result = rs.probe(x, y, kind="mlp", folds=3)
+        result = rs.probe(x, y, kind="mlp", hidden=24, folds=3)
     assert torch.equal(state, torch.get_rng_state())
     assert first(result).accuracy > 0.97
     assert first(result).control < 0.62
     assert "non-linear" in first(result).note
     assert "Non-linear" in repr(result)
+    assert result.probes("layer")[0].readout.weights[0].shape == (1, 2, 24)
     with pytest.raises(rs.UndefinedError, match="non-linear"):
         _ = result.probes("layer")[0].weight
 
@@ -210,6 +211,7 @@ Y = np.arange(30) % 2
         ),
         ({"kind": "attention"}, "pool='none'"),
         ({"kind": "mpl"}, "Did you mean 'mlp'"),
+        ({"hidden": 200}, "kind='mlp'"),
         ({"folds": 2}, "at least 3"),
     ],
 )

@@ -26,7 +26,7 @@ def run(
     """Measure each layer's geometry, how alike the layers are, and what a probe can read."""
     check_before_work(out, [source, data])
     with rs.show_progress():
-        (acts,) = running.open([source], data)
+        (acts,) = running.open([source], data, [*(target or ()), groups, color])
         # Probes run first, so that a fault in the labels shows before the other work.
         probes = (
             [rs.probe(acts, target, groups, seed=seed, device=running.device)] if target else []

@@ -37,7 +37,7 @@ def run(
         raise InputError("--components uses the linear probe. Leave out --kind.")
     check_before_work(out, [source, data])
     with rs.show_progress():
-        (acts,) = running.open([source], data)
+        (acts,) = running.open([source], data, [*target, groups, split])
         question = acts, target, groups, split
         device = running.device
         results: list[rs.Result] = [

@@ -8,6 +8,7 @@ import torch
 
 from repscope.core.errors import InputError, check_count
 from repscope.probing.probes import metrics
+from repscope.probing.probes.networks import HIDDEN
 from repscope.probing.probes.result import ComponentProbes, Probes
 from repscope.probing.probes.study import Question, Study
 from repscope.probing.probes.validation import Outcome, Variant
@@ -20,6 +21,7 @@ def probe(
     split: Any = None,
     *,
     kind: str = "linear",
+    hidden: int = HIDDEN,
     layers: str | Sequence[str] | None = None,
     task: str = "auto",
     folds: int | None = None,
@@ -38,6 +40,7 @@ def probe(
         split: A label's name or an array of ``"train"``, ``"dev"`` (optional) and ``"test"``.
             By default every row is tested once, by cross-validation.
         kind: ``"linear"``; or the non-linear ``"mlp"``, or ``"attention"`` to pool tokens.
+        hidden: The number of hidden units, for ``kind="mlp"``.
         layers: The layers to probe, by name. All of them by default.
         task: ``"classification"`` or ``"regression"``. By default strings, booleans, integers and
             floats with few whole values are classes, and other floats are numbers.
@@ -51,6 +54,7 @@ def probe(
         groups,
         split,
         kind=kind,
+        hidden=hidden,
         layers=layers,
         task=task,
         folds=folds,

@@ -40,10 +40,14 @@ class Readout(ABC):
     def __call__(self, inputs: Inputs) -> torch.Tensor: ...
 
 
+@dataclass(frozen=True)
 class Family(ABC):
-    """A kind of probe.
+    """A kind of probe, set up for one target.
 
     Attributes:
+        outputs: How many scores it gives for a row.
+        numeric: Whether the target is numbers.
+        hidden: The width of its hidden layer, if it has one.
         title: What every table and plot calls it.
         pools: Whether it gives one answer for all the rows of a sample.
         thorough: Whether it is cheap enough to tune on more than one inner fold.
@@ -53,8 +57,10 @@ class Family(ABC):
     pools: ClassVar[bool] = False
     thorough: ClassVar[bool] = False
 
-    def __init__(self, outputs: int, numeric: bool, seed: int) -> None:
-        self.outputs, self.numeric, self.seed = outputs, numeric, seed
+    outputs: int
+    numeric: bool
+    hidden: int
+    seed: int
 
     @property
     @abstractmethod

@@ -16,7 +16,7 @@ from repscope.probing.probes.family import Family, Inputs, Problem, Readout
 
 Weights = list[torch.Tensor]
 
-_HIDDEN = 64
+HIDDEN = 64
 _HEADS = 4
 _BATCH = 128
 _LEAST_STEPS = 300
@@ -87,7 +87,7 @@ class Mlp(Network):
     title = "non-linear (MLP)"
 
     def shapes(self, dim: int) -> list[tuple[int, int]]:
-        return [(dim, _HIDDEN), (_HIDDEN, self.outputs)]
+        return [(dim, self.hidden), (self.hidden, self.outputs)]
 
     @staticmethod
     def forward(weights: Weights, inputs: Inputs) -> torch.Tensor:

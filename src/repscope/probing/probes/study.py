@@ -20,7 +20,7 @@ from repscope.probing.labels import MANY_CLASSES, QUANTITIES, Target, read_targe
 from repscope.probing.probes import metrics
 from repscope.probing.probes.family import Family
 from repscope.probing.probes.linear import Linear
-from repscope.probing.probes.networks import Attentive, Mlp
+from repscope.probing.probes.networks import HIDDEN, Attentive, Mlp
 from repscope.probing.probes.splits import Split, cross_validation, given_split
 from repscope.probing.probes.validation import Outcome, Validation, Variant
 
@@ -55,13 +55,17 @@ class Study:
         folds: int | None,
         seed: int,
         device: str | torch.device,
+        hidden: int = HIDDEN,
     ) -> None:
         check_choice("kind of probe", kind, FAMILIES)
         if folds is not None:
             check_count("folds", folds, least=3)
         check_count("seed", seed, least=0)
+        check_count("hidden", hidden)
+        if hidden != HIDDEN and FAMILIES[kind] is not Mlp:
+            raise InputError("hidden is the width of the MLP probe. Pass kind='mlp' with it.")
         self.acts = acts = as_activations(acts)
-        self.family, self.seed = FAMILIES[kind], int(seed)
+        self.family, self.hidden, self.seed = FAMILIES[kind], int(hidden), int(seed)
         targets = read_targets(acts, target, task)
         parts = None if split is None else acts.column(split, "split")
         with exact_products():
@@ -119,6 +123,7 @@ class Study:
             **self.acts.describe(),
             "layers": [layer.name for layer in self.layers],
             "probe": self.family.title,
+            "hidden_units": self.hidden if self.family is Mlp else None,
             "targets": {q.target.name: list(q.target.classes) or "numbers" for q in self.questions},
             "split": first.split.description,
             "centring": "each training set's own means and standard deviations",
@@ -142,7 +147,8 @@ class Study:
     def _validate(
         self, question: Question, variants: Sequence[Variant], layer: Layer
     ) -> list[Outcome]:
-        family = self.family(question.target.outputs, question.target.is_numeric, self.seed)
+        target = question.target
+        family = self.family(target.outputs, target.is_numeric, self.hidden, self.seed)
         owners = self.acts.samples if family.pools else None
         # Set again here, because some of these modes belong to a thread.
         with torch.inference_mode(False), exact_products():
