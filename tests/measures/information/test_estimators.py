@@ -36,6 +36,14 @@ def test_ksg_matches_scikit_learn(rng):
     )
 
 
+def test_a_scan_of_all_pairs_counts_as_the_trees_do(rng):
+    """Copies of a column leave the largest difference as it is, and make the sample wide."""
+    x, y, _ = cases.normal(rng, 900)
+    for other in (y, Classes("y", (y[:, 0] > 0).astype(int))):
+        narrow, wide = (neighbours.pointwise(x.repeat(c, 1), other, (3, 6)) for c in (1, 12))
+        np.testing.assert_array_equal(narrow, wide)
+
+
 @given(st.integers(1, 4), st.integers(0, 999))
 def test_gaussian_is_the_corrected_ratio_of_determinants_under_any_linear_map(dim, seed):
     rng = np.random.default_rng(seed)

@@ -8,6 +8,7 @@ import scipy
 from scipy.special import digamma, ndtr
 
 from repscope.core.errors import InputError
+from repscope.engine.layer import BLOCK, spans
 from repscope.measures.information.reading import Reading, reach_of_mean
 from repscope.measures.information.sample import Sample
 from repscope.measures.information.settings import FEWEST_ROWS
@@ -22,7 +23,9 @@ from repscope.measures.information.variables import (
 
 # In more dimensions than this, both sides together, neighbours are too far off to be local.
 MOST_DIMENSIONS = 6
-# Past a few dimensions a tree compares nearly all pairs. This many steps take about a minute.
+# Past this many dimensions a tree visits nearly all pairs, and slower than a plain scan does.
+_MOST_FOR_TREES = 10
+# Pairs times dimensions that such a scan gets through in about a minute.
 _MOST_STEPS = 4e10
 _MOST_DRAWS = 8
 # The fall in nats from k to 2k neighbours past which the bias cannot be gauged.
@@ -31,6 +34,8 @@ _STEEPEST = 0.08
 _HEADROOM = 1.0
 # Further apart than any two normal scores, so that a neighbour is always of the same class.
 _CLASS_GAP = 100.0
+# Only rows strictly inside a radius count, and the last neighbour is on the edge of one side.
+_EDGE = 1e-13
 
 Coordinates = np.ndarray | Classes
 
@@ -44,7 +49,7 @@ def ksg(sample: Sample, k: int, rng: np.random.Generator) -> Reading:
         )
     if sample.unit_count**2 * sample.dim > _MOST_STEPS and sample.dim > MOST_DIMENSIONS:
         raise InputError(
-            f"ksg would compare nearly all pairs of {sample.n:,} rows in {sample.dim:,} "
+            f"ksg would compare all pairs of {sample.n:,} rows in {sample.dim:,} "
             "dimensions, and see little there. Use method='auto', or lower subsample."
         )
     reading = _read(coordinates(sample.x, rng), coordinates(sample.y, rng), sample.units, k, rng)
@@ -86,18 +91,14 @@ def pointwise(x: Coordinates, y: Coordinates, ks: tuple[int, ...]) -> np.ndarray
     """KSG's term for each k and each row."""
     assert isinstance(x, np.ndarray)
     n = len(x)
-    other = y if isinstance(y, np.ndarray) else _CLASS_GAP * y.codes[:, None]
-    joint = np.hstack([x, other])
-    distances = scipy.spatial.KDTree(joint).query(joint, max(ks) + 1, p=np.inf)[0]
-    terms = []
-    for k in ks:
-        used = np.full(n, k) if isinstance(y, np.ndarray) else np.minimum(k, y.counts[y.codes] - 1)
-        # Only rows strictly inside count, and the last neighbour is on the edge of one side.
-        radius = np.maximum(distances[np.arange(n), used] - 1e-13, 0)
-        near_y = _within(y, radius) if isinstance(y, np.ndarray) else y.counts[y.codes]
-        found = digamma(n) + digamma(used.clip(1)) - digamma(_within(x, radius)) - digamma(near_y)
-        terms.append(np.where(used > 0, found, 0))
-    return np.array(terms)
+    if isinstance(y, np.ndarray):
+        other, used = y, np.repeat(ks, n).reshape(-1, n)
+    else:
+        other, used = _CLASS_GAP * y.codes[:, None], np.minimum.outer(ks, y.counts[y.codes] - 1)
+    count = _by_tree if x.shape[1] + other.shape[1] <= _MOST_FOR_TREES else _by_all_pairs
+    near_x, near_y = count(x, other, used)
+    terms = digamma(n) + digamma(used.clip(1)) - digamma(near_x) - digamma(near_y)
+    return np.where(used > 0, terms, 0)
 
 
 def take(side: Coordinates, rows: np.ndarray) -> Coordinates:
@@ -130,6 +131,25 @@ def _read(
             "lower bound."
         )
     return replace(reading, shortfall=3 * fall)
+
+
+def _by_tree(x: np.ndarray, y: np.ndarray, ks: np.ndarray) -> np.ndarray:
+    """For each side, how many rows are nearer than each row's kth neighbour on both together."""
+    joint = np.hstack([x, y])
+    distances = scipy.spatial.KDTree(joint).query(joint, np.arange(ks.max() + 1) + 1, p=np.inf)[0]
+    radii = (np.take_along_axis(distances.T, ks, 0) - _EDGE).clip(0)
+    return np.array([[_within(side, radius) for radius in radii] for side in (x, y)])
+
+
+def _by_all_pairs(x: np.ndarray, y: np.ndarray, ks: np.ndarray) -> np.ndarray:
+    """The same counts, from strips of the two matrices of distances."""
+    strips, sides = [], [np.ascontiguousarray(side) for side in (x, y)]
+    for rows in spans(len(x), BLOCK // len(x)):
+        apart = np.array([scipy.spatial.distance.cdist(s[rows], s, "chebyshev") for s in sides])
+        nearest = np.sort(np.partition(apart.max(0), ks.max())[:, : ks.max() + 1])
+        radii = (np.take_along_axis(nearest.T, ks[:, rows], 0) - _EDGE).clip(0)
+        strips.append((apart[:, None] <= radii[..., None]).sum(-1))
+    return np.concatenate(strips, -1)
 
 
 def _within(points: np.ndarray, radius: np.ndarray) -> np.ndarray:
