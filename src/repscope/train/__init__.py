@@ -1,0 +1,1 @@
+"""Learning representations, and watching them form."""

@@ -1,0 +1,142 @@
+"""The paper's convolutional encoder, for images of any size."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from repscope.core.errors import InputError, check_count
+
+LOCAL = "local"
+CODE_DIM = 64
+_LOCAL_SIDE = 8
+_FC_UNITS = 1024
+_MOST_CHANNELS = 512
+# Well short of the 255 between bytes and fractions, and well past any change of lighting.
+_MOST_RESCALING = 100
+
+
+class ImageEncoder(nn.Module):
+    """Strided convolutions, 1,024 units, and a code in [0, 1].
+
+    Its layers are ``conv1`` (and ``conv2`` and so on for large images), ``local``, ``conv``, ``fc``
+    and ``y``. For 32×32 it is the paper's network. Other sizes are halved as often as leaves a
+    local map of about 8×8.
+
+    It reads batches with the channels first, last or absent, and divides bytes by 255, so it can
+    be handed the images in whatever form it was trained on them.
+
+    Args:
+        shape: The images' channels, height and width.
+        code_dim: The width of the code Y.
+        resize: Scale images of another size, which are otherwise refused.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], code_dim: int = CODE_DIM, *, resize: bool = False
+    ) -> None:
+        super().__init__()
+        if len(shape) != 3:
+            raise InputError(f"shape must be (channels, height, width), not {tuple(shape)}.")
+        for name, count in zip(("channels", "height", "width"), shape, strict=True):
+            check_count(name, count)
+        check_count("code_dim", code_dim)
+        self.shape, self.resize = tuple(shape), resize
+
+        channels, *size = shape
+        halvings = [max(1, round(math.log2(side / _LOCAL_SIDE))) for side in size]
+        depth = max(2, *halvings)
+        for index, name in enumerate([*(f"conv{i}" for i in range(1, depth)), LOCAL, "conv"]):
+            # A short side waits, so that both sides reach the local map together.
+            strides = [
+                2 if index >= depth - count and side > 1 else 1
+                for count, side in zip(halvings, size, strict=True)
+            ]
+            width = min(64 * 2**index, _MOST_CHANNELS)
+            self.add_module(name, _convolution(channels, width, *strides))
+            channels, size = width, [side // s for side, s in zip(size, strides, strict=True)]
+        self.fc = _block(
+            flatten=nn.Flatten(),
+            linear=nn.Linear(channels * math.prod(size), _FC_UNITS, bias=False),
+            norm=nn.BatchNorm1d(_FC_UNITS),
+            relu=nn.ReLU(),
+        )
+        # Without this norm, the prior's game drives the sigmoid into saturation.
+        self.y = _block(
+            linear=nn.Linear(_FC_UNITS, code_dim, bias=False),
+            norm=nn.BatchNorm1d(code_dim),
+            sigmoid=nn.Sigmoid(),
+        )
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        values = self.prepare(images).to(next(self.parameters()).dtype)
+        # Convolutions run faster with the channels last in memory, on CPUs and GPUs alike.
+        values = values.to(memory_format=torch.channels_last)
+        for block in self.children():
+            values = block(values)
+        return values
+
+    def prepare(self, images: torch.Tensor) -> torch.Tensor:
+        """A batch as floats, shaped (samples, channels, height, width)."""
+        given = tuple(images.shape[1:])
+        images = images if given == self.shape else channels_first(images)
+        images = images / 255 if images.dtype == torch.uint8 else images
+        images = images if images.is_floating_point() else images.float()
+        if images.shape[1:] == self.shape:
+            return images
+        if not self.resize or images.shape[1] != self.shape[0]:
+            raise InputError(
+                f"The encoder takes images of shape {self.shape} (channels, height, width), and "
+                f"got {given}. Give it images like those it was built for; to train on several "
+                "sizes, set image_size= (--image-size)."
+            )
+        return nn.functional.interpolate(
+            images.float(), self.shape[1:], mode="bilinear", antialias=True
+        )
+
+    @contextmanager
+    def checking_scale(self) -> Iterator[None]:
+        """Refuse the images run in this block if their pixels are not on training's scale."""
+        norm: Any = self.get_submodule("conv1.norm")
+        powers: list[torch.Tensor] = []
+        with norm.register_forward_pre_hook(
+            lambda _, given: powers.append(given[0].square().mean())
+        ):
+            yield
+        usual = (norm.running_var + norm.running_mean.square()).mean().item()
+        ratio = math.sqrt(max(map(float, powers)) / usual)
+        if ratio and not 1 / _MOST_RESCALING < ratio < _MOST_RESCALING:
+            raise InputError(
+                f"These pixels are about {ratio:.2g} times as large as those of training. Scale "
+                "them alike: files and bytes (uint8) are divided by 255, and other types are not."
+            )
+
+
+def channels_first(images: torch.Tensor) -> torch.Tensor:
+    """A last axis of at most 4 holds the channels, unless the first could too."""
+    if images.ndim == 3:
+        return images[:, None]
+    if images.ndim != 4:
+        raise InputError(
+            f"One sample has shape {tuple(images.shape[1:])}, which is not an image. Give "
+            "(height, width), with the channels before or after, or pass your own encoder= and "
+            "its local_layer=."
+        )
+    return images.movedim(3, 1) if images.shape[3] <= 4 < images.shape[1] else images
+
+
+def _convolution(inputs: int, outputs: int, down: int, across: int) -> nn.Module:
+    kernel = (down + 2, across + 2)
+    return _block(
+        conv=nn.Conv2d(inputs, outputs, kernel, (down, across), padding=1, bias=False),
+        norm=nn.BatchNorm2d(outputs),
+        relu=nn.ReLU(inplace=True),
+    )
+
+
+def _block(**parts: nn.Module) -> nn.Module:
+    return nn.Sequential(OrderedDict(parts))

@@ -1,0 +1,164 @@
+"""The optimisation, in steps that can stop and resume without changing a bit of the result."""
+
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from repscope.core.errors import InputError
+from repscope.train.infomax.examples import Examples
+from repscope.train.infomax.files import Saved, Tensors
+from repscope.train.infomax.history import TERMS
+from repscope.train.infomax.objective import DeepInfoMaxLoss
+from repscope.train.infomax.settings import Schedule
+from repscope.train.randomness import reseed
+
+# At the encoder's own rate the discriminator wins outright, and its gradient wrecks the code.
+_DISCRIMINATOR_PACE = 0.1
+_SETTLING_SAMPLES, _SETTLING_BATCH = 2048, 256
+_ORDER, _STEP, _SETTLE = range(1, 4)
+
+
+class DivergenceError(InputError, FloatingPointError):
+    """Training met NaN or infinity.
+
+    Attributes:
+        step: The step at which it did, counting from 1.
+        checkpoint: The file that holds the last good state, if one was written.
+    """
+
+    step: int
+    checkpoint: Path | None
+
+
+class Loop:
+    """One run. It must be driven within ``private_generators``.
+
+    Every draw is seeded from the run's seed and the step's number, so a checkpoint needs no
+    generator's state.
+
+    Attributes:
+        losses: The terms at each step taken so far.
+        last_good: The latest checkpoint and its step, for the message if the run diverges.
+    """
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        objective: DeepInfoMaxLoss,
+        examples: Examples,
+        schedule: Schedule,
+        seed: int,
+    ) -> None:
+        self.encoder, self.objective, self.examples = encoder, objective, examples
+        self.device, self.seed = examples.device, seed
+        self.per_epoch = schedule.steps_per_epoch(len(examples))
+        self.total = schedule.epochs * self.per_epoch
+        self.dtype = schedule.dtype_on(self.device)
+        self.losses: list[list[float]] = []
+        self.last_good: tuple[Path, int] | None = None
+
+        rate, rival = schedule.learning_rate, objective.discriminator
+        allies = [part for part in (encoder, *objective.children()) if part is not rival]
+        groups: list[dict[str, Any]] = [{"params": chain(*(a.parameters() for a in allies))}]
+        if rival is not None:
+            groups.append({"params": rival.parameters(), "lr": rate * _DISCRIMINATOR_PACE})
+        self.optimizer = torch.optim.Adam(groups, lr=rate, fused=True)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+
+    @property
+    def step(self) -> int:
+        return len(self.losses)
+
+    def steps(self) -> Iterator[int]:
+        """Train to the end, and yield the count of steps after each."""
+        self.encoder.train()
+        while self.step < self.total:
+            epoch, done = divmod(self.step, self.per_epoch)
+            order = np.random.default_rng([self.seed, _ORDER, epoch]).permutation(
+                len(self.examples)
+            )
+            for batch in np.array_split(order, self.per_epoch)[done:]:
+                reseed(self.device, self.seed, _STEP, self.step)
+                self._take_step(batch.tolist())
+                yield self.step
+
+    def settle_norms(self) -> None:
+        """Give batch norm the statistics of the final weights. Running averages lag behind them."""
+        norms = [
+            m for m in self.encoder.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)
+        ]
+        momenta = [norm.momentum for norm in norms]
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.momentum = None
+        reseed(self.device, self.seed, _SETTLE)
+        chosen = torch.randperm(len(self.examples))[:_SETTLING_SAMPLES]
+        with torch.no_grad():
+            for batch in chosen.tensor_split(max(1, len(chosen) // _SETTLING_BATCH)):
+                self.examples.encode(batch.tolist())
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
+
+    def snapshot(self, record: dict[str, Any]) -> Saved:
+        """All that resuming needs. A state that is not finite never becomes a checkpoint."""
+        weights = {"encoder": self.encoder.state_dict(), "objective": self.objective.state_dict()}
+        # Only learned tensors are checked: a fixed buffer, such as a mask, may hold infinity.
+        learned = [*self.encoder.parameters(), *self.objective.parameters()]
+        learned += [b for name, b in self.encoder.named_buffers() if "running_" in name]
+        if not all(value.isfinite().all() for value in learned):
+            raise self._diverged("The weights", self.step)
+        moments: Tensors = {
+            f"{index}.{name}": value
+            for index, state in self.optimizer.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+        losses = torch.tensor(self.losses, dtype=torch.float64).view(-1, len(TERMS))
+        return Saved(
+            record | {"scaler": self.scaler.state_dict()},
+            weights | {"optimizer": moments, "history": {"losses": losses}},
+        )
+
+    def resume(self, saved: Saved) -> None:
+        saved.restore("encoder", self.encoder)
+        saved.restore("objective", self.objective)
+        state: dict[int, Tensors] = {}
+        for key, value in saved.parts.get("optimizer", {}).items():
+            index, _, name = key.partition(".")
+            state.setdefault(int(index), {})[name] = value
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        if saved.record["scaler"]:
+            self.scaler.load_state_dict(saved.record["scaler"])
+        self.losses = saved.parts["history"]["losses"].tolist()
+
+    @torch.enable_grad()
+    def _take_step(self, batch: list[int]) -> None:
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            features, code = self.examples.encode(batch)
+            try:
+                loss, *terms = self.objective(features, code)
+            except InputError as error:
+                # The shapes were checked at the start, which leaves scores that are not finite.
+                raise self._diverged("The loss", self.step + 1) from error
+        if not loss.isfinite():
+            raise self._diverged("The loss", self.step + 1)
+        self.optimizer.zero_grad()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.losses.append([torch.nan if term is None else term.item() for term in terms])
+
+    def _diverged(self, what: str, step: int) -> DivergenceError:
+        path, good = self.last_good or (None, 0)
+        kept = f"The last good checkpoint is {path}, from step {good:,}."
+        error = DivergenceError(
+            f"{what} turned non-finite (NaN or infinity) at step {step:,}. "
+            f"{kept if path else 'No checkpoint had been written.'} Lower learning_rate, scale "
+            "the input down, or train with precision='float32'."
+        )
+        error.step, error.checkpoint = step, path
+        return error

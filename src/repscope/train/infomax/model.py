@@ -1,0 +1,309 @@
+"""``rs.DeepInfoMax``."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from repscope.capturing.api import capture
+from repscope.capturing.models import Model, load_model
+from repscope.core.errors import InputError, check_count, counted, listing
+from repscope.core.progress import task
+from repscope.core.version import __version__
+from repscope.data.inputs.opening import open_samples
+from repscope.data.inputs.samples import Rejects, Samples
+from repscope.engine.devices import pick_device
+from repscope.train.infomax import setup
+from repscope.train.infomax.checkpoints import Checkpoint
+from repscope.train.infomax.encoder import ImageEncoder
+from repscope.train.infomax.files import Saved
+from repscope.train.infomax.history import LossCurves, loss_curves
+from repscope.train.infomax.loop import Loop
+from repscope.train.infomax.objective import DeepInfoMaxLoss
+from repscope.train.infomax.settings import Design, Schedule
+from repscope.train.monitor.api import Monitor
+from repscope.train.randomness import private_generators
+
+_LOOKS = 16
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    model: Model
+    objective: DeepInfoMaxLoss
+    record: dict[str, Any]
+    losses: torch.Tensor
+    sources: tuple[Path, ...]
+
+
+class DeepInfoMax:
+    """Learns a code without labels, by maximising its mutual information with a feature map.
+
+    The defaults are the paper's DIM(L). ``alpha=1, beta=0, gamma=1`` is its DIM(G).
+
+    Args:
+        alpha: The weight of the global term, between the whole map and the code.
+        beta: The weight of the local term, between each position of the map and the code.
+        gamma: The weight of the adversarial game that makes the code uniform on [0, 1].
+        objective: ``"infonce"``, ``"jsd"`` or ``"dv"``.
+        critic: ``"dot"`` or ``"concat"``.
+        critic_units: The critics' width.
+        code_dim: The width of the code of the paper's encoder; 64 by default.
+        image_size: Scale every image to a square of this side, for the paper's encoder.
+        encoder: Your own, as ``rs.capture`` takes a model. A module is trained in place.
+        local_layer: The name of its layer that holds the local features.
+        feature_axis: Which axis of one sample's local map holds the features, if that is unclear.
+        sample_rate: The rate that your encoder needs its waveforms at.
+        seed: For the weights, the order of the samples, dropout and augmentation.
+        device: Where to train. ``"auto"`` takes a GPU if there is one.
+
+    Attributes:
+        monitor: The ``Monitor`` of the last ``fit(..., watch=True)``.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.0,
+        beta: float = 1.0,
+        gamma: float = 0.1,
+        *,
+        objective: str = "infonce",
+        critic: str = "dot",
+        critic_units: int = 128,
+        code_dim: int | None = None,
+        image_size: int | None = None,
+        encoder: Any = None,
+        local_layer: str | None = None,
+        feature_axis: int | None = None,
+        sample_rate: int | None = None,
+        seed: int = 0,
+        device: str | torch.device = "auto",
+    ) -> None:
+        self.design = Design(
+            alpha=alpha,
+            beta=beta,
+            gamma=gamma,
+            objective=objective,
+            critic=critic,
+            critic_units=critic_units,
+            code_dim=code_dim,
+            image_size=image_size,
+            local_layer=local_layer,
+            feature_axis=feature_axis,
+            sample_rate=sample_rate,
+            seed=seed,
+        )
+        if encoder is not None and (code_dim or image_size):
+            raise InputError("code_dim and image_size shape the paper's encoder. Leave them out.")
+        if encoder is not None and local_layer is None:
+            raise InputError("Name your encoder's layer of local features, with local_layer=.")
+        pick_device(device)
+        self.device = device
+        self.monitor: Monitor | None = None
+        self._own = None if encoder is None else load_model(encoder)
+        self._fitted: _Fitted | None = None
+
+    @property
+    def encoder(self) -> nn.Module:
+        """The trained module, in eval mode and ready for ``rs.capture``."""
+        return (self._own or self._trained.model).module
+
+    @property
+    def objective(self) -> DeepInfoMaxLoss:
+        """The trained critics and discriminator. They take features with the channels last."""
+        return self._trained.objective
+
+    @property
+    def history(self) -> LossCurves:
+        fitted = self._trained
+        return loss_curves(fitted.losses.numpy(), fitted.record, fitted.sources)
+
+    def fit(
+        self,
+        images: Any,
+        epochs: int = 10,
+        *,
+        batch_size: int = 64,
+        learning_rate: float = 1e-3,
+        precision: str = "auto",
+        checkpoint: str | PathLike[str] | None = None,
+        checkpoint_every: int | None = None,
+        overwrite: bool = False,
+        watch: bool = False,
+        column: str | None = None,
+        skip_bad: bool = False,
+    ) -> Self:
+        """Train. The paper's encoder starts afresh; your own starts from the weights it has.
+
+        Args:
+            images: Any data that ``rs.capture`` takes. Labels are ignored.
+            epochs: Passes over the data, counting those that a resumed checkpoint has made.
+            batch_size: The most samples in a step. Each has the others as its negatives.
+            learning_rate: Adam's. The discriminator learns at a tenth of it.
+            precision: ``"float32"``, ``"bfloat16"`` or ``"float16"``. ``"auto"`` is mixed
+                precision on a GPU, and float32 elsewhere.
+            checkpoint: A file to keep the run's state in. The same call resumes it.
+            checkpoint_every: The steps between checkpoints; an epoch's by default.
+            overwrite: Start afresh, and replace what is at ``checkpoint``.
+            watch: Follow the layers' geometry, in ``.monitor``.
+            column: The table's column that holds the file names.
+            skip_bad: Leave out unusable samples, and list them in ``history.notes``.
+
+        Raises:
+            DivergenceError: If the loss turns non-finite.
+        """
+        schedule = Schedule(
+            epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, precision=precision
+        )
+        if checkpoint_every is not None:
+            check_count("checkpoint_every", checkpoint_every)
+            if checkpoint is None:
+                raise InputError("checkpoint_every needs a file to write to. Give checkpoint=.")
+        kept = None if checkpoint is None else Checkpoint(Path(checkpoint).expanduser(), overwrite)
+        design, rejects = self.design, Rejects(skip_bad)
+        with private_generators(pick_device(self.device), design.seed):
+            samples = setup.training_part(open_samples(images, rejects, column=column))
+            model = self._own or setup.image_model(samples, design)
+            examples = setup.open_examples(model, samples, rejects, design, self.device, images)
+            shape = setup.objective_shape(examples, design)
+        objective = setup.build_objective(shape, design)
+        objective.to(examples.device, examples.dtype)
+        loop = Loop(model.module, objective, examples, schedule, design.seed)
+        record = self._describe(model, samples, rejects, loop) | {
+            "schedule": asdict(schedule),
+            "objective_shape": shape,
+        }
+        if kept:
+            kept.begin(loop, record)
+        self._fitted = None
+        self.monitor = self._watch(model, samples, loop) if watch else None
+        final = self._run(loop, record, kept, checkpoint_every or loop.per_epoch)
+        losses = final.parts["history"]["losses"]
+        self._fitted = _Fitted(model, objective, record, losses, samples.files)
+        return self
+
+    def transform(self, images: Any, *, batch_size: int = 128, **options: Any) -> torch.Tensor:
+        """The code Y, with a row for each sample. ``options`` go to ``rs.capture``."""
+        model, record = self._trained.model, self._trained.record
+        layer, module = setup.output_layer(model), model.module
+        options = {"processor": model.processor, "sample_rate": self.design.sample_rate} | options
+        with module.checking_scale() if isinstance(module, ImageEncoder) else nullcontext():
+            code = capture(module, images, [layer], "mean", batch_size, self.device, **options)
+        return code[layer].sigmoid() if record["squashed"] else code[layer]
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write one safetensors file. One that exists is replaced only with ``overwrite=True``."""
+        fitted, path = self._trained, Path(path).expanduser()
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
+        parts = {
+            "encoder": fitted.model.module.state_dict(),
+            "objective": fitted.objective.state_dict(),
+            "history": {"losses": fitted.losses},
+        }
+        Saved(fitted.record, parts).write(path)
+        return path
+
+    @classmethod
+    def load(
+        cls, path: str | PathLike[str], encoder: Any = None, *, device: str | torch.device = "auto"
+    ) -> Self:
+        """Open a saved model or a checkpoint.
+
+        Args:
+            encoder: If it was trained with your own, one built the same way, to take the weights.
+        """
+        path = Path(path).expanduser()
+        saved = Saved.read(path)
+        record = {key: value for key, value in saved.record.items() if key != "scaler"}
+        if encoder is None and record["image_shape"] is None:
+            raise InputError(
+                f"{path} holds the weights of your own {record['run']['model']}, and no code. "
+                "Build that module, and pass it as encoder=."
+            )
+        loaded = cls(**record["design"], encoder=encoder, device=device)
+        with private_generators(torch.device("cpu"), 0):
+            model = loaded._own or setup.paper_model(record["image_shape"], loaded.design)
+        objective = setup.build_objective(record["objective_shape"], loaded.design)
+        saved.restore("encoder", model.module.eval())
+        saved.restore("objective", objective)
+        losses = saved.parts["history"]["losses"]
+        loaded._fitted = _Fitted(model, objective, record, losses, (path,))
+        return loaded
+
+    def __repr__(self) -> str:
+        d = self.design
+        state = counted(len(self._fitted.losses), "step") if self._fitted else "not fitted"
+        weights = f"alpha={d.alpha:g}, beta={d.beta:g}, gamma={d.gamma:g}"
+        return f"DeepInfoMax({weights}, objective={d.objective!r}; {state})"
+
+    @property
+    def _trained(self) -> _Fitted:
+        if self._fitted is None:
+            raise InputError("This model is not trained. Call fit, or use DeepInfoMax.load.")
+        return self._fitted
+
+    def _describe(
+        self, model: Model, samples: Samples, rejects: Rejects, loop: Loop
+    ) -> dict[str, Any]:
+        notes = list(samples.notes)
+        if skipped := rejects.reasons:
+            notes.append(f"Skipped {counted(len(skipped), 'bad sample')}: {listing(skipped)}.")
+        if loop.examples.varies:
+            notes.append("The samples differ in size, so each batch was cropped to its smallest.")
+        if loop.examples.squashed:
+            notes.append("The code is the sigmoid of the encoder's output, to meet the prior.")
+        return {
+            "design": asdict(self.design),
+            "image_shape": None if self._own else model.module.shape,
+            "squashed": loop.examples.squashed,
+            "digest": loop.examples.digest,
+            "notes": notes,
+            "run": {
+                "model": model.name,
+                "data": samples.name,
+                "n": len(loop.examples),
+                "steps_per_epoch": loop.per_epoch,
+                "arithmetic": str(loop.dtype).removeprefix("torch."),
+                "device": loop.device.type,
+                "trained_with": __version__,
+            },
+        }
+
+    def _watch(self, model: Model, samples: Samples, loop: Loop) -> Monitor:
+        return Monitor(
+            model.module,
+            data=samples,
+            every=max(1, math.ceil((loop.total - loop.step) / _LOOKS)),
+            start=loop.step,
+            seed=self.design.seed,
+            processor=model.processor,
+            sample_rate=self.design.sample_rate,
+            skip_bad=True,
+        )
+
+    def _run(
+        self, loop: Loop, record: dict[str, Any], kept: Checkpoint | None, every: int
+    ) -> Saved:
+        """Take the steps that are left, and give the final state."""
+        with (
+            private_generators(loop.device, self.design.seed),
+            self.monitor or nullcontext(),
+            task("Training", loop.total - loop.step) as advance,
+        ):
+            for step in loop.steps():
+                if kept and step % every == 0 and step < loop.total:
+                    kept.write(loop.snapshot(record), loop)
+                advance(1)
+            if not self._own:
+                loop.settle_norms()
+        loop.encoder.eval().zero_grad()
+        final = loop.snapshot(record)
+        if kept:
+            kept.write(final, loop)
+        return final

@@ -1,0 +1,1 @@
+"""The geometry of a model while it trains."""

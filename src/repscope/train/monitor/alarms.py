@@ -1,0 +1,77 @@
+"""When a change in a layer's geometry counts as collapse.
+
+A bottleneck or an offset is there from the start and is no fault of training, so each rule compares
+a layer with the best that it has been.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from repscope.core.errors import listing
+from repscope.core.text import printable
+
+RULES = {
+    "total": "all rows are alike; or the variance is under a thousandth of the rows' mean square, "
+    "a share that has fallen 100-fold; or the variance has fallen 10,000-fold",
+    "dimensional": "rs.geometry finds dimensional collapse, and the effective rank has halved",
+}
+
+
+class CollapseWarning(UserWarning):
+    """A monitored layer has collapsed, or can no longer be measured."""
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """``kind`` is ``"total"``, ``"dimensional"``, or ``"failed"`` if the model gave NaN."""
+
+    step: int
+    layer: str
+    kind: str
+    reason: str
+
+
+def announcement(alarms: Sequence[Alarm]) -> str:
+    """One look's new alarms. The last is spelt out, being the nearest to the output."""
+    *others, last = alarms
+    if last.kind == "failed":
+        return printable(f"At step {last.step:,} the monitor could not measure. {last.reason}")
+    more = f" Also collapsed: {listing(alarm.layer for alarm in others)}." if others else ""
+    return printable(
+        f"At step {last.step:,}, collapse is {last.kind} at layer {last.layer!r}: "
+        f"{last.reason}.{more}"
+    )
+
+
+@dataclass
+class Peaks:
+    """The highest that one layer's figures have been."""
+
+    variance: float = 0.0
+    share: float = 0.0
+    effective_rank: float = 0.0
+
+    def judge(self, row: dict[str, Any], first: bool, settled: bool) -> tuple[str, str]:
+        """The kind of collapse that a look shows and why, or two empty strings.
+
+        Args:
+            first: At the first look, a constant layer may just be initialised to zero.
+            settled: Whether batch norm's statistics have caught up. Till then the scale is off.
+        """
+        if row["collapse"] == "total":
+            return ("", "") if first else ("total", "all rows are alike")
+        variance, share, rank = row["variance"], row["variance_share"], row["effective_rank"]
+        self.variance = max(self.variance, variance if settled else 0)
+        self.share = max(self.share, share)
+        self.effective_rank = max(self.effective_rank, rank)
+        if share < min(1e-3, self.share / 100):
+            return "total", f"the variance share fell from {self.share:.2g} to {share:.2g}"
+        if variance < self.variance / 1e4:
+            return "total", f"the variance fell from {self.variance:.2g} to {variance:.2g}"
+        if row["collapse"] == "dimensional" and rank <= self.effective_rank / 2:
+            return "dimensional", (
+                f"the effective rank fell from {self.effective_rank:.1f} to {rank:.1f}, of a "
+                f"possible {row['max_rank']}"
+            )
+        return "", ""

@@ -1,0 +1,151 @@
+"""The record of a monitor's looks."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import nn
+
+from repscope.core.errors import UndefinedError
+from repscope.core.results import Result
+from repscope.data.activations import Activations
+from repscope.engine.precision import exact_products
+from repscope.losses import cka
+from repscope.measures.geometry.api import geometry
+from repscope.train.monitor.alarms import RULES, Alarm, Peaks
+
+Scalars = dict[str, float]
+Row = dict[str, Any]
+
+FIGURES = ("variance", "variance_share", "effective_rank", "cosine_mean", "cka_start", "cka_last")
+COLUMNS = ("step", "layer", *FIGURES, "max_rank", "collapse", "alarm", "note")
+_FROM_GEOMETRY = ["variance", "effective_rank", "cosine_mean", "max_rank", "collapse"]
+# At its usual momentum, batch norm has all but forgotten its initial statistics by then.
+_BATCHES_TO_SETTLE = 50
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class MonitorHistory(Result):
+    """A row for each look and layer. ``plot`` takes ``columns=`` and ``layers=``.
+
+    Attributes:
+        alarms: Each time that a layer entered a state of collapse.
+    """
+
+    alarms: tuple[Alarm, ...]
+
+
+class Journal:
+    """Turns each look's activations into rows. It holds those of the first and the latest only.
+
+    Attributes:
+        step: That of the latest look, if there has been one.
+        latest: That look's rows.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self.step: int | None = None
+        self.latest: list[Row] = []
+        self.alarms: list[Alarm] = []
+        self._model = model
+        self._rows: list[Row] = []
+        self._peaks: defaultdict[str, Peaks] = defaultdict(Peaks)
+        self._start: Activations | None = None
+        self._last: Activations | None = None
+
+    def add(self, step: int, now: Activations) -> list[Alarm]:
+        """Record a look, and give the alarms that are new."""
+        first, settled = self._start is None, _norms_have_settled(self._model)
+        rows = _measure(now, self._start or now, self._last)
+        self._start, self._last = self._start or now, now
+        verdicts = [self._peaks[row["layer"]].judge(row, first, settled) for row in rows]
+        return self._enter(step, rows, verdicts)
+
+    def add_failure(self, step: int, reason: str) -> list[Alarm]:
+        rows = [{"layer": row["layer"], "collapse": "", "note": reason} for row in self.latest]
+        return self._enter(step, rows, [("failed", reason)] * len(rows))
+
+    def scalars(self) -> Scalars:
+        found = {
+            f"{name}/{row['layer']}": float(row[name])
+            for row in self.latest
+            for name in FIGURES
+            if not math.isnan(row.get(name, math.nan))
+        }
+        return found | {f"alarm/{row['layer']}": float(bool(row["alarm"])) for row in self.latest}
+
+    def result(self, meta: dict[str, Any], sources: tuple[Path, ...]) -> MonitorHistory:
+        n, notes = len(self._start or ()), []
+        if self._start and any(self._start.matrix(name).shape[1] >= n for name in self._start):
+            notes.append(
+                f"The fixed batch has {n:,} rows, which caps the rank of wider layers at "
+                f"{n - 1:,}. More data, and a larger size=, would raise the cap."
+            )
+        return MonitorHistory(
+            table=pd.DataFrame(self._rows, columns=list(COLUMNS)),
+            meta=meta
+            | {
+                "n": n,
+                "row_unit": "position" if meta["pooling"] == "none" else "sample",
+                "layers": [row["layer"] for row in self.latest],
+                "mode": "eval",
+                "centring": "column means removed, except for cosine_mean",
+                "spectrum": "singular values",
+                "cka": "linear, debiased",
+                "alarm_rules": RULES,
+            },
+            notes=tuple(notes),
+            sources=sources,
+            alarms=tuple(self.alarms),
+        )
+
+    def _enter(self, step: int, rows: list[Row], verdicts: list[tuple[str, str]]) -> list[Alarm]:
+        before = {row["layer"]: row["alarm"] for row in self.latest}
+        fresh = []
+        for row, (kind, reason) in zip(rows, verdicts, strict=True):
+            row |= {"step": step, "alarm": kind}
+            if kind and kind != before.get(row["layer"]):
+                fresh.append(Alarm(step, row["layer"], kind, reason))
+        self.step, self.latest = step, rows
+        self._rows += rows
+        self.alarms += fresh
+        return fresh
+
+
+def _measure(now: Activations, start: Activations, last: Activations | None) -> list[Row]:
+    # No column that compares pairs of rows is kept, so those get as few rows as they accept.
+    found = geometry(now, subsample=2, device="cpu")
+    rows: list[Row] = found.table[_FROM_GEOMETRY].reset_index().to_dict("records")
+    for row in rows:
+        layer, notes = row["layer"], []
+        spread = row["variance"] * (len(now) - 1) / len(now)
+        if square := spread + float((found.mean(layer) ** 2).sum()):
+            row["variance_share"] = spread / square
+        if row["collapse"] == "total":
+            notes.append("all rows are alike, so the figures of their spread are undefined")
+        else:
+            row["cka_start"] = _cka(now[layer], start[layer], "cka_start", notes)
+            if last is None:
+                notes.append("there is no earlier look for cka_last")
+            else:
+                row["cka_last"] = _cka(now[layer], last[layer], "cka_last", notes)
+        row["note"] = "; ".join(notes)
+    return rows
+
+
+def _cka(now: torch.Tensor, then: torch.Tensor, name: str, notes: list[str]) -> float:
+    try:
+        with exact_products():
+            return float(cka(now, then))
+    except UndefinedError:
+        notes.append(f"{name} is undefined: the rows hardly differ at one of its two looks")
+        return math.nan
+
+
+def _norms_have_settled(model: nn.Module) -> bool:
+    counts = (getattr(part, "num_batches_tracked", None) for part in model.modules())
+    return all(count is None or count >= _BATCHES_TO_SETTLE for count in counts)
