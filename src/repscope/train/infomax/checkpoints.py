@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from repscope.core.errors import InputError, counted
+from repscope.core.errors import InputError
 from repscope.core.jsonable import plain
 from repscope.train.infomax.files import Saved
 from repscope.train.infomax.loop import Loop
@@ -26,7 +26,7 @@ class Checkpoint:
         if saved is None:
             self.write(loop.snapshot(record), loop)
             return
-        self._check(saved, plain(record), loop.total)
+        self._check(saved, plain(record), loop)
         loop.resume(saved)
         loop.last_good = self.path, loop.step
 
@@ -34,8 +34,8 @@ class Checkpoint:
         snapshot.write(self.path)
         loop.last_good = self.path, loop.step
 
-    def _check(self, saved: Saved, record: dict[str, Any], total: int) -> None:
-        if "scaler" not in saved.record:
+    def _check(self, saved: Saved, record: dict[str, Any], loop: Loop) -> None:
+        if "resume" not in saved.record:
             raise InputError(f"{self.path} is a saved model, which cannot be resumed. {_WAY_OUT}")
         then, now = (side["design"] | side["schedule"] for side in (saved.record, record))
         changed = [
@@ -45,10 +45,12 @@ class Checkpoint:
         ]
         if not changed and saved.record["digest"] != record["digest"]:
             changed.append("the data differs")
+        if saved.parts["spare"].keys() != loop.average.spare.keys():
+            changed.append("other parameters are being trained")
         if changed:
             raise InputError(f"{self.path} is from another run: {'; '.join(changed)}. {_WAY_OUT}")
-        if (done := len(saved.parts["history"]["losses"])) > total:
+        if (done := len(saved.parts["history"]["losses"])) > loop.total:
             raise InputError(
-                f"{self.path} is already at step {done:,}, past the {counted(total, 'step')} asked "
+                f"{self.path} is already at step {done:,}, past the {loop.total:,} asked "
                 f"for. Ask for more epochs. {_WAY_OUT}"
             )

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from repscope.core.errors import InputError
+from repscope.train.infomax.averaging import Average
 from repscope.train.infomax.examples import Examples
 from repscope.train.infomax.files import Saved, Tensors
 from repscope.train.infomax.history import TERMS
@@ -19,7 +21,7 @@ from repscope.train.randomness import reseed
 
 # At the encoder's own rate the discriminator wins outright, and its gradient wrecks the code.
 _DISCRIMINATOR_PACE = 0.1
-_SETTLING_SAMPLES, _SETTLING_BATCH = 2048, 256
+_SETTLING_BATCHES = 32
 _ORDER, _STEP, _SETTLE = range(1, 4)
 
 
@@ -61,6 +63,7 @@ class Loop:
         self.dtype = schedule.dtype_on(self.device)
         self.losses: list[list[float]] = []
         self.last_good: tuple[Path, int] | None = None
+        self.average, self.finished = Average(encoder), False
 
         rate, rival = schedule.learning_rate, objective.discriminator
         allies = [part for part in (encoder, *objective.children()) if part is not rival]
@@ -79,30 +82,27 @@ class Loop:
         self.encoder.train()
         while self.step < self.total:
             epoch, done = divmod(self.step, self.per_epoch)
-            order = np.random.default_rng([self.seed, _ORDER, epoch]).permutation(
-                len(self.examples)
-            )
-            for batch in np.array_split(order, self.per_epoch)[done:]:
+            for batch in self._batches(epoch)[done:]:
                 reseed(self.device, self.seed, _STEP, self.step)
-                self._take_step(batch.tolist())
+                self._take_step(batch)
                 yield self.step
 
-    def settle_norms(self) -> None:
-        """Give batch norm the statistics of the final weights. Running averages lag behind them."""
-        norms = [
-            m for m in self.encoder.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)
-        ]
+    def finish(self) -> None:
+        """Put the averaged weights in the encoder, and give batch norm their statistics."""
+        self.average.swap()
+        self.finished = True
+        norms = [part for part in self.encoder.modules() if isinstance(part, _BatchNorm)]
         momenta = [norm.momentum for norm in norms]
         for norm in norms:
             norm.reset_running_stats()
             norm.momentum = None
-        reseed(self.device, self.seed, _SETTLE)
-        chosen = torch.randperm(len(self.examples))[:_SETTLING_SAMPLES]
         with torch.no_grad():
-            for batch in chosen.tensor_split(max(1, len(chosen) // _SETTLING_BATCH)):
-                self.examples.encode(batch.tolist())
+            for batch in self._batches(0)[: _SETTLING_BATCHES if norms else 0]:
+                reseed(self.device, self.seed, _SETTLE, batch[0])
+                self.examples.encode(batch)
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.momentum = momentum
+        self.encoder.eval().zero_grad()
 
     def snapshot(self, record: dict[str, Any]) -> Saved:
         """All that resuming needs. A state that is not finite never becomes a checkpoint."""
@@ -119,8 +119,8 @@ class Loop:
         }
         losses = torch.tensor(self.losses, dtype=torch.float64).view(-1, len(TERMS))
         return Saved(
-            record | {"scaler": self.scaler.state_dict()},
-            weights | {"optimizer": moments, "history": {"losses": losses}},
+            record | {"resume": {"scaler": self.scaler.state_dict(), "finished": self.finished}},
+            weights | {"spare": self.average.spare, "optimizer": moments, "history": {"losses": losses}},
         )
 
     def resume(self, saved: Saved) -> None:
@@ -131,9 +131,15 @@ class Loop:
             index, _, name = key.partition(".")
             state.setdefault(int(index), {})[name] = value
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
-        if saved.record["scaler"]:
-            self.scaler.load_state_dict(saved.record["scaler"])
+        self.scaler.load_state_dict(saved.record["resume"]["scaler"] or self.scaler.state_dict())
+        self.average.restore(saved.parts["spare"])
+        if saved.record["resume"]["finished"]:
+            self.average.swap()
         self.losses = saved.parts["history"]["losses"].tolist()
+
+    def _batches(self, epoch: int) -> list[list[int]]:
+        order = np.random.default_rng([self.seed, _ORDER, epoch]).permutation(len(self.examples))
+        return [batch.tolist() for batch in np.array_split(order, self.per_epoch)]
 
     @torch.enable_grad()
     def _take_step(self, batch: list[int]) -> None:
@@ -151,6 +157,7 @@ class Loop:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.losses.append([torch.nan if term is None else term.item() for term in terms])
+        self.average.update(self.step)
 
     def _diverged(self, what: str, step: int) -> DivergenceError:
         path, good = self.last_good or (None, 0)

@@ -21,6 +21,7 @@ from repscope.engine.devices import pick_device
 from repscope.train.infomax import setup
 from repscope.train.infomax.checkpoints import Checkpoint
 from repscope.train.infomax.encoder import ImageEncoder
+from repscope.train.infomax.evaluation import Evaluation, evaluate_encoder
 from repscope.train.infomax.files import Saved
 from repscope.train.infomax.history import LossCurves, loss_curves
 from repscope.train.infomax.loop import Loop
@@ -191,10 +192,17 @@ class DeepInfoMax:
         """The code Y, with a row for each sample. ``options`` go to ``rs.capture``."""
         model, record = self._trained.model, self._trained.record
         layer, module = setup.output_layer(model), model.module
-        options = {"processor": model.processor, "sample_rate": self.design.sample_rate} | options
+        options = self._reading | options
         with module.checking_scale() if isinstance(module, ImageEncoder) else nullcontext():
             code = capture(module, images, [layer], "mean", batch_size, self.device, **options)
         return code[layer].sigmoid() if record["squashed"] else code[layer]
+
+    def evaluate(
+        self, data: Any, target: Any = None, split: Any = None, **options: Any
+    ) -> Evaluation:
+        """The paper's evaluations of the trained encoder. See ``rs.evaluate_encoder``."""
+        options = self._reading | {"seed": self.design.seed, "device": self.device} | options
+        return evaluate_encoder(self.encoder, data, target, split, **options)
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> Path:
         """Write one safetensors file. One that exists is replaced only with ``overwrite=True``."""
@@ -220,7 +228,7 @@ class DeepInfoMax:
         """
         path = Path(path).expanduser()
         saved = Saved.read(path)
-        record = {key: value for key, value in saved.record.items() if key != "scaler"}
+        record = {key: value for key, value in saved.record.items() if key != "resume"}
         if encoder is None and record["image_shape"] is None:
             raise InputError(
                 f"{path} holds the weights of your own {record['run']['model']}, and no code. "
@@ -247,6 +255,11 @@ class DeepInfoMax:
         if self._fitted is None:
             raise InputError("This model is not trained. Call fit, or use DeepInfoMax.load.")
         return self._fitted
+
+    @property
+    def _reading(self) -> dict[str, Any]:
+        """What ``rs.capture`` needs to prepare samples as training did."""
+        return {"processor": self._trained.model.processor, "sample_rate": self.design.sample_rate}
 
     def _describe(
         self, model: Model, samples: Samples, rejects: Rejects, loop: Loop
@@ -300,9 +313,8 @@ class DeepInfoMax:
                 if kept and step % every == 0 and step < loop.total:
                     kept.write(loop.snapshot(record), loop)
                 advance(1)
-            if not self._own:
-                loop.settle_norms()
-        loop.encoder.eval().zero_grad()
+        with private_generators(loop.device, self.design.seed):
+            loop.finish()
         final = loop.snapshot(record)
         if kept:
             kept.write(final, loop)

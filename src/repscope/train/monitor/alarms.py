@@ -12,9 +12,10 @@ from repscope.core.errors import listing
 from repscope.core.text import printable
 
 RULES = {
-    "total": "all rows are alike; or the variance is under a thousandth of the rows' mean square, "
-    "a share that has fallen 100-fold; or the variance has fallen 10,000-fold",
-    "dimensional": "rs.geometry finds dimensional collapse, and the effective rank has halved",
+    "total": "all rows are alike; or variance_share has fallen 30-fold, to under 0.01; or variance "
+    "has fallen 10,000-fold",
+    "dimensional": "effective_rank has fallen to a fifth; or to a half, with variance_share down "
+    "to a third",
 }
 
 
@@ -65,11 +66,13 @@ class Peaks:
         self.variance = max(self.variance, variance if settled else 0)
         self.share = max(self.share, share)
         self.effective_rank = max(self.effective_rank, rank)
-        if share < min(1e-3, self.share / 100):
+        if share < min(0.01, self.share / 30):
             return "total", f"the variance share fell from {self.share:.2g} to {share:.2g}"
         if variance < self.variance / 1e4:
             return "total", f"the variance fell from {self.variance:.2g} to {variance:.2g}"
-        if row["collapse"] == "dimensional" and rank <= self.effective_rank / 2:
+        # A healthy classifier can shed three quarters of its rank, but its rows move apart.
+        converging = share <= self.share / 3
+        if rank <= self.effective_rank / (2 if converging else 5):
             return "dimensional", (
                 f"the effective rank fell from {self.effective_rank:.1f} to {rank:.1f}, of a "
                 f"possible {row['max_rank']}"

@@ -1,0 +1,101 @@
+"""Deep InfoMax on Fashion-MNIST, and the monitor's overhead.
+
+Each row trains on the first 10,000 training images. Its linear probes are fitted and tuned on those
+images, and scored on the 10,000 test images. Set DIM_RUNS to a folder to keep checkpoints there.
+"""
+
+import os
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import repscope as rs
+from benchmarks import fashion
+from benchmarks.harness import arguments, timed
+
+COUNT = 10_000
+
+
+def probe_data():
+    (train, known), (test, truth) = fashion.load("train", COUNT), fashion.load("test")
+    split = ["train"] * len(train) + ["test"] * len(test)
+    return torch.cat([train, test]), torch.cat([known, truth]), split
+
+
+def accuracies(encoder, layers, device):
+    found = rs.evaluate_encoder(
+        encoder, *probe_data(), layers=layers, measures="linear", pool="flatten", device=device
+    )
+    return ", ".join(f"{layer} {value:.2%}" for layer, value in found.table.value.items())
+
+
+def trained(name, device, fit=None, **design):
+    folder = os.environ.get("DIM_RUNS")
+    checkpoint = folder and Path(folder) / f"{name}.safetensors"
+    resumed = checkpoint and checkpoint.exists()
+    images, dim = fashion.load("train", COUNT)[0], rs.DeepInfoMax(**design, device=device)
+    cpu = time.process_time()
+    seconds, _ = timed(lambda: dim.fit(images, checkpoint=checkpoint, **fit or {}))
+    cost = "resumed" if resumed else f"{seconds:.0f} s ({time.process_time() - cpu:.0f} s of CPU)"
+    print(f"{name}: {len(dim.history.table)} epochs, {cost}", flush=True)
+    print(f"{name}: {accuracies(dim.encoder, ['fc', 'y'], device)}", flush=True)
+
+
+def pixels(name, device):
+    print(f"{name}: {accuracies(nn.Flatten(), None, device)}")
+
+
+def overhead(name, device, steps=1500):
+    """A small classifier, alone and watched at the default pace, setting up and closing included.
+
+    Half of the plain run comes before the watched one and half after, to cancel any drift.
+    """
+    images, classes = (part.to(device) for part in fashion.load("train", COUNT))
+
+    def build():
+        torch.manual_seed(0)
+        blocks = [
+            nn.Sequential(nn.Conv2d(i, o, 3, 2, 1), nn.BatchNorm2d(o), nn.ReLU())
+            for i, o in ((1, 32), (32, 64), (64, 64))
+        ]
+        model = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(1024, 10)).to(device)
+        return model, torch.optim.Adam(model.parameters())
+
+    def train(model, optimizer, batches):
+        for rows in batches:
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(images[rows]), classes[rows]).backward()
+            optimizer.step()
+
+    batches = torch.randint(COUNT, (steps, 64))
+    train(*build(), batches[:20])
+    alone, watched, attach = build(), build(), rs.Monitor
+    plain, _ = timed(partial(train, *alone, batches[: steps // 2]))
+    with_monitor, monitor = timed(lambda: attach(watched[0], data=images))
+    with_monitor += timed(partial(train, *watched, batches))[0] + timed(monitor.close)[0]
+    plain += timed(partial(train, *alone, batches[steps // 2 :]))[0]
+    same = all(map(torch.equal, *(run[0].state_dict().values() for run in (alone, watched))))
+    print(
+        f"{name}: {steps} steps take {plain:.1f} s alone and {with_monitor:.1f} s watched "
+        f"({with_monitor / plain - 1:+.1%}), with {monitor.table.step.nunique()} looks and "
+        f"{len(monitor.alarms)} alarms; identical weights: {same}"
+    )
+
+
+CASES = {
+    "infonce": trained,
+    "jsd": partial(trained, objective="jsd"),
+    "dv": partial(trained, objective="dv"),
+    "global": partial(trained, alpha=1, beta=0, gamma=1),
+    "untrained": partial(trained, fit={"epochs": 0}),
+    "pixels": pixels,
+    "monitor": overhead,
+}
+
+if __name__ == "__main__":
+    parsed = arguments(__doc__, CASES)
+    for case in parsed.cases:
+        CASES[case](case, parsed.device)
