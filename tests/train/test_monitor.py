@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import repscope as rs
+from examples import stop_gradient
 from repscope.train.monitor.pace import Pace
 from tests import plain
 
@@ -241,3 +242,9 @@ def test_the_trainers_callback_logs_and_changes_nothing(tmp_path, same_weights):
 
     assert steps_of("effective_rank/hidden_states.1") == [0, 2, 4, 5]
     assert steps_of("loss") == [2, 4]
+
+
+def test_the_run_without_a_stop_gradient_is_flagged_and_the_other_is_not():
+    assert not stop_gradient.train(True, steps=200)[0].alarms
+    with pytest.warns(rs.CollapseWarning, match="layer 'code'"):
+        assert stop_gradient.train(False, steps=200)[0].collapsed

@@ -20,7 +20,7 @@ _TITLES = {
     "prior": "encoder's loss against the prior",
     "discriminator": "discriminator's loss",
 }
-_DRAW = {"prior": math.log(2), "discriminator": 2 * math.log(2)}
+_DRAW = 2 * math.log(2)
 _MOST_POINTS = 2000
 _MOST_ROWS = 20
 
@@ -34,8 +34,8 @@ def curves(result: LossCurves) -> Figure:
         axes.plot(progress, steps[term], color=drawing.COLOURS[5], linewidth=0.6, label="step")
         marker = "o" if len(result.table) <= 30 else None
         axes.plot(result.table.index - 0.5, result.table[term], marker=marker, label="epoch mean")
-        if term in _DRAW:
-            axes.axhline(_DRAW[term], color=drawing.GREY, linestyle=":", label="a draw")
+        if term == "discriminator":
+            axes.axhline(_DRAW, color=drawing.GREY, linestyle=":", label="a draw")
         axes.set(title=_TITLES[term], xlabel="epochs")
         axes.set_xlim(left=0)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -78,6 +78,6 @@ class LossCurvesView(View[LossCurves]):
             "measurement of information: infonce cannot pass the log of the number of candidates, "
             "jsd is at most 0, and dv can overshoot. A higher value need not mean a better code.",
             "prior, discriminator": "The two sides of a game. At a draw, where the discriminator "
-            "cannot tell codes from the prior, they are 0.69 and 1.39.",
+            "cannot tell codes from the prior, its loss is 1.39.",
             "loss": "The encoder's: gamma × prior − alpha × global − beta × local.",
         }

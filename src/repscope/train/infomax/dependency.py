@@ -8,6 +8,7 @@ met shuffled rows alone could not resolve more than the log of their number.
 """
 
 import math
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,8 @@ from repscope.measures.information.variables import Points, as_variable
 from repscope.train.randomness import private_generators
 
 _FEWEST_ROWS = 50
-_BATCH, _CHECK, _PATIENCE, _MOST_CHECKS = 256, 50, 4, 40
+_BATCH, _CHECK, _PATIENCE, _MOST_CHECKS = 256, 50, 4, 30
+_LEAST_PROGRESS = 0.005
 _DRAWS = 2**15
 # Scores stay within ± this, so that the draws suffice for the mean of their exponential.
 _HIGHEST_SCORE = 4.5
@@ -96,25 +98,28 @@ def _held_out_terms(white: torch.Tensor) -> np.ndarray:
     test, dev, train = shuffled[:fifth], shuffled[fifth : 2 * fifth], shuffled[2 * fifth :]
     critic = _Critic(dim).to(white)
     optimizer = torch.optim.AdamW(critic.parameters(), lr=3e-3, weight_decay=0.1, fused=True)
-    noise, fresh = (torch.randn(count, dim).to(white) for count in (_DRAWS // 8, _DRAWS))
+    noise = torch.randn(_DRAWS // 8, dim).to(white)
     # A critic of zero scores 0, and stands until one is clearly better.
-    best, best_terms, stale = 0.0, white.new_zeros(fifth), 0
+    best, chosen, stale = 0.0, None, 0
     for _ in range(_MOST_CHECKS):
         with torch.enable_grad():
-            for rows in torch.randint(len(train), (_CHECK, _BATCH)):
+            for rows in torch.randint(len(train), (_CHECK, min(_BATCH, len(train)))):
                 # The logistic loss has the same optimum as the bound, and a steadier gradient.
                 real = train[rows]
-                loss = softplus(-critic(real)) + softplus(critic(torch.randn_like(real)))
+                on_real, on_noise = critic(torch.cat([real, torch.randn_like(real)])).chunk(2)
+                loss = softplus(-on_real) + softplus(on_noise)
                 optimizer.zero_grad()
                 loss.mean().backward()
                 optimizer.step()
         terms = critic.bound_terms(dev, noise)
         score, stale = float(terms.mean() - terms.std() / math.sqrt(fifth)), stale + 1
-        if score > best:
-            best, best_terms, stale = score, critic.bound_terms(test, fresh), 0
+        if score > best + _LEAST_PROGRESS:
+            best, chosen, stale = score, deepcopy(critic), 0
         if stale == _PATIENCE:
             break
-    return best_terms.double().cpu().numpy()
+    if chosen is None:
+        return np.zeros(fifth)
+    return chosen.bound_terms(test, torch.randn(_DRAWS, dim).to(white)).double().cpu().numpy()
 
 
 class _Critic(nn.Module):

@@ -1,7 +1,6 @@
 """The optimisation, in steps that can stop and resume without changing a bit of the result."""
 
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,6 @@ from repscope.train.infomax.objective import DeepInfoMaxLoss
 from repscope.train.infomax.settings import Schedule
 from repscope.train.randomness import reseed
 
-# At the encoder's own rate the discriminator wins outright, and its gradient wrecks the code.
-_DISCRIMINATOR_PACE = 0.1
 _SETTLING_BATCHES = 32
 _ORDER, _STEP, _SETTLE = range(1, 4)
 
@@ -65,11 +62,8 @@ class Loop:
         self.last_good: tuple[Path, int] | None = None
         self.average, self.finished = Average(encoder), False
 
-        rate, rival = schedule.learning_rate, objective.discriminator
-        allies = [part for part in (encoder, *objective.children()) if part is not rival]
-        groups: list[dict[str, Any]] = [{"params": chain(*(a.parameters() for a in allies))}]
-        if rival is not None:
-            groups.append({"params": rival.parameters(), "lr": rate * _DISCRIMINATOR_PACE})
+        rate = schedule.learning_rate
+        groups = [{"params": list(encoder.parameters())}, *objective.parameter_groups(rate)]
         self.optimizer = torch.optim.Adam(groups, lr=rate, fused=True)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
 

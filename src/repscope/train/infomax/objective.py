@@ -2,7 +2,7 @@
 
 import math
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -15,6 +15,10 @@ from repscope.train.infomax.critics import CRITICS
 from repscope.train.randomness import private_generators
 
 OBJECTIVES = {"infonce": infonce, "jsd": jensen_shannon, "dv": donsker_varadhan}
+# At the encoder's own rate the discriminator wins outright, and its gradient drowns the others.
+_DISCRIMINATOR_PACE = 0.1
+# The square root has no gradient at 0.
+_TINY_VARIANCE = 1e-4
 
 
 class Terms(NamedTuple):
@@ -24,7 +28,8 @@ class Terms(NamedTuple):
         loss: What one optimiser minimises, over the encoder's and the objective's parameters.
         global_term: The objective between the whole map and the code. Training raises it.
         local_term: Its mean between each position and the code. Training raises it.
-        prior_term: The encoder's loss in the game, −ln D(code). It is ln 2 at a draw.
+        prior_term: The encoder's loss in the game, −ln D(code), plus a pull on the code's mean and
+            spread.
         discriminator: The discriminator's loss in that game. It is 2 ln 2 at a draw.
     """
 
@@ -38,8 +43,8 @@ class Terms(NamedTuple):
 class DeepInfoMaxLoss(nn.Module):
     """α·I(map; code) + β·mean I(position; code), and a game of weight γ for a uniform code.
 
-    It holds the critics and the discriminator, so give its parameters to the optimiser with the
-    encoder's. One backward pass serves all: each player gets the gradient of its own loss alone.
+    It holds the critics and the discriminator, so give the optimiser its ``parameter_groups`` too.
+    One backward pass serves all: each player gets the gradient of its own loss alone.
 
     Args:
         feature_dim: The width of the local features.
@@ -102,6 +107,19 @@ class DeepInfoMaxLoss(nn.Module):
             loss = loss + self.gamma * prior_term + discriminator
         return Terms(loss, global_term, local_term, prior_term, discriminator)
 
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        """For an optimiser: the critics at this rate, and the discriminator at a tenth of it."""
+        paces = [
+            (self.local_critic, 1),
+            (self.global_critic, 1),
+            (self.discriminator, _DISCRIMINATOR_PACE),
+        ]
+        return [
+            {"params": list(part.parameters()), "lr": pace * learning_rate}
+            for part, pace in paces
+            if part is not None
+        ]
+
     def _arranged(self, features: torch.Tensor, code: torch.Tensor) -> torch.Tensor:
         """The features as (samples, positions, width), once both inputs are checked."""
         axis = -1 if self.channels_last else 1
@@ -156,10 +174,18 @@ def _standardised(code: torch.Tensor) -> torch.Tensor:
 
 
 def _play(discriminator: nn.Module, code: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The encoder's loss and the discriminator's, each cut off from the other's parameters."""
+    """The encoder's loss and the discriminator's, each cut off from the other's parameters.
+
+    If the discriminator could see the batch's mean, the encoder's best reply would be to move all
+    codes at once. The two then chase each other until every code is stuck in one corner. So it
+    judges centred batches, and the mean and spread, whose targets are known, are pulled directly.
+    """
     draws = _standardised(torch.rand_like(code))
-    on_draws, on_codes = discriminator(torch.cat([draws, code.detach()])).chunk(2)
+    variance, mean = torch.var_mean(code, 0)
+    centred = code - mean
+    on_draws, on_codes = discriminator(torch.cat([draws - draws.mean(0), centred.detach()])).chunk(2)
     frozen = {name: value.detach() for name, value in discriminator.named_parameters()}
     # −ln D keeps a gradient when the discriminator is winning, where ln(1 − D) has none.
-    fooling = softplus(-functional_call(discriminator, frozen, code)).mean()
-    return fooling, softplus(-on_draws).mean() + softplus(on_codes).mean()
+    fooling = softplus(-functional_call(discriminator, frozen, centred)).mean()
+    moments = (mean.square() + ((variance + _TINY_VARIANCE).sqrt() - 1).square()).sum() / 2
+    return fooling + moments, softplus(-on_draws).mean() + softplus(on_codes).mean()
