@@ -7,6 +7,7 @@ from .core.progress import show_progress as show_progress
 from .core.results import Result as Result
 from .core.version import __version__ as __version__
 from .data.activations import Activations as Activations
+from .data.inputs.opening import label_names as label_names
 from .data.loading import load as load
 from .demo import run_demo as run_demo
 from .measures.geometry.api import geometry as geometry
@@ -20,3 +21,13 @@ from .measures.similarity.models import ModelDistances as ModelDistances
 from .measures.similarity.models import compare_models as compare_models
 from .measures.similarity.result import Comparison as Comparison
 from .report.page import Report as Report
+from .probing.detection import Det as Det
+from .probing.detection import det as det
+from .probing.detection import eer as eer
+from .probing.probes.api import probe as probe
+from .probing.probes.api import probe_components as probe_components
+from .probing.probes.fitted import FittedProbe as FittedProbe
+from .probing.probes.result import ComponentProbes as ComponentProbes
+from .probing.probes.result import Probes as Probes
+from .probing.reliance.api import reliance as reliance
+from .probing.reliance.result import Reliance as Reliance

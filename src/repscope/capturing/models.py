@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from repscope.core.errors import InputError, listing, optional, unknown
+from repscope.core.progress import task
 
 _FACTORY = re.compile(r"(.+\.py)(?::(\w*))?")
 # Weights that checkpoints often lack and that no hidden state depends on.
@@ -73,7 +74,8 @@ def load_model(
             if isinstance(model, tuple) and len(model) == 2:
                 model, processor = model[0], processor or model[1]
         else:
-            model = _from_pretrained(name, trust_remote_code, head)
+            with task("Fetching and loading the model", None):
+                model = _from_pretrained(name, trust_remote_code, head)
     if not isinstance(model, nn.Module):
         raise InputError(
             f"{name or 'The model'} gives a {type(model).__name__}, not a torch.nn.Module. Pass a "
@@ -142,6 +144,8 @@ def _from_pretrained(name: str, trust_remote_code: bool, head: bool) -> nn.Modul
             f"{name} is a file, and weights alone do not make a model. Write a function that "
             "builds the module and loads them, and pass 'file.py:function'."
         )
+    if not path.exists() and not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+        raise InputError(f"There is no model's folder at {name}. Check the path.")
     if path.is_dir() and not (path / "config.json").is_file():
         raise InputError(f"{name} has no config.json, so it is not a transformers model's folder.")
     name = str(path) if path.exists() else name
