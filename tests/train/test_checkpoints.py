@@ -90,7 +90,9 @@ def test_another_runs_checkpoint_is_kept_unless_asked(images, small, path):
 
 def test_a_non_finite_loss_names_the_step_and_the_last_good_checkpoint(images, small, path):
     dim = own(small(Trap(5, lambda values: values * torch.nan)))
-    with pytest.raises(rs.DivergenceError, match=r"step 5.*run\.safetensors, from step 3") as caught:
+    with pytest.raises(
+        rs.DivergenceError, match=r"step 5.*run\.safetensors, from step 3"
+    ) as caught:
         dim.fit(images, 3, batch_size=8, checkpoint=path)
     assert (caught.value.step, caught.value.checkpoint) == (5, path)
     assert rs.DeepInfoMax.load(path, small()).transform(images).isfinite().all()

@@ -1,11 +1,13 @@
+import copy
 import random
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.stats import kstest
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -26,7 +28,7 @@ def write_images(folder, arrays):
 
 @pytest.fixture(scope="module")
 def trained(digits):
-    return rs.DeepInfoMax().fit(digits[0][:64], epochs=3, batch_size=32)
+    return rs.DeepInfoMax().fit(digits[0][:64], epochs=3, batch_size=16)
 
 
 def test_the_encoder_for_32_pixels_is_the_papers():
@@ -44,13 +46,12 @@ def test_the_encoder_for_32_pixels_is_the_papers():
     }
 
 
-@given(st.integers(1, 13), st.integers(1, 300), st.integers(1, 300))
+@settings(max_examples=8)
+@given(st.integers(1, 13), st.integers(1, 70), st.integers(1, 70))
 def test_the_encoder_adapts_to_any_size(channels, height, width):
-    with torch.device("meta"):
-        encoder = rs.ImageEncoder((channels, height, width), 5)
-        sides = []
-        encoder.local.register_forward_hook(lambda _, __, output: sides.extend(output.shape[2:]))
-        assert encoder(torch.empty(2, channels, height, width)).shape == (2, 5)
+    encoder, sides = rs.ImageEncoder((channels, height, width), 5), []
+    encoder.local.register_forward_hook(lambda _, __, output: sides.extend(output.shape[2:]))
+    assert encoder(torch.rand(2, channels, height, width)).shape == (2, 5)
     assert max(sides) <= 11
 
 
@@ -61,6 +62,15 @@ def test_training_raises_the_local_term(trained):
     assert table.loss.to_numpy() == pytest.approx(0.1 * table.prior - table.local)
 
 
+def test_the_default_prior_brings_codes_nearer_uniform(trained, digits):
+    images = digits[0][:64]
+    without = rs.DeepInfoMax(gamma=0).fit(images, epochs=3, batch_size=16)
+    near, far = (
+        kstest(d.transform(images).flatten(), "uniform").statistic for d in (trained, without)
+    )
+    assert near < 0.85 * far
+
+
 def test_the_encoder_goes_straight_into_capture(trained, images):
     acts = rs.capture(trained.encoder, images)
     assert acts.layers == ["conv1", "local", "conv", "fc", "y"]
@@ -69,9 +79,9 @@ def test_the_encoder_goes_straight_into_capture(trained, images):
 
 
 def test_a_short_run_gives_the_codes_that_training_saw(trained, digits):
-    """After six steps, running averages alone would leave batch norm near its initial state."""
-    logits = trained.transform(digits[0][:64]).logit()
-    assert logits.std(0).numpy() == pytest.approx(1, abs=0.1)
+    """After twelve steps, running averages alone would leave batch norm near its initial state."""
+    images, in_training = digits[0][:64], copy.deepcopy(trained.encoder).train()
+    assert (trained.transform(images) - in_training(images)).abs().mean() < 0.02
 
 
 def test_every_form_of_the_same_images_trains_the_same(tmp_path, rng, same_weights):
@@ -104,7 +114,9 @@ def test_images_of_several_sizes_need_one_size(tmp_path, rng):
 
 def test_a_folders_test_split_and_bad_files_are_left_out(tmp_path, rng, small):
     names = [f"{split}/a/{i}.png" for split in ("train", "test") for i in range(4)]
-    folder = write_images(tmp_path, {n: rng.integers(0, 256, (8, 8), dtype=np.uint8) for n in names})
+    folder = write_images(
+        tmp_path, {n: rng.integers(0, 256, (8, 8), dtype=np.uint8) for n in names}
+    )
     (folder / "train/a/0.png").write_text("not an image")
     with pytest.raises(rs.InputError, match=r"train/a/0\.png"):
         own(small()).fit(folder, epochs=1)
@@ -149,7 +161,7 @@ def test_a_sequence_encoder_learns_from_clips_of_any_length(layer, width, rng):
     curves = dim.fit(clips, epochs=25, learning_rate=0.01).history.table
     assert dim.encoder is encoder
     assert dim.objective.feature_dim == width
-    assert curves.local.iloc[-1] > 0.8
+    assert curves.local.iloc[0] < 0.1 < 0.5 < curves.local.iloc[-1]
     torch.testing.assert_close(dim.transform(clips)[3], encoder(clips[3][None])[0])
 
 

@@ -211,7 +211,11 @@ def test_the_history_is_saved_in_every_form(rows, tmp_path):
 def test_the_trainers_callback_logs_and_changes_nothing(tmp_path, same_weights):
     pytest.importorskip("accelerate")
     config = transformers.BertConfig(
-        vocab_size=30, hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8
+        vocab_size=30,
+        hidden_size=8,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        intermediate_size=8,
     )
     data = [{"input_ids": torch.randint(1, 30, (6,)), "labels": i % 2} for i in range(20)]
 

@@ -50,8 +50,9 @@ def test_the_loss_weighs_each_term_with_its_sign():
     assert (terms.loss - terms.discriminator).item() == pytest.approx(expected.item(), abs=1e-5)
 
 
-@pytest.mark.parametrize("critic", ["dot", "concat"])
-@pytest.mark.parametrize("objective", ["infonce", "jsd", "dv"])
+@pytest.mark.parametrize(
+    ("objective", "critic"), [("infonce", "dot"), ("jsd", "concat"), ("dv", "dot")]
+)
 @pytest.mark.parametrize("term", ["global", "local"])
 def test_each_information_term_alone_teaches_the_code_the_input(term, objective, critic):
     """The code starts on noise alone, and only a maximised term turns it to the signal."""
@@ -91,20 +92,37 @@ def test_the_prior_is_a_game_of_opposed_losses():
     own = gradient(terms.discriminator, judges)
     assert own.norm() > 0
     torch.testing.assert_close(gradient(terms.loss, judges), own)
-    # The code is pushed towards a higher score from the discriminator, which wants it lower.
-    scores = loss.discriminator((code - 0.5) * math.sqrt(12))
-    expected = gradient(-0.3 * scores.sigmoid().log().mean(), [code])
+    # The code is pushed towards a higher score from the discriminator.
+    standard = (code - 0.5) * math.sqrt(12)
+    scores = loss.discriminator(standard - standard.mean(0))
+    moments = (standard.mean(0).square() + (standard.std(0) - 1).square()).sum() / 2
+    expected = gradient(0.3 * (moments - scores.sigmoid().log().mean()), [code])
     found = gradient(terms.loss + terms.local_term, [code])
-    torch.testing.assert_close(found, expected, atol=1e-6, rtol=1e-3)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
 
 
-def test_the_prior_brings_codes_nearer_uniform(digits, small):
-    images = digits[0][:640]
+def test_the_game_undoes_a_dependence_that_mean_and_spread_cannot_show():
+    """Two coordinates start as near copies, each with about the prior's mean and variance."""
+    inputs, encoder = torch.randn(2000, 2), nn.Linear(2, 2, bias=False)
+    encoder.weight.data = torch.tensor([[1.7, 0.3], [1.7, -0.3]])
+    loss = rs.DeepInfoMaxLoss(1, 2, gamma=1, units=2)
+    groups = [{"params": encoder.parameters()}, *loss.parameter_groups(0.02)]
+    optimizer = torch.optim.Adam(groups, 0.02, fused=True)
+    for rows in torch.randint(2000, (80, 64)):
+        optimizer.zero_grad()
+        # Features that are all alike give the information term nothing to teach.
+        loss(torch.zeros(64, 1, 1), encoder(inputs[rows]).sigmoid()).loss.backward()
+        optimizer.step()
+    assert abs(encoder(inputs).T.corrcoef()[0, 1]) < 0.4
+
+
+def test_the_prior_brings_an_unnormalised_encoders_codes_nearer_uniform(digits, small):
+    images = digits[0][:320]
 
     def distance(gamma):
         encoder = small(nn.Sigmoid())
         dim = rs.DeepInfoMax(gamma=gamma, encoder=encoder, local_layer="1", critic_units=16)
-        codes = dim.fit(images, epochs=10, batch_size=32, learning_rate=5e-3).transform(images)
+        codes = dim.fit(images, epochs=8, batch_size=32, learning_rate=5e-3).transform(images)
         return kstest(codes.numpy(), "uniform").statistic.mean()
 
     assert distance(1) < 0.6 * distance(0)

@@ -1,3 +1,4 @@
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,13 @@ from repscope.core.errors import InputError
 
 CHECKPOINT, MODEL = "checkpoint.safetensors", "model.safetensors"
 LOSSES, REPORT = "losses.csv", "report.html"
+
+
+class Measure(StrEnum):
+    linear = auto()
+    mlp = auto()
+    mine = auto()
+    ndm = auto()
 
 
 def _in(panel: str, help: str, *names: str) -> Any:
@@ -41,6 +49,12 @@ def run(
     ] = None,
     device: Annotated[str, _in("Training", "auto, cpu, cuda or cuda:1.")] = "auto",
     evaluate: Annotated[bool, typer.Option(help="End with the paper's evaluations.")] = True,
+    measures: Annotated[
+        list[Measure] | None,
+        typer.Option(
+            "--measure", help="One of those evaluations; repeat for more. All by default."
+        ),
+    ] = None,
     target: Annotated[
         str | None, typer.Option(help="The label to classify; by default, 'label' if it exists.")
     ] = None,
@@ -93,9 +107,9 @@ def run(
         # Written now too, so that an evaluation that fails does not cost the rest.
         rs.Report(results).save(out / REPORT)
         if evaluate:
-            results.append(
-                dim.evaluate(data, target, groups=groups, column=column, skip_bad=skip_bad)
-            )
+            chosen = [measure.value for measure in measures or ()]
+            reading = {"column": column, "skip_bad": skip_bad}
+            results.append(dim.evaluate(data, target, measures=chosen, groups=groups, **reading))
     deliver(rs.Report(results, title=f"Deep InfoMax on {data.resolve().name}"), out / REPORT)
 
 

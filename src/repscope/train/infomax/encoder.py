@@ -65,10 +65,9 @@ class ImageEncoder(nn.Module):
             norm=nn.BatchNorm1d(_FC_UNITS),
             relu=nn.ReLU(),
         )
-        # Without this norm, the prior's game drives the sigmoid into saturation.
         self.y = _block(
             linear=nn.Linear(_FC_UNITS, code_dim, bias=False),
-            norm=nn.BatchNorm1d(code_dim),
+            norm=_QuickNorm(code_dim),
             sigmoid=nn.Sigmoid(),
         )
 
@@ -114,6 +113,23 @@ class ImageEncoder(nn.Module):
                 f"These pixels are about {ratio:.2g} times as large as those of training. Scale "
                 "them alike: files and bytes (uint8) are divided by 255, and other types are not."
             )
+
+
+class _QuickNorm(nn.BatchNorm1d):
+    """Keeps the sigmoid out of saturation, with a gain and shift that learn at many times the rate.
+
+    Adam moves a weight by about its rate a step, so a plain gain would need some 700 steps to reach
+    the spread of the prior. Until then, the encoder would bend the codes out of shape to widen them.
+    """
+
+    PACE = 30
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        nn.init.constant_(self.weight, 1 / self.PACE)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return self.PACE * super().forward(input)
 
 
 def channels_first(images: torch.Tensor) -> torch.Tensor:

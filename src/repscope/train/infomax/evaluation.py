@@ -104,7 +104,9 @@ def evaluate_encoder(
         split = "split"
     chosen = chosen or [name for name in MEASURES if target is not None or name not in _CLASSIFIERS]
     if target is None and _CLASSIFIERS.keys() & chosen:
-        raise InputError("The classifiers need classes. Name a label, or give an array, as target=.")
+        raise InputError(
+            "The classifiers need classes. Name a label, or give an array, as target=."
+        )
 
     code, rows, details = acts.layers[-1], [], dict[str, Result]()
     settings: dict[str, Any] = {"seed": seed, "device": device}
@@ -126,7 +128,9 @@ def evaluate_encoder(
         else:
             details[name] = found
             note = " ".join(["A lower bound.", *found.notes])
-            rows.append(row | {"value": found.value, "low": found.low, "high": math.inf, "note": note})
+            rows.append(
+                row | {"value": found.value, "low": found.low, "high": math.inf, "note": note}
+            )
     probes = [details[name] for name in _CLASSIFIERS if name in details]
     return Evaluation(
         table=pd.DataFrame(rows, columns=_COLUMNS).set_index("layer"),

@@ -114,7 +114,8 @@ class Loop:
         losses = torch.tensor(self.losses, dtype=torch.float64).view(-1, len(TERMS))
         return Saved(
             record | {"resume": {"scaler": self.scaler.state_dict(), "finished": self.finished}},
-            weights | {"spare": self.average.spare, "optimizer": moments, "history": {"losses": losses}},
+            weights
+            | {"spare": self.average.spare, "optimizer": moments, "history": {"losses": losses}},
         )
 
     def resume(self, saved: Saved) -> None:

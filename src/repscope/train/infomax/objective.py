@@ -183,7 +183,9 @@ def _play(discriminator: nn.Module, code: torch.Tensor) -> tuple[torch.Tensor, t
     draws = _standardised(torch.rand_like(code))
     variance, mean = torch.var_mean(code, 0)
     centred = code - mean
-    on_draws, on_codes = discriminator(torch.cat([draws - draws.mean(0), centred.detach()])).chunk(2)
+    on_draws, on_codes = discriminator(torch.cat([draws - draws.mean(0), centred.detach()])).chunk(
+        2
+    )
     frozen = {name: value.detach() for name, value in discriminator.named_parameters()}
     # −ln D keeps a gradient when the discriminator is winning, where ln(1 − D) has none.
     fooling = softplus(-functional_call(discriminator, frozen, centred)).mean()

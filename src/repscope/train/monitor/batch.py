@@ -50,8 +50,7 @@ class FixedBatch:
     def draw_from(self, data: Any, column: str | None) -> None:
         """Keep samples from all over the data, which may be sorted by class."""
         with private_generators(torch.device("cpu"), self.seed):
-            is_open = isinstance(data, Samples)
-            samples = data if is_open else open_samples(data, self._rejects, column=column)
+            samples = open_samples(data, self._rejects, column=column)
             if samples.count is None or samples.count <= self.size:
                 chosen = samples.read(0)
             else:
