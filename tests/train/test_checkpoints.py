@@ -1,5 +1,7 @@
 import json
 import random
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -146,3 +148,20 @@ def test_damaged_foreign_and_newer_files_are_refused(images, small, path):
         path.write_bytes(changed)
         with pytest.raises(rs.InputError, match=message):
             rs.DeepInfoMax.load(path, small())
+
+
+def test_a_file_of_format_version_1_still_opens_and_resumes(path):
+    """The file was written once, by this same call with one epoch. Never write it again."""
+    shutil.copy(Path(__file__).with_name("version-1.safetensors"), path)
+    rows = torch.arange(12.0).view(4, 1, 3) / 8
+
+    def encoder():
+        return nn.Sequential(nn.Conv1d(1, 2, 1), nn.Tanh(), nn.Flatten(), nn.Linear(6, 2))
+
+    saved = safetensors.torch.load_file(path)
+    loaded = rs.DeepInfoMax.load(path, encoder())
+    assert torch.equal(loaded.encoder[3].weight, saved["encoder/3.weight"])
+    dim = rs.DeepInfoMax(gamma=0, encoder=encoder(), local_layer="1", critic_units=2)
+    steps = dim.fit(rows, 2, checkpoint=path).history.steps
+    assert list(steps.epoch) == [1, 2]
+    assert steps.local[1] == saved["history/losses"][0, 1]

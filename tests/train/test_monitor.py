@@ -144,6 +144,12 @@ def test_steps_are_counted_once_by_the_optimiser_or_by_hand(rows):
     assert not monitor.step(301)
 
 
+def test_a_change_made_with_no_optimiser_is_seen_at_the_end(rows):
+    model = mlp()
+    with pytest.warns(rs.CollapseWarning), rs.Monitor(model, data=rows):
+        nn.init.zeros_(model[2].weight)
+
+
 def test_the_default_pace_spends_at_most_a_fiftieth_of_the_time():
     now, looks = 0.0, []
     pace = Pace(None, clock=lambda: now)

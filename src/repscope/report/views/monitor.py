@@ -1,7 +1,7 @@
 """A monitor's history: each layer's geometry over the steps, with its alarms."""
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import matplotlib
 import numpy as np
@@ -17,7 +17,7 @@ from repscope.report.view import View, shows
 from repscope.train.monitor.alarms import RULES, Alarm
 from repscope.train.monitor.history import FIGURES, MonitorHistory
 
-_ALARM = {"marker": "x", "color": "#c00000", "linestyle": "", "markersize": 6}
+_ALARM: dict[str, Any] = {"marker": "x", "color": "#c00000", "linestyle": "", "markersize": 6}
 
 
 def curves(

@@ -116,10 +116,10 @@ class ImageEncoder(nn.Module):
 
 
 class _QuickNorm(nn.BatchNorm1d):
-    """Keeps the sigmoid out of saturation, with a gain and shift that learn at many times the rate.
+    """Keeps the sigmoid out of saturation, with a gain and shift that learn quickly.
 
     Adam moves a weight by about its rate a step, so a plain gain would need some 700 steps to reach
-    the spread of the prior. Until then, the encoder would bend the codes out of shape to widen them.
+    the prior's spread. Until then, the encoder would bend the codes out of shape to widen them.
     """
 
     PACE = 30

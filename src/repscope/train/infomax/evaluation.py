@@ -25,6 +25,8 @@ from repscope.train.infomax.dependency import neural_dependency
 from repscope.train.infomax.encoder import ImageEncoder
 from repscope.train.randomness import private_generators
 
+Row = dict[str, Any]
+
 _CLASSIFIERS: dict[str, dict[str, Any]] = {
     "linear": {"kind": "linear"},
     "mlp": {"kind": "mlp", "hidden": 200},
@@ -97,7 +99,7 @@ def evaluate_encoder(
         layers, pool = layers or _PAPER_LAYERS, pool or "flatten"
     samples = _fixed(data, seed, options)
     run = partial(capture, processor=model.processor, device=device, seed=seed, **options)
-    acts = run(model.module, samples, layers, pool or "mean")
+    acts = run(model.module, samples, layers=layers, pool=pool or "mean")
     if target is None and "label" in acts.labels:
         target = "label"
     if split is None and "split" in acts.labels and acts.labels["split"].nunique() > 1:
@@ -108,38 +110,41 @@ def evaluate_encoder(
             "The classifiers need classes. Name a label, or give an array, as target=."
         )
 
-    code, rows, details = acts.layers[-1], [], dict[str, Result]()
-    settings: dict[str, Any] = {"seed": seed, "device": device}
+    rows: list[Row] = []
+    details: dict[str, Result] = {}
+    code, settings = acts.layers[-1], dict[str, Any](seed=seed, device=device)
+    estimators = {
+        "mine": partial(_mine, run, samples, acts),
+        "ndm": partial(neural_dependency, acts[code]),
+    }
+    meta, notes = {**acts.describe(), "layers": acts.layers, "code": code, "seed": seed}, acts.notes
     for name in dict.fromkeys(chosen):
         if name in _CLASSIFIERS:
-            kind = _CLASSIFIERS[name] | {"task": "classification"}
-            details[name] = probe(acts, target, groups, split, **kind, **settings)
-            cells = details[name].table.reset_index().rename(columns={"accuracy": "value"})
-            rows += cells.assign(measure=name).to_dict("records")
-            continue
-        row: dict[str, Any] = {"layer": code, "measure": name, "chance": 0.0}
-        try:
-            if name == "mine":
-                found = _mine(run, samples, acts, settings)
-            else:
-                found = neural_dependency(acts[code], **settings)
-        except (InputError, UndefinedError) as error:
-            rows.append(row | {"note": f"undefined: {error}"})
-        else:
-            details[name] = found
-            note = " ".join(["A lower bound.", *found.notes])
-            rows.append(
-                row | {"value": found.value, "low": found.low, "high": math.inf, "note": note}
+            probes = details[name] = probe(
+                acts, target, groups, split, task="classification", **_CLASSIFIERS[name], **settings
             )
-    probes = [details[name] for name in _CLASSIFIERS if name in details]
+            cells = probes.table.reset_index().rename(columns={"accuracy": "value"})
+            rows += cells.assign(measure=name).to_dict("records")
+            meta["split"], notes = probes.meta["split"], probes.notes
+            continue
+        try:
+            found = details[name] = estimators[name](**settings)
+            cell = _bound(found)
+        except (InputError, UndefinedError) as error:
+            cell = {"note": f"undefined: {error}"}
+        rows.append({"layer": code, "measure": name, **cell})
     return Evaluation(
         table=pd.DataFrame(rows, columns=_COLUMNS).set_index("layer"),
-        meta={**acts.describe(), "layers": acts.layers, "code": code, "seed": seed}
-        | {"split": found_by.meta["split"] for found_by in probes},
-        notes=probes[0].notes if probes else acts.notes,
+        meta=meta,
+        notes=notes,
         sources=acts.sources,
         details=details,
     )
+
+
+def _bound(found: Estimate) -> Row:
+    note = " ".join(["A lower bound, in nats.", *found.notes])
+    return {"value": found.value, "low": found.low, "high": math.inf, "chance": 0.0, "note": note}
 
 
 def _fixed(data: Any, seed: int, options: dict[str, Any]) -> Samples:
@@ -152,10 +157,15 @@ def _fixed(data: Any, seed: int, options: dict[str, Any]) -> Samples:
 
 
 def _mine(
-    run: Callable[..., Activations], samples: Samples, acts: Activations, settings: dict[str, Any]
+    run: Callable[..., Activations],
+    samples: Samples,
+    acts: Activations,
+    *,
+    seed: int,
+    device: str | torch.device,
 ) -> Estimate:
     """A fresh Donsker–Varadhan critic between the flattened input and the frozen code."""
-    rows = np.random.default_rng(settings["seed"]).permutation(len(acts))[:_MINE_ROWS]
+    rows = np.random.default_rng(seed).permutation(len(acts))[:_MINE_ROWS]
     by_id = {sample.id: sample for sample in samples.read(0)}
     chosen = Samples.of([by_id[acts.ids[row]] for row in rows])
     try:
@@ -163,4 +173,6 @@ def _mine(
     except InputError as error:
         raise UndefinedError("MINE needs inputs that are arrays or files of one size.") from error
     code = acts[acts.layers[-1]][rows]
-    return mutual_information(inputs[inputs.layers[0]], code, "dv", discrete=False, **settings)
+    return mutual_information(
+        inputs[inputs.layers[0]], code, "dv", discrete=False, seed=seed, device=device
+    )

@@ -88,7 +88,7 @@ def _check_format(path: Path, header: dict[str, str]) -> None:
 
 def _checksum(record: str, tensors: Tensors) -> str:
     """Part of the format: it must give the same answer in every release."""
-    digest = hashlib.sha256(record.encode())
+    digest: Any = hashlib.sha256(record.encode())
     for name in sorted(tensors):
         digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy())
     return digest.hexdigest()

@@ -102,7 +102,7 @@ class Loop:
         """All that resuming needs. A state that is not finite never becomes a checkpoint."""
         weights = {"encoder": self.encoder.state_dict(), "objective": self.objective.state_dict()}
         # Only learned tensors are checked: a fixed buffer, such as a mask, may hold infinity.
-        learned = [*self.encoder.parameters(), *self.objective.parameters()]
+        learned: list[torch.Tensor] = [*self.encoder.parameters(), *self.objective.parameters()]
         learned += [b for name, b in self.encoder.named_buffers() if "running_" in name]
         if not all(value.isfinite().all() for value in learned):
             raise self._diverged("The weights", self.step)
@@ -156,11 +156,11 @@ class Loop:
 
     def _diverged(self, what: str, step: int) -> DivergenceError:
         path, good = self.last_good or (None, 0)
-        kept = f"The last good checkpoint is {path}, from step {good:,}."
+        kept = f"The last good checkpoint is {path}, from step {good:,}; DeepInfoMax.load opens it."
         error = DivergenceError(
             f"{what} turned non-finite (NaN or infinity) at step {step:,}. "
-            f"{kept if path else 'No checkpoint had been written.'} Lower learning_rate, scale "
-            "the input down, or train with precision='float32'."
+            f"{kept if path else 'No checkpoint had been written.'} Start again with a lower "
+            "learning_rate, input on a smaller scale, or precision='float32'."
         )
         error.step, error.checkpoint = step, path
         return error

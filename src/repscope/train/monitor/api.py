@@ -168,10 +168,11 @@ class Monitor:
         return self.scalars()
 
     def close(self) -> Scalars:
-        """Detach, after a last look if steps were taken since the one before."""
+        """Detach, after a last look unless the last step has had one."""
         self._detach()
-        unseen = self._step > (self._first if self._journal.step is None else self._journal.step)
-        return self.look() if unseen else {}
+        # With no step counted, the weights may still have been changed by hand.
+        due = self._batch.can_run if self._step == self._first else self._step != self._journal.step
+        return self.look() if due else {}
 
     def callback(self, log: Callable[[Scalars], Any] | None = None) -> Any:
         """A callback for the transformers ``Trainer``, which then counts the steps.
