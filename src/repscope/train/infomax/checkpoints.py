@@ -1,9 +1,10 @@
 """When a checkpoint may be resumed, and when it may be replaced."""
 
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from repscope.core.errors import InputError
+from repscope.core.errors import InputError, check_count
 from repscope.core.jsonable import plain
 from repscope.train.infomax.files import Saved
 from repscope.train.infomax.loop import Loop
@@ -11,28 +12,48 @@ from repscope.train.infomax.loop import Loop
 _WAY_OUT = "Choose another place, or start afresh with overwrite=True (--overwrite)."
 
 
-class Checkpoint:
-    """One file, replaced atomically as a run goes on."""
+class Checkpoints:
+    """One file, replaced atomically as a run goes on. Given no path, nothing is written."""
 
-    def __init__(self, path: Path, overwrite: bool) -> None:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Name a file: {path / 'checkpoint.safetensors'}.")
-        self.path = path
-        self._earlier = Saved.read(path) if path.exists() and not overwrite else None
+    def __init__(
+        self, path: str | PathLike[str] | None, every: int | None, overwrite: bool
+    ) -> None:
+        self.path, self._every = None if path is None else Path(path).expanduser(), every
+        if every is not None:
+            check_count("checkpoint_every", every)
+            if self.path is None:
+                raise InputError("checkpoint_every needs a file to write to. Give checkpoint=.")
+        if self.path and self.path.is_dir():
+            example = self.path / "checkpoint.safetensors"
+            raise InputError(f"{self.path} is a folder. Name a file, such as {example}.")
+        self._earlier = None
+        if self.path and self.path.exists() and not overwrite:
+            self._earlier = Saved.read(self.path)
 
     def begin(self, loop: Loop, record: dict[str, Any]) -> None:
         """Resume what the file holds. Without one, write it, so a bad place is found at once."""
-        saved, self._earlier = self._earlier, None
-        if saved is None:
-            self.write(loop.snapshot(record), loop)
-            return
-        self._check(saved, plain(record), loop)
-        loop.resume(saved)
-        loop.last_good = self.path, loop.step
+        saved, self._earlier, self._record = self._earlier, None, record
+        if self.path and saved:
+            self._check(saved, plain(record), loop)
+            loop.resume(saved)
+            loop.last_good = self.path, loop.step
+        elif self.path:
+            self.write(loop)
 
-    def write(self, snapshot: Saved, loop: Loop) -> None:
-        snapshot.write(self.path)
-        loop.last_good = self.path, loop.step
+    def pass_step(self, loop: Loop) -> None:
+        if (
+            self.path
+            and loop.step % (self._every or loop.per_epoch) == 0
+            and loop.step < loop.total
+        ):
+            self.write(loop)
+
+    def write(self, loop: Loop) -> Saved:
+        snapshot = loop.snapshot(self._record)
+        if self.path:
+            snapshot.write(self.path)
+            loop.last_good = self.path, loop.step
+        return snapshot
 
     def _check(self, saved: Saved, record: dict[str, Any], loop: Loop) -> None:
         if "resume" not in saved.record:

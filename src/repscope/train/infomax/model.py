@@ -12,14 +12,14 @@ from torch import nn
 
 from repscope.capturing.api import capture
 from repscope.capturing.models import Model, load_model
-from repscope.core.errors import InputError, check_count, counted, listing
+from repscope.core.errors import InputError, counted, listing
 from repscope.core.progress import task
 from repscope.core.version import __version__
 from repscope.data.inputs.opening import open_samples
 from repscope.data.inputs.samples import Rejects, Samples
 from repscope.engine.devices import pick_device
 from repscope.train.infomax import setup
-from repscope.train.infomax.checkpoints import Checkpoint
+from repscope.train.infomax.checkpoints import Checkpoints
 from repscope.train.infomax.encoder import ImageEncoder
 from repscope.train.infomax.evaluation import Evaluation, evaluate_encoder
 from repscope.train.infomax.files import Saved
@@ -161,11 +161,7 @@ class DeepInfoMax:
         schedule = Schedule(
             epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, precision=precision
         )
-        if checkpoint_every is not None:
-            check_count("checkpoint_every", checkpoint_every)
-            if checkpoint is None:
-                raise InputError("checkpoint_every needs a file to write to. Give checkpoint=.")
-        kept = None if checkpoint is None else Checkpoint(Path(checkpoint).expanduser(), overwrite)
+        kept = Checkpoints(checkpoint, checkpoint_every, overwrite)
         design, rejects = self.design, Rejects(skip_bad)
         with private_generators(pick_device(self.device), design.seed):
             samples = setup.training_part(open_samples(images, rejects, column=column))
@@ -179,12 +175,17 @@ class DeepInfoMax:
             "schedule": asdict(schedule),
             "objective_shape": shape,
         }
-        if kept:
-            kept.begin(loop, record)
+        kept.begin(loop, record)
         self._fitted = None
-        self.monitor = self._watch(model, samples, loop) if watch else None
-        final = self._run(loop, record, kept, checkpoint_every or loop.per_epoch)
-        losses = final.parts["history"]["losses"]
+        with task("Training", loop.total - loop.step) as advance:
+            self.monitor = self._watch(model, samples, loop) if watch else None
+            with private_generators(loop.device, design.seed):
+                with self.monitor or nullcontext():
+                    for _ in loop.steps():
+                        kept.pass_step(loop)
+                        advance(1)
+                loop.finish()
+        losses = kept.write(loop).parts["history"]["losses"]
         self._fitted = _Fitted(model, objective, record, losses, samples.files)
         return self
 
@@ -299,23 +300,3 @@ class DeepInfoMax:
             sample_rate=self.design.sample_rate,
             skip_bad=True,
         )
-
-    def _run(
-        self, loop: Loop, record: dict[str, Any], kept: Checkpoint | None, every: int
-    ) -> Saved:
-        """Take the steps that are left, and give the final state."""
-        with (
-            private_generators(loop.device, self.design.seed),
-            self.monitor or nullcontext(),
-            task("Training", loop.total - loop.step) as advance,
-        ):
-            for step in loop.steps():
-                if kept and step % every == 0 and step < loop.total:
-                    kept.write(loop.snapshot(record), loop)
-                advance(1)
-        with private_generators(loop.device, self.design.seed):
-            loop.finish()
-        final = loop.snapshot(record)
-        if kept:
-            kept.write(final, loop)
-        return final

@@ -60,6 +60,8 @@ def paper_model(shape: list[int], design: Design) -> Model:
     encoder = ImageEncoder(shape, design.code_dim or CODE_DIM, resize=bool(design.image_size))
 
     def resized(value: Any) -> torch.Tensor:
+        if hasattr(value, "convert"):
+            value = value.convert("L" if shape[0] == 1 else "RGB")
         return encoder.prepare(_pixels(value)[None])[0]
 
     return Model(encoder, type(encoder).__name__, resized if encoder.resize else None)
