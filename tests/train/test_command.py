@@ -24,31 +24,29 @@ def folder(tmp_path, digits):
     return tmp_path / "data"
 
 
-def test_a_run_leaves_a_model_and_a_report_and_resumes(cli, folder, tmp_path):
+def test_a_run_resumes_and_leaves_a_model_and_a_report(cli, folder, tmp_path):
     run = tmp_path / "run"
-    first = cli("train-dim", folder, "-o", run, "--epochs", 1, "--measure", "linear")
-    assert first.exit_code == 0
-    assert "linear classifier scores" in (run / "report.html").read_text()
-    assert "16 of 24 samples" in first.stderr
+    begun = rs.DeepInfoMax().fit(folder, 1, checkpoint=run / "checkpoint.safetensors")
+    assert cli("train-dim", folder, "-o", run, "--epochs", 2, "--no-evaluate").exit_code == 0
+    losses = pd.read_csv(run / "losses.csv")
+    assert list(losses.epoch) == [1, 2]
+    assert losses.local[0] == pytest.approx(begun.history.table.local[1])
+    assert "No collapse set in over 2 looks, up to step 2" in (run / "report.html").read_text()
     assert rs.DeepInfoMax.load(run / "model.safetensors").transform(folder).shape == (24, 64)
 
-    earlier = pd.read_csv(run / "losses.csv")
-    assert cli("train-dim", folder, "-o", run, "--epochs", 2, "--no-evaluate").exit_code == 0
-    later = pd.read_csv(run / "losses.csv")
-    assert len(later) == 2
-    assert later[:1].equals(earlier)
 
-    changed = cli("train-dim", folder, "-o", run, "--objective", "jsd")
+def test_a_users_encoder_is_trained_and_evaluated(cli, folder, tmp_path):
+    (tmp_path / "mine.py").write_text(ENCODER)
+    own = ["--encoder", f"{tmp_path}/mine.py:build", "--local-layer", "0"]
+    run = ["train-dim", folder, "-o", tmp_path / "run", *own]
+    done = cli(*run, "--epochs", 1, "--measure", "linear")
+    assert done.exit_code == 0
+    assert "linear classifier scores" in (tmp_path / "run/report.html").read_text()
+    assert "16 of 24 samples" in done.stderr
+
+    changed = cli(*run, "--objective", "jsd")
     assert changed.exit_code == 2
     assert "objective was 'infonce'" in changed.stderr
-
-
-def test_a_users_encoder_comes_from_a_factory(cli, folder, tmp_path):
-    (tmp_path / "mine.py").write_text(ENCODER)
-    own = ["--encoder", f"{tmp_path}/mine.py:build", "--local-layer", "0", "--no-evaluate"]
-    done = cli("train-dim", folder, "-o", tmp_path / "run", "--epochs", 1, *own)
-    assert done.exit_code == 0
-    assert "mine.py:build" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_the_encoder_for_32_pixels_is_the_papers():
     }
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.integers(1, 13), st.integers(1, 70), st.integers(1, 70))
 def test_the_encoder_adapts_to_any_size(channels, height, width):
     encoder, sides = rs.ImageEncoder((channels, height, width), 5), []

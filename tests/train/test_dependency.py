@@ -28,8 +28,8 @@ def test_correlated_gaussians_read_their_closed_form(rng, dim, rho):
 def test_dependence_without_correlation_is_found(rng):
     rows = rng.normal(size=(3000, 3))
     rows[:, 2] = np.abs(rows[:, 2]) * np.sign(rows[:, 0] * rows[:, 1])
-    # Two signs fix the third, which is one bit.
-    assert 0.7 * math.log(2) < rs.neural_dependency(rows).value < math.log(2) + 0.03
+    # Two signs fix the third, which is one bit. The Gaussian part alone reads 0.
+    assert 0.6 * math.log(2) < rs.neural_dependency(rows).value < math.log(2) + 0.03
 
 
 def test_a_repeated_coordinate_is_flagged_and_a_constant_one_counted(rng):

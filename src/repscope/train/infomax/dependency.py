@@ -97,7 +97,7 @@ def _held_out_terms(white: torch.Tensor) -> np.ndarray:
     shuffled = white[torch.randperm(len(white))]
     test, dev, train = shuffled[:fifth], shuffled[fifth : 2 * fifth], shuffled[2 * fifth :]
     critic = _Critic(dim).to(white)
-    optimizer = torch.optim.AdamW(critic.parameters(), lr=3e-3, weight_decay=0.1, fused=True)
+    optimizer = torch.optim.AdamW(critic.parameters(), lr=1e-2, weight_decay=0.01, fused=True)
     noise = torch.randn(_DRAWS // 8, dim).to(white)
     # A critic of zero scores 0, and stands until one is clearly better.
     best, chosen, stale = 0.0, None, 0
@@ -126,7 +126,7 @@ class _Critic(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            nn.Linear(dim, 128), nn.SiLU(), nn.Linear(128, 64), nn.SiLU(), nn.Linear(64, 1)
+            nn.Linear(dim, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU(), nn.Linear(64, 1)
         )
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
