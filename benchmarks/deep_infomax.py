@@ -72,16 +72,27 @@ def overhead(name, device, steps=1500):
 
     batches = torch.randint(COUNT, (steps, 64))
     train(*build(), batches[:20])
-    alone, watched, attach = build(), build(), rs.Monitor
+    alone, watched, looks = build(), build(), []
+
+    class Timed(rs.Monitor):
+        def look(self):
+            seconds, scalars = timed(super().look)
+            looks.append(seconds)
+            return scalars
+
+    def train_watched():
+        with Timed(watched[0], data=images) as monitor:
+            train(*watched, batches)
+        return monitor
+
     plain, _ = timed(partial(train, *alone, batches[: steps // 2]))
-    with_monitor, monitor = timed(lambda: attach(watched[0], data=images))
-    with_monitor += timed(partial(train, *watched, batches))[0] + timed(monitor.close)[0]
+    with_monitor, monitor = timed(train_watched)
     plain += timed(partial(train, *alone, batches[steps // 2 :]))[0]
     same = all(map(torch.equal, *(run[0].state_dict().values() for run in (alone, watched))))
     print(
         f"{name}: {steps} steps take {plain:.1f} s alone and {with_monitor:.1f} s watched "
-        f"({with_monitor / plain - 1:+.1%}), with {monitor.table.step.nunique()} looks and "
-        f"{len(monitor.alarms)} alarms; identical weights: {same}"
+        f"({with_monitor / plain - 1:+.1%}). The {len(looks)} looks took {sum(looks):.2f} s "
+        f"({sum(looks) / plain:.1%}). Alarms: {len(monitor.alarms)}. Identical weights: {same}"
     )
 
 

@@ -150,7 +150,7 @@ def test_a_change_made_with_no_optimiser_is_seen_at_the_end(rows):
         nn.init.zeros_(model[2].weight)
 
 
-def test_the_default_pace_spends_at_most_a_fiftieth_of_the_time():
+def test_the_default_pace_spends_at_most_a_hundredth_of_the_time():
     now, looks = 0.0, []
     pace = Pace(None, clock=lambda: now)
     for step in range(1, 1001):
@@ -159,7 +159,7 @@ def test_the_default_pace_spends_at_most_a_fiftieth_of_the_time():
             looks.append(step)
             with pace.looking():
                 now += 3
-    assert looks == [50, 200, 350, 500, 650, 800, 950]
+    assert looks == [50, 350, 650, 950]
 
 
 def test_the_fixed_batch_spans_sorted_data_and_never_changes():

@@ -171,7 +171,7 @@ def _mine(
     try:
         inputs = run(nn.Identity(), chosen, pool="flatten")
     except InputError as error:
-        raise UndefinedError(f"MINE needs inputs that are arrays of one size. {error}") from error
+        raise UndefinedError("MINE needs inputs that are arrays or files of one size.") from error
     code = acts[acts.layers[-1]][rows]
     return mutual_information(
         inputs[inputs.layers[0]], code, "dv", discrete=False, seed=seed, device=device

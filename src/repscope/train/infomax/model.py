@@ -12,9 +12,8 @@ from torch import nn
 
 from repscope.capturing.api import capture
 from repscope.capturing.models import Model, load_model
-from repscope.core.errors import InputError, counted, listing
+from repscope.core.errors import InputError, counted
 from repscope.core.progress import task
-from repscope.core.version import __version__
 from repscope.data.inputs.opening import open_samples
 from repscope.data.inputs.samples import Rejects, Samples
 from repscope.engine.devices import pick_device
@@ -171,7 +170,7 @@ class DeepInfoMax:
         objective = setup.build_objective(shape, design)
         objective.to(examples.device, examples.dtype)
         loop = Loop(model.module, objective, examples, schedule, design.seed)
-        record = self._describe(model, samples, rejects, loop) | {
+        record = setup.describe(model, samples, rejects, loop, design, own=bool(self._own)) | {
             "schedule": asdict(schedule),
             "objective_shape": shape,
         }
@@ -261,33 +260,6 @@ class DeepInfoMax:
     def _reading(self) -> dict[str, Any]:
         """What ``rs.capture`` needs to prepare samples as training did."""
         return {"processor": self._trained.model.processor, "sample_rate": self.design.sample_rate}
-
-    def _describe(
-        self, model: Model, samples: Samples, rejects: Rejects, loop: Loop
-    ) -> dict[str, Any]:
-        notes = list(samples.notes)
-        if skipped := rejects.reasons:
-            notes.append(f"Skipped {counted(len(skipped), 'bad sample')}: {listing(skipped)}.")
-        if loop.examples.varies:
-            notes.append("The samples differ in size, so each batch was cropped to its smallest.")
-        if loop.examples.squashed:
-            notes.append("The code is the sigmoid of the encoder's output, to meet the prior.")
-        return {
-            "design": asdict(self.design),
-            "image_shape": None if self._own else model.module.shape,
-            "squashed": loop.examples.squashed,
-            "digest": loop.examples.digest,
-            "notes": notes,
-            "run": {
-                "model": model.name,
-                "data": samples.name,
-                "n": len(loop.examples),
-                "steps_per_epoch": loop.per_epoch,
-                "arithmetic": str(loop.dtype).removeprefix("torch."),
-                "device": loop.device.type,
-                "trained_with": __version__,
-            },
-        }
 
     def _watch(self, model: Model, samples: Samples, loop: Loop) -> Monitor:
         return Monitor(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import chain
 from typing import Any
 
@@ -14,7 +14,8 @@ from repscope.capturing.borrowing import borrowed
 from repscope.capturing.job import Job, Options
 from repscope.capturing.layers import named_modules
 from repscope.capturing.models import Model
-from repscope.core.errors import InputError, listing
+from repscope.core.errors import InputError, counted, listing
+from repscope.core.version import __version__
 from repscope.data.arrays import as_tensor
 from repscope.data.inputs.audio import Clip
 from repscope.data.inputs.images import Picture
@@ -22,6 +23,7 @@ from repscope.data.inputs.opening import check_value
 from repscope.data.inputs.samples import BadSampleError, Rejects, Samples
 from repscope.train.infomax.encoder import CODE_DIM, LOCAL, ImageEncoder, channels_first
 from repscope.train.infomax.examples import Examples
+from repscope.train.infomax.loop import Loop
 from repscope.train.infomax.objective import DeepInfoMaxLoss
 from repscope.train.infomax.settings import Design
 
@@ -131,6 +133,35 @@ def build_objective(shape: dict[str, Any], design: Design) -> DeepInfoMaxLoss:
         channels_last=True,
         seed=design.seed,
     )
+
+
+def describe(
+    model: Model, samples: Samples, rejects: Rejects, loop: Loop, design: Design, *, own: bool
+) -> dict[str, Any]:
+    """What a saved model records about its run."""
+    notes = list(samples.notes)
+    if skipped := rejects.reasons:
+        notes.append(f"Skipped {counted(len(skipped), 'bad sample')}: {listing(skipped)}.")
+    if loop.examples.varies:
+        notes.append("The samples differ in size, so each batch was cropped to its smallest.")
+    if loop.examples.squashed:
+        notes.append("The code is the sigmoid of the encoder's output, to meet the prior.")
+    return {
+        "design": asdict(design),
+        "image_shape": None if own else model.module.shape,
+        "squashed": loop.examples.squashed,
+        "digest": loop.examples.digest,
+        "notes": notes,
+        "run": {
+            "model": model.name,
+            "data": samples.name,
+            "n": len(loop.examples),
+            "steps_per_epoch": loop.per_epoch,
+            "arithmetic": str(loop.dtype).removeprefix("torch."),
+            "device": loop.device.type,
+            "trained_with": __version__,
+        },
+    }
 
 
 def _images(samples: Samples) -> Iterator[tuple[bool, torch.Tensor]]:

@@ -39,7 +39,7 @@ class Monitor:
         data: What to draw the fixed batch from, as for ``rs.capture``. By default, the first batch
             that the model is called with.
         every: The steps between looks. By default looks fall on multiples of 50 steps, and are
-            spaced to take at most 2% of the time.
+            spaced to take at most 1% of the time.
         size: The most samples in the fixed batch.
         log: Called with the dict of each look's figures, and its step. ``wandb.log`` fits.
         start: The number of steps already taken, for a resumed run.

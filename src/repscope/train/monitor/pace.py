@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 # The default pace: at multiples of this many steps, and for at most this share of the time.
 STRIDE = 50
-SHARE = 0.02
+SHARE = 0.01
 
 
 class Pace:
