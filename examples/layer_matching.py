@@ -26,6 +26,7 @@ PAPER = {
     "cka_rbf": 99.1,
     "cka_debiased": None,
 }
+ON_WHOLE_MAPS = ["hsic", "cka", "cka_debiased", "cka_rbf"]
 # Channels, kernel, stride and padding of an all-convolutional net.
 BLOCKS = [
     (16, 3, 1, 1),
@@ -67,10 +68,40 @@ def layers_of(model, images):
     return [rs.capture(model, images, names, pool, batch_size=250) for pool in ("flatten", "mean")]
 
 
-def hits(result, measure):
-    """For each layer, whether its best match is itself."""
-    best = result.best_matches(measure)
-    return (best.layer_b == best.index).to_numpy()
+def grids(captured):
+    """For each measure and view, a layers-by-layers grid for each ordered pair of networks."""
+    found = {}
+    # The measures on whole maps are symmetric, so one grid serves both orders.
+    for view, measures in enumerate((ON_WHOLE_MAPS, list(PAPER))):
+        for i, j in itertools.permutations(range(len(captured)), 2):
+            if i < j or view:
+                result = rs.compare(captured[i][view], captured[j][view], measures, threshold=0.4)
+                for measure in measures:
+                    grid = result.matrix(measure).to_numpy()
+                    found.setdefault((measure, view), []).extend([grid] if view else [grid, grid.T])
+    return {key: np.stack(stack) for key, stack in found.items()}
+
+
+def matched(stack):
+    """For each layer, the percentage of pairs of networks in which it is its own best match."""
+    return 100 * (stack.argmax(2) == np.arange(len(BLOCKS))).mean(0)
+
+
+def explain(stack, captured, images):
+    """Where CKA misses: are neighbouring layers further apart than two seeds are?"""
+    own = np.diagonal(stack, axis1=1, axis2=2)
+    other = np.where(np.eye(len(BLOCKS)), -1, stack.mean(0)).max(1)
+    pixels = [rs.compare(acts[0], images, "cka").table.value for acts in captured]
+    rows = {
+        "% matched": matched(stack),
+        "the same layer": own.mean(0),
+        "  its sd over seeds": own.std(0),
+        "the best other layer": other,
+        "the raw pixels": np.mean(pixels, 0),
+    }
+    print("\ncka on whole maps, layer by layer")
+    for name, values in rows.items():
+        print(f"{name:21}", *(f"{value:6.3g}" for value in values.round(3)))
 
 
 def main():
@@ -90,27 +121,15 @@ def main():
         )
         captured.append(layers_of(model, images))
 
-    scores = {}
-    for a, b in itertools.permutations(captured, 2):
-        whole = rs.compare(a[0], b[0], ["hsic", "cka", "cka_debiased", "cka_rbf"], threshold=0.4)
-        pooled = rs.compare(a[1], b[1], list(PAPER), threshold=0.4)
-        for view, result in (("whole", whole), ("pooled", pooled)):
-            for measure in result.measures:
-                scores.setdefault((measure, view), []).append(hits(result, measure))
-
+    found = grids(captured)
     print(f"\n% of layers matched; chance is {100 / len(BLOCKS):.1f}")
-    print(f"{'measure':18} {'whole maps':>10} {'pooled':>8} {'paper':>7}")
+    print(f"{'measure':18} {'whole maps':>10} {'pooled':>10} {'paper':>10}")
     for measure, paper in PAPER.items():
-        whole, pooled = (
-            100 * np.mean(scores.get((measure, view), np.nan)) for view in ("whole", "pooled")
-        )
-        print(
-            f"{measure:18} {whole:10.1f} {pooled:8.1f} {paper or np.nan:7.1f}".replace("nan", "  -")
-        )
-    print(
-        "cka on whole maps, by layer:",
-        *(100 * np.mean(scores["cka", "whole"], 0)).round().astype(int),
-    )
+        ours = [
+            matched(found[measure, v]).mean() if (measure, v) in found else None for v in (0, 1)
+        ]
+        print(f"{measure:18}", *(f"{x:10.1f}" if x else f"{'-':>10}" for x in (*ours, paper)))
+    explain(found["cka", 0], captured, images)
 
 
 if __name__ == "__main__":

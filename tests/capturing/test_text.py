@@ -92,7 +92,11 @@ def test_each_text_gets_what_it_gets_alone(kind, pool):
 @pytest.mark.parametrize("kind", MODELS)
 def test_as_many_tokens_as_features(kind):
     model = MODELS[kind]()[0].eval()
-    blocks = [name for name, part in model.named_modules() if type(part).__name__.endswith(("Block", "Layer"))]
+    blocks = [
+        name
+        for name, part in model.named_modules()
+        if type(part).__name__.endswith(("Block", "Layer"))
+    ]
     if kind == "encoder":
         model.embeddings = type(model.embeddings)(transformers.BertConfig(**SIZES))
     acts = rs.capture(model, torch.randint(4, len(WORDS), (3, 16)), [blocks[0], 1])

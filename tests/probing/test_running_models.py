@@ -127,7 +127,7 @@ def test_a_hidden_state_is_all_that_later_layers_see(family, task, settings, exa
     config = getattr(transformers, f"{family}Config")(**settings)
     model = getattr(transformers, f"{family}For{task}Classification")(config).eval()
     runner = Runner(Model(model, family), model, torch.device("cpu"))
-    donor, host = ({runner.required[0]: value} for value in (example, example.flip(-1)))
+    donor, host = ({runner.signature.required[0]: value} for value in (example, example.flip(-1)))
     expected = runner.call(donor, hidden=True)
     taps = [Tap(str(index), None, index) for index in range(len(expected.hidden_states))]
     sites = find_sites(runner, taps, donor)

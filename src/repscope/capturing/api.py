@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from numbers import Integral, Real
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,9 @@ import torch
 from repscope.capturing.borrowing import borrowed
 from repscope.capturing.job import Job, Options
 from repscope.capturing.models import load_model
-from repscope.capturing.pooling import POOLINGS
 from repscope.capturing.recipe import recipe, reproduces
 from repscope.core import memory
-from repscope.core.errors import InputError, check_choice, check_count, counted, listing
+from repscope.core.errors import InputError, counted, listing
 from repscope.core.version import __version__
 from repscope.data.activations import Activations, StoredActivations
 from repscope.data.block import Block
@@ -79,12 +78,6 @@ def capture(
         trust_remote_code: Run the code that comes with a Hugging Face model.
         seed: For models that are random even in eval mode.
     """
-    check_choice("pooling mode", pool, POOLINGS)
-    check_count("batch_size", batch_size)
-    if sample_rate is not None:
-        check_count("sample_rate", sample_rate)
-    if not isinstance(window, bool) and not (isinstance(window, Real) and 0 < window < 1e12):
-        raise InputError(f"window must be True, or a number of tokens or seconds, not {window!r}.")
     options = Options(
         layers=layer_patterns(layers),
         pool=pool,

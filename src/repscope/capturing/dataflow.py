@@ -74,7 +74,9 @@ def _inherit(source: torch.Tensor, axis: int, result: torch.Tensor) -> int | Non
         # A transpose keeps each axis's stride, even where two sizes are equal, and a split into
         # heads leaves it to the inner part.
         same_stride = [
-            a for a, size in enumerate(result.shape) if size > 1 and result.stride(a) == source.stride(axis)
+            a
+            for a, size in enumerate(result.shape)
+            if size > 1 and result.stride(a) == source.stride(axis)
         ]
         if len(same_stride) == 1 and source.shape[axis] > 1:
             return same_stride[0]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from numbers import Real
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from repscope.capturing.models import Model
 from repscope.capturing.pipeline import Pipeline
 from repscope.capturing.pooling import POOLINGS
 from repscope.capturing.runner import Runner, find_body
-from repscope.core.errors import InputError, listing
+from repscope.core.errors import InputError, check_choice, check_count, listing
 from repscope.core.progress import task
 from repscope.data.block import Block
 from repscope.data.inputs.samples import Rejects, Samples
@@ -31,6 +32,17 @@ class Options:
     window: bool | float = False
     sample_rate: int | None = None
     feature_axis: int | Mapping[str, int] | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("pooling mode", self.pool, POOLINGS)
+        check_count("batch_size", self.batch_size)
+        if self.sample_rate is not None:
+            check_count("sample_rate", self.sample_rate)
+        window = self.window
+        if not isinstance(window, bool) and not (isinstance(window, Real) and 0 < window < 1e12):
+            raise InputError(
+                f"window must be True, or a number of tokens or seconds, not {window!r}."
+            )
 
 
 class Job:

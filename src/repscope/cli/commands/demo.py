@@ -6,7 +6,7 @@ from repscope.cli.terminal import check_before_work, deliver
 
 
 def run(out: Out = Path("repscope-demo.html"), seed: Seed = 0) -> None:
-    """Train two small CNNs on handwritten digits, measure them, and write a report."""
+    """Train small CNNs on handwritten digits, expose one's shortcut, and write a report."""
     check_before_work(out, [])
     with rs.show_progress():
         report = rs.run_demo(seed)

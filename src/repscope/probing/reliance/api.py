@@ -74,10 +74,7 @@ def reliance(
 
     The other arguments are those of ``rs.capture``.
     """
-    check_count("batch_size", batch_size)
     check_count("seed", seed, least=0)
-    if sample_rate is not None:
-        check_count("sample_rate", sample_rate)
     options = Options(
         batch_size=batch_size, window=window, sample_rate=sample_rate, feature_axis=feature_axis
     )
