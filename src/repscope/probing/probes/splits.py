@@ -7,7 +7,7 @@ import pandas as pd
 
 from repscope.core.errors import InputError, counted, listing
 from repscope.probing.dependence import Units, count_distinct, deal, deal_classes
-from repscope.probing.labels import Target
+from repscope.probing.labels import QUANTITIES, Target
 
 _TEST, _DEV, _TRAIN = range(3)
 _PARTS = {
@@ -68,10 +68,16 @@ class Split:
         return trials
 
     def shuffle(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Labels dealt out afresh, with those of the tested rows staying among them."""
+        """Labels dealt out afresh, with those of the tested rows staying among them.
+
+        Every fold gets the same mix. Otherwise a class that is common in the training rows would be
+        rare in the test rows, and a probe that had learnt nothing would score below chance.
+        """
         shuffled, tested = values.copy(), self.tested
         for rows in (tested, np.setdiff1d(np.flatnonzero(self.folds >= 0), tested)):
-            shuffled[rows] = rng.permutation(values[rows])
+            by_fold = pd.Series(rng.random(len(rows))).groupby(self.folds[rows])
+            places = (by_fold.rank() - rng.random(len(rows))) / by_fold.transform("size")
+            shuffled[rows[places.to_numpy().argsort()]] = np.sort(values[rows])
         return shuffled
 
 
@@ -80,9 +86,7 @@ def cross_validation(
 ) -> Split:
     units.require(3, "to train, tune and test on different ones")
     if not target.is_numeric:
-        numbers = all(isinstance(value, int | float) for value in target.classes[:2])
-        way_out = " If these are quantities, pass task='regression'."
-        units.require_spread(target, way_out * (numbers and len(target.classes) > 2))
+        units.require_spread(target, QUANTITIES if target.may_be_quantities else "")
     dealt = deal_classes(units, _strata(target), target, _fold_count(folds, units.count), rng)
     used = frozenset(np.unique(dealt[dealt >= 0]).tolist())
     rounds = tuple(Round(used - {i}, i, tuple(sorted(used - {i}))) for i in sorted(used))

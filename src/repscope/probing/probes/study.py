@@ -16,11 +16,11 @@ from repscope.engine.devices import workers
 from repscope.engine.layer import ALL, CONSTANT, Layer, open_layers
 from repscope.engine.precision import exact_products, is_narrow
 from repscope.probing.dependence import count_distinct, find_units, left_out_note
-from repscope.probing.labels import Target, read_targets
+from repscope.probing.labels import MANY_CLASSES, QUANTITIES, Target, read_targets
 from repscope.probing.probes import metrics
 from repscope.probing.probes.family import Family
 from repscope.probing.probes.linear import Linear
-from repscope.probing.probes.networks import Attentive, Mlp
+from repscope.probing.probes.networks import HIDDEN, Attentive, Mlp
 from repscope.probing.probes.splits import Split, cross_validation, given_split
 from repscope.probing.probes.validation import Outcome, Validation, Variant
 
@@ -55,13 +55,17 @@ class Study:
         folds: int | None,
         seed: int,
         device: str | torch.device,
+        hidden: int = HIDDEN,
     ) -> None:
         check_choice("kind of probe", kind, FAMILIES)
         if folds is not None:
             check_count("folds", folds, least=3)
         check_count("seed", seed, least=0)
+        check_count("hidden", hidden)
+        if hidden != HIDDEN and FAMILIES[kind] is not Mlp:
+            raise InputError("hidden is the width of the MLP probe. Pass kind='mlp' with it.")
         self.acts = acts = as_activations(acts)
-        self.family, self.seed = FAMILIES[kind], int(seed)
+        self.family, self.hidden, self.seed = FAMILIES[kind], int(hidden), int(seed)
         targets = read_targets(acts, target, task)
         parts = None if split is None else acts.column(split, "split")
         with exact_products():
@@ -92,7 +96,8 @@ class Study:
         live = [layer for layer in self.layers if not layer.constant]
         small = all(_bytes(layer) < _LARGEST_SIDE_BY_SIDE for layer in live)
         flops = sum(2e3 * layer.n * layer.dim for layer in live)
-        with workers(self.layers[0].device, len(live) if small else 1, flops) as run:
+        tasks = len(live) if small else 1
+        with exact_products(), workers(self.layers[0].device, tasks, flops) as run:
             outcomes = run(partial(self._validate, question, variants), live)
             tracked = track(outcomes, f"Probing for {question.target.name}", len(live))
             return dict(zip([layer.name for layer in live], tracked, strict=True))
@@ -118,6 +123,7 @@ class Study:
             **self.acts.describe(),
             "layers": [layer.name for layer in self.layers],
             "probe": self.family.title,
+            "hidden_units": self.hidden if self.family is Mlp else None,
             "targets": {q.target.name: list(q.target.classes) or "numbers" for q in self.questions},
             "split": first.split.description,
             "centring": "each training set's own means and standard deviations",
@@ -130,15 +136,21 @@ class Study:
             *self.acts.notes,
             f"Probes' split: {first.split.description}.{advice * (not self._grouped)}",
             *left_out_note(first.split.folds >= 0),
+            *(
+                f"{q.target.name!r} was read as {len(q.target.classes):,} classes.{QUANTITIES}"
+                for q in self.questions
+                if q.target.may_be_quantities and len(q.target.classes) > MANY_CLASSES
+            ),
         )
         return {"meta": meta, "notes": notes, "sources": self.acts.sources}
 
     def _validate(
         self, question: Question, variants: Sequence[Variant], layer: Layer
     ) -> list[Outcome]:
-        family = self.family(question.target.outputs, question.target.is_numeric, self.seed)
+        target = question.target
+        family = self.family(target.outputs, target.is_numeric, self.hidden, self.seed)
         owners = self.acts.samples if family.pools else None
-        # Set here because these modes belong to a thread.
+        # Set again here, because some of these modes belong to a thread.
         with torch.inference_mode(False), exact_products():
             in_memory = replace(layer, matrix=layer.raw(ALL))
             return Validation(in_memory, owners, question.split, family).run(variants)
