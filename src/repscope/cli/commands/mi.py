@@ -60,8 +60,8 @@ def run(
     """Estimate mutual information: between a table's columns, or of each layer with a label."""
     check_before_work(out, [source, data, inputs])
     x, y = ([name for given in side or () for name in given.split(",")] for side in (x, y))
-    options = asdict(estimator) | {"groups": groups, "seed": seed, "device": running.device}
-    options["unit"] = "bits" if bits else "nats"
+    options = asdict(estimator)
+    options.update(groups=groups, seed=seed, device=running.device, unit="bits" if bits else "nats")
     result: rs.Result
     with rs.show_progress():
         if data is None and Path(source).suffix.lower() in _TABLES:
@@ -79,7 +79,7 @@ def run(
                     "For layers, name one label with --target, and leave out --x-discrete and "
                     "--x-continuous."
                 )
-            (acts,) = running.open([source], data)
+            (acts,) = running.open([source], data, [y[0], groups])
             options["inputs"] = Path(inputs) if inputs and Path(inputs).exists() else inputs
             result = rs.information(
                 acts, y[0], noise=noise, layers=x or None, discrete=y_discrete, **options
