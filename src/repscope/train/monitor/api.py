@@ -12,8 +12,7 @@ from torch import nn
 from repscope.capturing.api import layer_patterns
 from repscope.capturing.job import Options
 from repscope.capturing.models import load_model
-from repscope.capturing.pooling import POOLINGS
-from repscope.core.errors import InputError, check_choice, check_count, counted
+from repscope.core.errors import InputError, check_count, counted
 from repscope.core.text import printable
 from repscope.data.inputs.samples import Rejects
 from repscope.train.monitor import batch
@@ -72,10 +71,8 @@ class Monitor:
         if every is not None:
             check_count("every", every)
         check_count("size", size, least=batch.FEWEST_ROWS)
-        check_count("batch_size", batch_size)
         check_count("start", start, least=0)
         check_count("seed", seed, least=0)
-        check_choice("pooling mode", pool, POOLINGS)
         options = Options(
             layers=layer_patterns(layers),
             pool=pool,
