@@ -98,7 +98,8 @@ def evaluate_encoder(
     if isinstance(model.module, ImageEncoder):
         layers, pool = layers or _PAPER_LAYERS, pool or "flatten"
     samples = _fixed(data, seed, options)
-    run = partial(capture, processor=model.processor, device=device, seed=seed, **options)
+    options |= {"processor": model.processor, "device": device, "seed": seed}
+    run: Callable[..., Activations] = partial(capture, **options)
     acts = run(model.module, samples, layers=layers, pool=pool or "mean")
     if target is None and "label" in acts.labels:
         target = "label"
