@@ -12,6 +12,19 @@ from .data.loading import load as load
 from .demo import run_demo as run_demo
 from .measures.geometry.api import geometry as geometry
 from .measures.geometry.result import Geometry as Geometry
+from .measures.information.api import mutual_information as mutual_information
+from .measures.information.columns import column_information as column_information
+from .measures.information.discrete import conditional_entropy as conditional_entropy
+from .measures.information.discrete import (
+    conditional_mutual_information as conditional_mutual_information,
+)
+from .measures.information.discrete import (
+    discrete_mutual_information as discrete_mutual_information,
+)
+from .measures.information.discrete import entropy as entropy
+from .measures.information.discrete import kl_divergence as kl_divergence
+from .measures.information.layers import Information as Information
+from .measures.information.layers import information as information
 from .measures.similarity.api import compare as compare
 from .measures.similarity.api import similarity as similarity
 from .measures.similarity.catalogue import list_measures as list_measures
@@ -31,3 +44,14 @@ from .probing.probes.result import Probes as Probes
 from .probing.reliance.api import reliance as reliance
 from .probing.reliance.result import Reliance as Reliance
 from .report.page import Report as Report
+from .train.infomax.dependency import neural_dependency as neural_dependency
+from .train.infomax.encoder import ImageEncoder as ImageEncoder
+from .train.infomax.evaluation import Evaluation as Evaluation
+from .train.infomax.evaluation import evaluate_encoder as evaluate_encoder
+from .train.infomax.history import LossCurves as LossCurves
+from .train.infomax.loop import DivergenceError as DivergenceError
+from .train.infomax.model import DeepInfoMax as DeepInfoMax
+from .train.infomax.objective import DeepInfoMaxLoss as DeepInfoMaxLoss
+from .train.monitor.alarms import CollapseWarning as CollapseWarning
+from .train.monitor.api import Monitor as Monitor
+from .train.monitor.history import MonitorHistory as MonitorHistory

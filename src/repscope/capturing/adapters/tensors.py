@@ -80,7 +80,7 @@ class Tensors(Adapter):
             masks = [name for name in signature.names if "mask" in name and name not in value]
             if masks and len(parts) > len(value) and is_mask(parts[len(value)], parts[0]):
                 value[MASK if MASK in masks else masks[0]] = parts[len(value)]
-        fields = {name: v for name, v in value.items() if name not in _TARGETS}
+        fields = {name: v for name, v in value.items() if name in required or name not in _TARGETS}
         arrays = [name for name, v in fields.items() if not is_scalar(v)]
         named = {n: v for n, v in fields.items() if n in signature.names or n == MASK}
         first = required[0]
