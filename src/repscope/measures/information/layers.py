@@ -31,7 +31,7 @@ from repscope.measures.information.variables import (
     as_variable,
     check_same_rows,
 )
-from repscope.measures.similarity.study import _group_codes as group_codes
+from repscope.measures.similarity.study import group_codes
 
 _COLUMNS = ("value", "low", "high", "method", "lower_bound")
 

@@ -152,7 +152,7 @@ def line_up(
     """Open all sides' layers on the same rows, each group's together. The pairs are left empty."""
     joins = [join(sides[0], other) for other in sides[1:]]
     orders = [None, *(found.order for found in joins)]
-    codes = _group_codes(sides, orders, groups)
+    codes = group_codes(sides, orders, groups)
     edges = None
     if blocks:
         codes = np.arange(len(sides[0])) if codes is None else codes
@@ -178,7 +178,7 @@ def line_up(
     return Study(layers, [], grouped, settings, edges), tuple(dict.fromkeys(notes))
 
 
-def _group_codes(
+def group_codes(
     sides: Sequence[Activations], orders: Sequence[torch.Tensor | None], groups: Any
 ) -> np.ndarray | None:
     """Each row's group, in the first side's order. A sample's rows always share one."""
