@@ -44,13 +44,11 @@ def model_map(result: ModelDistances) -> Figure:
     page, (axes,) = drawing.panels(1, size=(5.6, 4))
     for index, (point, name) in enumerate(zip(points, _names(result), strict=True)):
         axes.plot(*point, "os^Dv"[index // 8 % 5], markersize=7, alpha=0.85, label=name)
-    page.legend(axes.lines, _names(result), loc="outside right upper")
+    page.legend(axes.lines, _names(result), loc="outside right center")
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_xlabel(_axis_title(result))
     if total := np.abs(values).sum():
-        axes.set_title(
-            f"These two axes hold {values[-2:].sum() / total:.0%} of the squared distances"
-        )
+        axes.set_title(f"The plane holds {values[-2:].sum() / total:.0%} of the spread")
     return page
 
 
