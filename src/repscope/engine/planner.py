@@ -14,6 +14,8 @@ _TILE_OVERHEAD = 40
 _CHUNK_OVERHEAD = 100
 # Holding centred copies saves a tenth of the Gram route's time, which is worth only so much.
 _MOST_HELD = 2**29
+# So few rows make a single tile, for which each layer is centred once anyway.
+ONE_TILE = 1024
 
 
 def gram_cost(layers: Sequence[Layer]) -> float:
@@ -44,6 +46,8 @@ def spectrum_route(route: str, layer: Layer) -> str:
 
 def may_hold(layers: Sequence[Layer], arithmetic: Arithmetic) -> bool:
     """Whether to keep a centred copy of every layer while tiles are made."""
+    if layers[0].n <= ONE_TILE:
+        return False
     device = layers[0].device
     needed = sum(layer.n * layer.dim for layer in layers) * arithmetic.operand.itemsize
     return needed <= (budget(device) if device.type == "cuda" else min(budget(device), _MOST_HELD))

@@ -2,21 +2,23 @@
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
 
 from repscope.core.progress import track
 from repscope.engine.alignment import Sums
-from repscope.engine.devices import workers
+from repscope.engine.devices import Mapper, workers
 from repscope.engine.kernels import Kernel, Linear
 from repscope.engine.layer import spans
+from repscope.engine.planner import ONE_TILE
 
 Tile = tuple[slice, slice]
 
 # Entries summed in the tiles' own precision. Beyond this, sums are taken in float64.
 _RUN = 2048
-_STACK_BYTES = {"cpu": 2**26, "cuda": 2**31}
+_STACK_BYTES = {"cpu": 2**27, "cuda": 2**31}
 _SIDE = {"cpu": 512, "cuda": 4096}
 
 
@@ -54,8 +56,11 @@ class Sweep:
         )
         self._rows_between, self._rows_within = zeros(blocks, n, count), zeros(n, count)
         self._trace = zeros(blocks, count)
-        self.side = _SIDE[device.type]
-        while self.side > 64 and count * self.side**2 * dtype.itemsize > _STACK_BYTES[device.type]:
+        self.side = ONE_TILE if n <= ONE_TILE else _SIDE[device.type]
+        while (
+            self.side > 64
+            and count * min(n, self.side) ** 2 * dtype.itemsize > _STACK_BYTES[device.type]
+        ):
             self.side //= 2
 
     def run(self, tiles: Sequence[Tile] | None = None) -> "Sweep":
@@ -70,8 +75,10 @@ class Sweep:
         )
         area = sum((r.stop - r.start) * (c.stop - c.start) for r, c in tiles)
         flops = 2 * area * sum(kernel.layer.dim + 32 for kernel in self._kernels)
-        with workers(self._groups.device, len(tiles), flops) as run:
-            results = track(run(self._reduce, tiles), "Gram tiles", len(tiles))
+        with workers(self._groups.device, max(len(tiles), len(self._kernels)), flops) as run:
+            # The cores share out the tiles or, if there is only one, its layers.
+            outer, inner = (run, map) if len(tiles) > 1 else (map, run)
+            results = track(outer(partial(self._reduce, inner), tiles), "Gram tiles", len(tiles))
             for (between, within, trace), (rows, columns) in zip(results, tiles, strict=True):
                 i, j = int(block_of[rows.start]), int(block_of[columns.start])
                 between.add_to(self._between[i, j], self._rows_between[j], self._rows_between[i])
@@ -94,11 +101,12 @@ class Sweep:
         )
         return sums, self._groups[rows].unique_consecutive(return_inverse=True)[1]
 
-    def _reduce(self, tile: Tile) -> tuple["_Part", "_Part | None", torch.Tensor | float]:
+    def _reduce(
+        self, run: Mapper, tile: Tile
+    ) -> tuple["_Part", "_Part | None", torch.Tensor | float]:
         rows, columns = tile
         stack = self._stack(rows.stop - rows.start, columns.stop - columns.start)
-        for kernel, out in zip(self._kernels, stack, strict=True):
-            kernel.tile(rows, columns, out)
+        list(run(lambda i: self._kernels[i].tile(rows, columns, stack[i]), range(len(stack))))
         diagonal = stack.diagonal(dim1=1, dim2=2)
         trace = diagonal.sum(1, dtype=torch.float64) if rows == columns else 0.0
 
