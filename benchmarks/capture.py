@@ -96,11 +96,23 @@ def speed(device):
     model = transformers.AutoModel.from_pretrained(BERT).to(device).eval()
     tokenizer, texts = transformers.AutoTokenizer.from_pretrained(BERT), sentences()
     rs.capture(model, texts[:64], device=device)
-    calls = []
-    with model.register_forward_pre_hook(lambda m, a, k: calls.append(k), with_kwargs=True):
+    calls, clock = [], []
+
+    def start(module, arguments, keywords):
+        calls.append(keywords)
+        clock.append(time.perf_counter())
+
+    def stop(*_):
+        clock[-1] = time.perf_counter() - clock[-1]
+
+    with (
+        model.register_forward_pre_hook(start, with_kwargs=True),
+        model.register_forward_hook(stop),
+    ):
         ours = timed(lambda: rs.capture(model, texts, device=device))[0]
     # The trial runs, of three samples or fewer, count as capture's cost.
     batches = [call for call in calls if len(call["input_ids"]) > 3]
+    inside = sum(t for call, t in zip(calls, clock, strict=True) if len(call["input_ids"]) > 3)
     assert sum(len(call["input_ids"]) for call in batches) == len(texts)
 
     def bare():
@@ -118,6 +130,8 @@ def speed(device):
 
     forward, loop = timed(bare)[0], timed(plain_loop)[0]
     print(f"capture {ours:.1f} s: {ours / forward:.2f}× the bare forward passes ({forward:.1f} s)")
+    if device == "cpu":  # a GPU returns before it has finished
+        print(f"  {ours / inside:.2f}× the time inside those passes during the capture itself")
     print(f"a padded loop in file order {loop:.1f} s: {loop / ours:.1f}× as long")
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from repscope.capturing.adapters.base import Adapter, Piece, Window
@@ -11,6 +12,8 @@ from repscope.data.inputs.samples import BadSampleError
 
 # Tokenizers that know no limit give 1e30 as theirs.
 _NO_LIMIT = 10**8
+# Texts are measured before the work starts. This many tokens are kept, not tokenised again.
+_REMEMBERED_TOKENS = 2**20
 
 
 class Text(Adapter):
@@ -24,15 +27,22 @@ class Text(Adapter):
         super().__init__()
         self._tokenizer = tokenizer
         self._window = Window.of(window, _limit(model, tokenizer), "tokens")
+        self._surveyed: dict[str, list[dict[str, list[int]]]] = {}
+        self._room = _REMEMBERED_TOKENS
         self.pad_id = tokenizer.pad_token_id or 0
 
     def size(self, value: str) -> int:
-        return sum(len(window["input_ids"]) for window in self._windows(value))
+        windows = self._windows(value)
+        length = sum(len(window[MASK]) for window in windows)
+        if length <= self._room:
+            self._surveyed[value] = windows
+            self._room -= length
+        return length
 
     def pieces(self, value: str) -> list[Piece]:
         return [
-            Piece({name: torch.tensor(ids) for name, ids in window.items()}, len(window[MASK]))
-            for window in self._windows(value)
+            Piece({name: torch.from_numpy(np.array(ids)) for name, ids in w.items()}, len(w[MASK]))
+            for w in self._surveyed.get(value) or self._windows(value)
         ]
 
     def _windows(self, text: str) -> list[dict[str, list[int]]]:
