@@ -96,11 +96,13 @@ def overhead(name, device, steps=1500):
     )
 
 
+briefly = partial(trained, fit={"epochs": 10})
 CASES = {
-    "infonce": trained,
-    "jsd": partial(trained, objective="jsd"),
-    "dv": partial(trained, objective="dv"),
-    "global": partial(trained, alpha=1, beta=0, gamma=1),
+    "default": trained,
+    "infonce": briefly,
+    "jsd": partial(briefly, objective="jsd"),
+    "dv": partial(briefly, objective="dv"),
+    "global": partial(briefly, alpha=1, beta=0, gamma=1),
     "untrained": partial(trained, fit={"epochs": 0}),
     "pixels": pixels,
     "monitor": overhead,

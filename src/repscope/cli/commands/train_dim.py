@@ -40,7 +40,7 @@ def run(
     local_layer: Annotated[str | None, _in("Encoder", "Its layer of local features.")] = None,
     feature_axis: Annotated[int | None, _in("Encoder", "That layer's axis of features.")] = None,
     sample_rate: Annotated[int | None, _in("Encoder", "The rate that it needs, in Hz.")] = None,
-    epochs: Annotated[int, _in("Training", "Passes over the data, in all.")] = 10,
+    epochs: Annotated[int, _in("Training", "Passes over the data, in all.")] = 20,
     batch_size: Annotated[int, _in("Training", "The most samples in a step.")] = 64,
     learning_rate: Annotated[float, _in("Training", "Adam's.")] = 1e-3,
     precision: Annotated[str, _in("Training", "auto, float32, bfloat16 or float16.")] = "auto",

@@ -126,7 +126,7 @@ class DeepInfoMax:
     def fit(
         self,
         images: Any,
-        epochs: int = 10,
+        epochs: int = 20,
         *,
         batch_size: int = 64,
         learning_rate: float = 1e-3,
