@@ -14,7 +14,7 @@ from repscope.capturing.job import Job, Options
 from repscope.capturing.models import load_model
 from repscope.capturing.recipe import recipe, reproduces
 from repscope.core import memory
-from repscope.core.errors import InputError, counted, listing
+from repscope.core.errors import InputError
 from repscope.core.version import __version__
 from repscope.data.activations import Activations, StoredActivations
 from repscope.data.block import Block
@@ -137,11 +137,9 @@ def _on_disk(job: Job, folder: Path, overwrite: bool) -> Activations:
 
 
 def _describe(job: Job) -> dict[str, Any]:
-    pool, skipped = job.options.pool, dict(job.rejects.reasons)
+    pool = job.options.pool
     dtype = job.runner.dtype
-    notes = [*job.samples.notes, *job.pipeline.notes]
-    if skipped:
-        notes.append(f"Skipped {counted(len(skipped), 'bad sample')}: {listing(skipped)}.")
+    notes = [*job.samples.notes, *job.pipeline.notes, *job.rejects.notes]
     unit = {"audio": "clip", "array": "sample"}.get(job.feed.kind, job.feed.kind)
     return {
         "model": job.model.name,
@@ -151,7 +149,7 @@ def _describe(job: Job) -> dict[str, Any]:
         **job.adapter.record,
         **({"model_dtype": str(dtype).removeprefix("torch.")} if dtype else {}),
         **({"window": job.options.window} if job.options.window else {}),
-        "skipped": skipped,
+        "skipped": dict(job.rejects.reasons),
         "notes": notes,
         "version": __version__,
     }

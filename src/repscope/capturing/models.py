@@ -104,10 +104,6 @@ def wrapped_name(module: nn.Module) -> str | None:
     return "_orig_mod" if "_orig_mod" in module._modules else None
 
 
-def is_factory(name: str) -> bool:
-    return _FACTORY.fullmatch(name) is not None
-
-
 def call_factory(path: Path, function: str | None) -> Any:
     """Run the user's file, as Python would with its folder on the path, and call the function."""
     if not path.is_file():

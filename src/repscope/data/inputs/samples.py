@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from repscope.core.errors import InputError, counted
+from repscope.core.errors import InputError, counted, listing
 
 
 class BadSampleError(InputError):
@@ -60,6 +60,11 @@ class Rejects:
                 f"{counted(len(self.reasons), 'sample')} cannot be used:\n{self.describe()}\n"
                 "Fix them, or leave them out with skip_bad=True (--skip-bad)."
             )
+
+    @property
+    def notes(self) -> list[str]:
+        count = counted(len(self.reasons), "bad sample")
+        return [f"Skipped {count}: {listing(self.reasons)}."] if self.reasons else []
 
     def describe(self, most: int = 50) -> str:
         lines = [f"  {id_}: {reason}" for id_, reason in self.reasons.items()]

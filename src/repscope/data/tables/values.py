@@ -2,13 +2,11 @@
 
 import contextlib
 import re
-from collections.abc import Collection
-from pathlib import Path
 
 import pandas as pd
 
 from repscope.core.errors import InputError
-from repscope.data.tables.reading import ID_COLUMNS, Cells, read_cells
+from repscope.data.tables.reading import ID_COLUMNS, Cells
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null"]
 _INTEGER = r"[-+]?[0-9]+"
@@ -22,12 +20,6 @@ def _number(decimal: str, thousands: str) -> str:
 
 
 _WITH_POINT, _WITH_COMMA = _number(".", ","), _number(",", ".")
-
-
-def read_table(path: Path, expected: Collection[str] = ()) -> pd.DataFrame:
-    """A CSV or TSV file with its numbers as numbers, indexed by line."""
-    cells = read_cells(path, expected)
-    return pd.DataFrame({name: typed_column(cells, name) for name in cells.table})
 
 
 def typed_column(cells: Cells, name: str, measurement: bool = False) -> pd.Series:

@@ -14,7 +14,7 @@ from repscope.capturing.borrowing import borrowed
 from repscope.capturing.job import Options
 from repscope.capturing.models import Model, load_model
 from repscope.capturing.runner import ModelError
-from repscope.core.errors import check_count, counted, listing
+from repscope.core.errors import check_count, counted
 from repscope.data.activations import Activations
 from repscope.data.inputs.samples import Rejects
 from repscope.engine.precision import exact_products
@@ -117,9 +117,7 @@ def reliance(
             "The head ran on each stored layer in turn. Only the layer that it was trained on "
             "says anything about your model: name it with layers= (--layer)."
         )
-    if rejects.reasons:
-        skipped = rejects.reasons
-        notes.append(f"Skipped {counted(len(skipped), 'bad sample')}: {listing(skipped)}.")
+    notes += rejects.notes
     return inquiry.result(loaded.name)
 
 

@@ -14,7 +14,7 @@ from repscope.capturing.borrowing import borrowed
 from repscope.capturing.job import Job, Options
 from repscope.capturing.layers import named_modules
 from repscope.capturing.models import Model
-from repscope.core.errors import InputError, counted, listing
+from repscope.core.errors import InputError, listing
 from repscope.core.version import __version__
 from repscope.data.arrays import as_tensor
 from repscope.data.inputs.audio import Clip
@@ -139,9 +139,7 @@ def describe(
     model: Model, samples: Samples, rejects: Rejects, loop: Loop, design: Design, *, own: bool
 ) -> dict[str, Any]:
     """What a saved model records about its run."""
-    notes = list(samples.notes)
-    if skipped := rejects.reasons:
-        notes.append(f"Skipped {counted(len(skipped), 'bad sample')}: {listing(skipped)}.")
+    notes = [*samples.notes, *rejects.notes]
     if loop.examples.varies:
         notes.append("The samples differ in size, so each batch was cropped to its smallest.")
     if loop.examples.squashed:
