@@ -71,7 +71,7 @@ def capture(
             tokens or seconds for shorter ones. By default such a sample is refused.
         sample_rate: The rate that a module of your own needs its waveforms at.
         feature_axis: Which axis of one sample's output holds the features, for all layers or by
-            layer, where the modules' types do not tell.
+            layer, where the forward pass does not show it.
         skip_bad: Leave out samples that are missing or unusable, and list them in
             ``meta["skipped"]``.
         overwrite: Replace a different store at ``out``.

@@ -130,12 +130,13 @@ def open_layers(
     acts: Activations,
     device: str | torch.device = "auto",
     order: torch.Tensor | None = None,
-    names: Sequence[str] | None = None,
+    names: str | Sequence[str] | None = None,
 ) -> list[Layer]:
     """Check and profile layers. ``order`` picks and arranges the rows."""
     place = pick_device(device)
     if place.type not in ("cpu", "cuda"):
         raise InputError(f"Measuring needs float64, so use 'cpu' or 'cuda', not {place.type!r}.")
+    names = [names] if isinstance(names, str) else names
     rounding = _HALF_EPS.get(acts.meta.get("model_dtype", ""), 0.0)
     sources = [
         Source(name, acts.matrix(name), place, order, rounding=rounding)

@@ -89,7 +89,7 @@ def geometry(
             f"of the {n:,} rows (seed {seed}). The other columns use every row.",
         )
     with exact_products():
-        opened = open_layers(acts, device, names=[layers] if isinstance(layers, str) else layers)
+        opened = open_layers(acts, device, names=layers)
         measured = {
             layer.name: _measure(layer, sample, route) for layer in track(opened, "Geometry")
         }

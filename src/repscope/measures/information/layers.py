@@ -96,7 +96,7 @@ def information(
     if inputs is not None:
         about["input_"] = _side(acts, inputs, "inputs", None, place, (seed, 2))
     codes = group_codes([acts], [None], groups)
-    opened = open_layers(acts, place, names=[layers] if isinstance(layers, str) else layers)
+    opened = open_layers(acts, place, names=layers)
     first = Points(opened[0], (seed, 0))
     check_same_rows(first, *about.values())
     check_size(Sample.of(first, about[""], codes))

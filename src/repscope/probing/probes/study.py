@@ -69,9 +69,7 @@ class Study:
         targets = read_targets(acts, target, task)
         parts = None if split is None else acts.column(split, "split")
         with exact_products():
-            self.layers = open_layers(
-                acts, device, names=[layers] if isinstance(layers, str) else layers
-            )
+            self.layers = open_layers(acts, device, names=layers)
             for layer in self.layers:
                 way_out = "Use fewer rows, or pool the layer to fewer features."
                 memory.require(_bytes(layer), f"Probing layer {layer.name!r}", way_out)

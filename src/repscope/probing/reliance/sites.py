@@ -13,7 +13,8 @@ from torch import nn
 
 from repscope.capturing.layers import Tap
 from repscope.capturing.outputs import pick
-from repscope.capturing.runner import Inputs, Runner
+from repscope.capturing.runner import Runner
+from repscope.capturing.signature import Inputs
 from repscope.core.errors import InputError
 
 Edit = Callable[[torch.Tensor], torch.Tensor]

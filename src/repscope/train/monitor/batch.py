@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from repscope.capturing.borrowing import borrowed
 from repscope.capturing.job import Job, Options
 from repscope.capturing.models import Model
-from repscope.capturing.runner import Inputs
+from repscope.capturing.signature import Inputs
 from repscope.core.errors import InputError, counted
 from repscope.data.activations import Activations
 from repscope.data.block import Block

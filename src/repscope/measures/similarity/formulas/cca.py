@@ -19,9 +19,9 @@ def _saturated(name: str, rank: int, n: int) -> UndefinedError:
 
 def check_rank(pair: SubspacePair, *sides: Basis) -> None:
     """Kornblith's Theorem 1: a layer of full rank scores the same against every other."""
+    # With repeated rows that holds only against layers with the same repeats.
+    perfect = float(pair.squares.sum()) > min(pair.overlap.shape) - 1e-4
     for side in sides:
-        # With repeated rows that holds only against layers with the same repeats.
-        perfect = float(pair.squares.sum()) > min(pair.overlap.shape) - 1e-4
         if side.rank == pair.n - 1 or (perfect and side.fits_any_rows):
             raise _saturated(side.name, side.rank, pair.n)
 
