@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 from repscope.cli.app import app
+from tests.card import simulate
 
 settings.register_profile(
     "quick",
@@ -29,6 +30,23 @@ def _seeded():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def simulated():
+    """A simulated CUDA card, for tests that read its meters or set its size."""
+    with simulate() as meters:
+        yield meters
+
+
+@pytest.fixture(params=["simulated", "real"])
+def card(request):
+    """The device "cuda": once simulated, and once real where there is one."""
+    if request.param == "simulated":
+        request.getfixturevalue("simulated")
+    elif not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    return "cuda"
 
 
 @pytest.fixture(scope="session")

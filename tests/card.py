@@ -1,0 +1,394 @@
+"""A simulated CUDA card, so that the GPU path is tested on machines without one.
+
+Every tensor stays in main memory, but a storage can be marked as on the card. Marked tensors say
+that they are on ``cuda:0``, and calls that CUDA refuses are refused. This shows placement and
+arithmetic, never speed. It does not see into ``backward`` or the scratch space of a kernel, and
+its streams run in order, so it cannot show a race between them.
+"""
+
+import threading
+import weakref
+from collections import Counter
+from contextlib import ExitStack, contextmanager, nullcontext
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
+_Generator = torch.Generator
+
+
+def _names(text):
+    return frozenset(text.split())
+
+
+# Elementwise kernels take a CPU tensor with no axes as a plain number.
+_TAKE_SCALARS = _names(
+    "add sub rsub mul div rdiv truediv floordiv floor_divide mod remainder pow rpow eq ne lt le gt "
+    "ge and or xor maximum minimum where masked_fill fill foreach_add foreach_mul foreach_div"
+)
+_ANY_DEVICES = _names("set has_compatible_shallow_copy_type view_as expand_as reshape_as backward")
+_READ_BACK = _names("item tolist bool int float index format repr equal allclose is_nonzero")
+# The host waits for the size of the result, or for the solver's error code.
+_WAIT = _names(
+    "nonzero argwhere masked_select unique unique_consecutive bincount linalg_cholesky linalg_inv "
+    "linalg_solve linalg_eigh linalg_eigvalsh linalg_svd linalg_svdvals linalg_pinv linalg_lstsq"
+)
+_PRODUCTS = _names("mm bmm matmul addmm baddbmm mv addmv dot linear einsum tensordot cdist")
+_RANDOM = _names(
+    "rand randn randint randperm rand_like randn_like randint_like normal uniform random bernoulli "
+    "multinomial exponential dropout dropout1d dropout2d dropout3d"
+)
+_CPU_ONLY = _names("histogram histogramdd apply map")
+
+
+def _tensors(value):
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in _tensors(item)]
+    return []
+
+
+def _storage(tensor):
+    with torch._C.DisableTorchFunction():
+        if tensor.layout != torch.strided:
+            tensor = tensor._values() if tensor.is_sparse else tensor.values()
+        return tensor.untyped_storage()
+
+
+def _on_card(tensor):
+    return hasattr(_storage(tensor), "card_bytes")
+
+
+def _is_card(device):
+    device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    if device.type == "cuda" and device.index:
+        raise RuntimeError("CUDA error: invalid device ordinal")
+    return device.type == "cuda"
+
+
+class Card(TorchFunctionMode):
+    """The card and its meters. Set ``size`` to try a small one."""
+
+    def __init__(self, size=2**33):
+        super().__init__()
+        self.size = size
+        self.allocated = 0
+        self.generator = _CardGenerator().manual_seed(0)
+        self._lock = threading.RLock()
+        self.reset()
+
+    def reset(self):
+        self.peak = self.allocated  # bytes held at once
+        self.uploaded = self.downloaded = 0  # bytes copied to the card, and from it
+        self.syncs = 0  # times that the host waited for a result
+        self.flops = Counter()  # of torch's matrix products, under "cuda" and "cpu"
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        kwargs = dict(kwargs or {})
+        full = getattr(func, "__name__", "")
+        if full == "__get__":
+            return self._attribute(func, args[0])
+        name = full.strip("_")
+        if full in ("__iadd__", "__isub__", "__imul__", "__idiv__", "__iand__", "__ior__"):
+            name, full = name[1:], name[1:] + "_"
+        elif full in ("float", "int", "bool"):
+            name = "cast"
+        if special := getattr(self, f"_do_{name}", None):
+            return special(func, *args, **kwargs)
+        given = _tensors([args, kwargs])
+        here = any(map(_on_card, given))
+        if name in _ANY_DEVICES:
+            result = func(*args, **kwargs)
+            return self._place(result) if given and _on_card(given[0]) else result
+        if kwargs.get("device") is not None and name != "parse_to":
+            here = _is_card(kwargs["device"])
+            kwargs["device"] = CPU if here else kwargs["device"]
+        elif here:
+            writes = full.endswith("_") and not full.endswith("__")
+            self._check(name, given, _tensors(args[0] if writes else kwargs.get("out")), kwargs)
+            self.syncs += name in _READ_BACK | _WAIT or (name == "where" and len(args) == 1)
+        pinned = kwargs.pop("pin_memory", False)
+        with self._drawing(name, here, kwargs), self._autocast(here):
+            if "out_dtype" in kwargs and here:
+                args = self._widened(args, kwargs.pop("out_dtype"))
+            result = func(*args, **kwargs)
+        if name in _PRODUCTS:
+            inner = given[-2 if "add" in name and "out" not in kwargs else 0].shape[-1]
+            self.flops["cuda" if here else "cpu"] += 2 * result.numel() * inner
+        if pinned:
+            _storage(result).pinned = True
+        return self._place(result, unless=given) if here else result
+
+    def _attribute(self, getter, tensor):
+        if not _on_card(tensor):
+            return getter(tensor)
+        said = {"device": CUDA, "is_cuda": True, "is_cpu": False}
+        name = getattr(getter.__self__, "__name__", "")
+        return said[name] if name in said else self._place(getter(tensor))
+
+    def _check(self, name, given, written, kwargs):
+        strays = [t for t in given if not _on_card(t)]
+        scalars = name in _TAKE_SCALARS and not any(t.ndim for t in strays)
+        if strays and not (scalars and all(map(_on_card, written))):
+            raise RuntimeError(f"Expected all tensors to be on the same device, in {name}")
+        if name in ("numpy", "array"):
+            raise TypeError("can't convert cuda:0 device type tensor to numpy")
+        whole = name in _PRODUCTS and not (given[0].is_floating_point() or given[0].is_complex())
+        if whole or name in _CPU_ONLY:
+            raise NotImplementedError(f"{name} is not implemented on CUDA for {given[0].dtype}")
+        if name == "linalg_lstsq" and kwargs.setdefault("driver", "gels") != "gels":
+            raise RuntimeError("`driver` other than `gels` is not supported on CUDA")
+
+    def _place(self, result, unless=()):
+        """Mark the tensors in a result as on the card, and count their bytes until they die."""
+        for tensor in _tensors(result):
+            storage = _storage(tensor)
+            if not _on_card(tensor):
+                if any(storage is _storage(other) for other in unless):
+                    continue
+                storage.card_bytes = [0]
+                weakref.finalize(storage, self._resize, storage.card_bytes, 0)
+            self._resize(storage.card_bytes, storage.nbytes())
+            if self.allocated > self.size:
+                raise torch.OutOfMemoryError(f"CUDA out of memory: {self.allocated:,} bytes held")
+        return result
+
+    def _resize(self, held, size):
+        with self._lock:
+            self.allocated += size - held[0]
+            held[0] = size
+            self.peak = max(self.peak, self.allocated)
+
+    def _crossed(self, tensor, to_card, non_blocking=False):
+        if to_card:
+            self.uploaded += tensor.numel() * tensor.element_size()
+        else:
+            self.downloaded += tensor.numel() * tensor.element_size()
+            self.syncs += not non_blocking
+
+    @staticmethod
+    def _widened(operands, dtype):
+        (narrow,) = {t.dtype for t in operands[-2:]}
+        if dtype != narrow and (dtype != torch.float32 or narrow.itemsize != 2):
+            raise RuntimeError("out_dtype must be the input's type, or float32 for half inputs")
+        return [t.to(dtype) for t in operands]
+
+    @contextmanager
+    def _drawing(self, name, here, kwargs):
+        """The card has a stream of random numbers of its own."""
+        generator = kwargs.get("generator")
+        if generator is not None and isinstance(generator, _CardGenerator) != here:
+            raise RuntimeError(f"Expected a '{'cuda' if here else 'cpu'}' device for the generator")
+        if generator is not None or not here or name not in _RANDOM:
+            yield
+            return
+        host = torch.get_rng_state()
+        torch.set_rng_state(self.generator.get_state())
+        try:
+            yield
+        finally:
+            self.generator.set_state(torch.get_rng_state())
+            torch.set_rng_state(host)
+
+    @contextmanager
+    def _autocast(self, here):
+        """Work on the card follows CUDA's autocast switch, not the CPU's."""
+        before = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+        if here:
+            torch.set_autocast_enabled("cpu", torch.is_autocast_enabled("cuda"))
+            torch.set_autocast_dtype("cpu", torch.get_autocast_dtype("cuda"))
+        try:
+            yield
+        finally:
+            torch.set_autocast_enabled("cpu", before[0])
+            torch.set_autocast_dtype("cpu", before[1])
+
+    def _do_to(self, func, tensor, *args, copy=False, **kwargs):
+        device, dtype, non_blocking, layout = torch._C._nn._parse_to(*args, **kwargs)
+        if args and isinstance(args[0], torch.Tensor) and _on_card(args[0]):
+            device = CUDA
+        here = _on_card(tensor) if device is None else _is_card(device)
+        moves = here != _on_card(tensor)
+        result = tensor.to(
+            CPU if here else device or tensor.device,
+            dtype or tensor.dtype,
+            copy=copy or moves,
+            memory_format=layout or torch.preserve_format,
+        )
+        if moves:
+            self._crossed(result, here, non_blocking)
+        return self._place(result) if here else result
+
+    def _do_cuda(self, func, tensor, device=None, non_blocking=False):
+        return self._do_to(func, tensor, device or CUDA)
+
+    def _do_cpu(self, func, tensor):
+        return self._do_to(func, tensor, CPU)
+
+    def _do_type_as(self, func, tensor, other):
+        return self._do_to(func, tensor, other)
+
+    def _do_tensor(self, func, data, *args, device=None, pin_memory=False, **kwargs):
+        result = func(data, *args, **kwargs)
+        if isinstance(data, torch.Tensor) and _on_card(data):
+            self._place(result)
+        else:
+            self.syncs += sum(map(_on_card, _tensors(data)))
+        return result if device is None else self._do_to(func, result, device)
+
+    _do_as_tensor = _do_asarray = _do_tensor
+
+    def _do_copy(self, func, target, source, non_blocking=False):
+        if isinstance(source, torch.Tensor) and _on_card(target) != _on_card(source):
+            self._crossed(target, _on_card(target), non_blocking)
+        return func(target, source)
+
+    def _indexing(self, tensor, index):
+        """Check an index, and say whether it gathers: plain slices and numbers make a view."""
+        parts = index if isinstance(index, tuple) else (index,)
+        arrays = [part for part in parts if isinstance(part, list) or getattr(part, "ndim", 0)]
+        for part in _tensors(parts):
+            if _on_card(part) and part.ndim and not _on_card(tensor):
+                raise RuntimeError("indices should be either on cpu or on the same device")
+            self.syncs += _on_card(part) and (part.dtype == torch.bool or not part.ndim)
+        return bool(arrays)
+
+    def _do_getitem(self, func, tensor, index):
+        self._indexing(tensor, index)
+        result = func(tensor, index)
+        return self._place(result) if _on_card(tensor) else result
+
+    def _do_setitem(self, func, tensor, index, value):
+        syncs, gathers = self.syncs, self._indexing(tensor, index)
+        if not isinstance(value, torch.Tensor):
+            self.syncs = syncs  # a masked fill
+        elif _on_card(value) != _on_card(tensor):
+            if gathers and value.ndim:
+                raise RuntimeError("Expected all tensors to be on the same device, in index_put")
+            self._crossed(value, _on_card(tensor))
+        return func(tensor, index, value)
+
+    def _do_grad(self, func, outputs, inputs, *args, **kwargs):
+        gradients = func(outputs, inputs, *args, **kwargs)
+        self._place([g for g, t in zip(gradients, _tensors(inputs), strict=True) if _on_card(t)])
+        return gradients
+
+    def _do_pin_memory(self, func, tensor):
+        if _on_card(tensor):
+            raise RuntimeError("only dense CPU tensors can be pinned")
+        pinned = tensor.clone()
+        _storage(pinned).pinned = True
+        return pinned
+
+    def _do_is_pinned(self, func, tensor):
+        return hasattr(_storage(tensor), "pinned")
+
+    def _do_get_device(self, func, tensor):
+        return 0 if _on_card(tensor) else -1
+
+    def _do_record_stream(self, func, tensor, stream):
+        if not _on_card(tensor):
+            raise NotImplementedError("record_stream is not implemented on the CPU")
+
+
+class _CardGenerator(_Generator):
+    device = CUDA
+
+    def manual_seed(self, seed):
+        return super().manual_seed(seed ^ 0x5EED)  # a card draws other numbers from the same seed
+
+
+class _EitherGenerator(type):
+    def __call__(cls, device="cpu"):
+        return _CardGenerator() if _is_card(device) else _Generator()
+
+    def __instancecheck__(cls, value):
+        return isinstance(value, _Generator)
+
+    def __or__(cls, other):
+        return _Generator | other
+
+
+def _runtime(card):
+    """What stands in for the functions of ``torch.cuda``."""
+
+    def nothing(*args, **kwargs):
+        return None
+
+    def always(value):
+        return lambda *args, **kwargs: value
+
+    def synchronize(*args):
+        card.syncs += 1
+
+    class Queue:
+        """A stream or an event. The work is always done already."""
+
+        device = CUDA
+        __init__ = wait = wait_stream = wait_event = record = __enter__ = __exit__ = nothing
+        query = always(True)
+
+        def record_event(self, event=None):
+            return event or Queue()
+
+    Queue.synchronize = synchronize
+    return {
+        "is_available": always(True),
+        "is_initialized": always(True),
+        "is_bf16_supported": always(True),
+        "is_current_stream_capturing": always(False),
+        "device_count": always(1),
+        "current_device": always(0),
+        "get_device_name": always("Simulated card"),
+        "get_device_capability": always((9, 0)),
+        "get_device_properties": lambda *_: SimpleNamespace(
+            name="Simulated card", total_memory=card.size, major=9, minor=0
+        ),
+        "mem_get_info": lambda *_: (card.size - card.allocated, card.size),
+        "memory_allocated": lambda *_: card.allocated,
+        "memory_reserved": lambda *_: card.allocated,
+        "max_memory_allocated": lambda *_: card.peak,
+        "reset_peak_memory_stats": lambda *_: setattr(card, "peak", card.allocated),
+        "empty_cache": nothing,
+        "set_device": _is_card,
+        "synchronize": synchronize,
+        "device": always(nullcontext()),
+        "stream": always(nullcontext()),
+        "Stream": Queue,
+        "Event": Queue,
+        "current_stream": always(Queue()),
+        "default_stream": always(Queue()),
+        "manual_seed": card.generator.manual_seed,
+        "manual_seed_all": card.generator.manual_seed,
+        "get_rng_state": lambda *_: card.generator.get_state(),
+        "set_rng_state": lambda state, *_: card.generator.set_state(state),
+    }
+
+
+@contextmanager
+def simulate(size=2**33):
+    """Plug in a card, for this thread and for those started meanwhile."""
+    card, start = Card(size), threading.Thread.start
+
+    def start_with_card(thread):
+        run = thread.run
+
+        def run_with_card():
+            with card:
+                run()
+
+        thread.run = run_with_card
+        start(thread)
+
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.multiple(torch.cuda, **_runtime(card)))
+        generator = _EitherGenerator("Generator", (), {})
+        stack.enter_context(mock.patch.object(torch, "Generator", generator))
+        stack.enter_context(mock.patch.object(threading.Thread, "start", start_with_card))
+        yield stack.enter_context(card)

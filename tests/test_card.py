@@ -1,0 +1,120 @@
+"""The simulated card's rules. With a real card, the same tests check them against CUDA."""
+
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+REFUSED = {
+    "sum": lambda x: x + torch.ones(3),
+    "product": lambda x: x @ torch.ones(3, 3),
+    "joining": lambda x: torch.cat([x, torch.ones(3, 3)]),
+    "stacking scalars": lambda x: torch.stack([x.sum(), torch.tensor(1.0)]),
+    "adding into a host scalar": lambda x: torch.tensor(1.0).add_(x.sum()),
+    "host module": lambda x: nn.Linear(3, 2)(x),
+    "host targets": lambda x: nn.functional.cross_entropy(x, torch.arange(3)),
+    "host output": lambda x: torch.mm(x, x, out=torch.empty(3, 3)),
+    "card index": lambda x: torch.ones(3)[x.argmax(0)],
+    "gather": lambda x: x.gather(0, torch.zeros(1, 3, dtype=torch.long)),
+    "scattering host values": lambda x: x.__setitem__([0, 1], torch.ones(2, 3)),
+    "numpy": lambda x: x.numpy(),
+    "asarray": np.asarray,
+    "list of scalars": lambda x: np.array([x.sum(), x.sum()]),
+    "host generator": lambda x: x.normal_(generator=torch.Generator()),
+    "card generator": lambda x: torch.randn(3, generator=torch.Generator(x.device)),
+    "integer product": lambda x: x.long() @ x.long(),
+    "driver": lambda x: torch.linalg.lstsq(x, x, driver="gelsd"),
+    "histogram": lambda x: torch.histogram(x, 3),
+    "narrowing product": lambda x: torch.mm(x, x, out_dtype=torch.float16),
+    "pinning": lambda x: x.pin_memory(),
+    "absent card": lambda x: x.to("cuda:99"),
+}
+STAY = {
+    "host scalar": lambda x: torch.tensor(2.0) * x,
+    "host index": lambda x: x[torch.tensor([0, 2])],
+    "numpy index": lambda x: x[np.array([True, False, True])],
+    "view": lambda x: x.T[1:].data,
+    "cast": lambda x: x.to(torch.float64).float(),
+    "like": lambda x: torch.zeros_like(x) + x.new_ones(3) + x.new_tensor([1.0]),
+    "following": lambda x: torch.ones(3).to(x) + torch.ones(3).type_as(x),
+    "several results": lambda x: x.sort().indices,
+    "copy": copy.deepcopy,
+    "copying in": lambda x: x.copy_(torch.ones(3, 3).pin_memory(), non_blocking=True),
+    "from numpy": lambda x: torch.as_tensor(np.ones(3), device=x.device),
+    "sparse": lambda x: x.to_sparse().to_dense(),
+    "another thread": lambda x: ThreadPoolExecutor(1).submit(lambda: x + 1).result(),
+}
+
+
+@pytest.mark.parametrize("mistake", REFUSED)
+def test_mistakes_are_refused(card, mistake):
+    x = torch.eye(3, device=card)
+    with pytest.raises((RuntimeError, TypeError), match=r"(?i)device|cuda|cpu|dtype|implemented"):
+        REFUSED[mistake](x)
+
+
+@pytest.mark.parametrize("call", STAY)
+def test_results_stay_on_the_card(card, call):
+    result = STAY[call](torch.eye(3, device=card))
+    assert result.is_cuda
+    assert result.device == torch.device("cuda:0")
+    assert result.cpu().numpy().size
+
+
+def test_moving_makes_a_copy(card):
+    host = torch.zeros(3)
+    moved = host.to(card).add_(1)
+    assert moved.to(card) is moved
+    assert not host.is_cuda
+    assert host.tolist() == [0, 0, 0]
+
+
+def test_half_products_accumulate_in_float32(card):
+    x = torch.full((1, 4096), 16.0, device=card).half()
+    assert torch.mm(x, x.T, out_dtype=torch.float32).item() == 2**20
+    with torch.autocast("cuda"):
+        assert (x.float() @ x.float().T).dtype == torch.float16
+    with torch.autocast("cpu"):
+        assert (x.float() @ x.float().T).dtype == torch.float32
+
+
+@pytest.mark.parametrize("fused", [None, True])
+def test_a_module_trains_as_on_the_cpu(card, fused):
+    x, first = torch.randn(8, 3), nn.Sequential(nn.Linear(3, 4, bias=False), nn.BatchNorm1d(4))
+    second = copy.deepcopy(first).to(card)
+    for model, device in (first, "cpu"), (second, card):
+        optimiser = torch.optim.AdamW(model.parameters(), fused=fused)
+        model(x.to(device)).exp().sum().backward()
+        optimiser.step()
+    assert all(p.is_cuda and p.grad.is_cuda for p in second.parameters())
+    torch.testing.assert_close(second.cpu().state_dict(), first.state_dict())
+
+
+def test_the_card_draws_from_its_own_generator(card):
+    host = torch.get_rng_state()
+    with torch.random.fork_rng([0]):
+        first = torch.rand(4, device=card)
+        assert torch.equal(torch.get_rng_state(), host)
+    assert torch.equal(torch.rand(4, device=card), first)
+    seeded = [
+        torch.rand(4, device=device, generator=torch.Generator(device).manual_seed(1)).tolist()
+        for device in ("cpu", card)
+    ]
+    assert seeded[0] != seeded[1]
+
+
+def test_the_meters_count_bytes_waits_and_products(simulated):
+    x = torch.ones(10, 25).cuda()
+    square = x @ x.T
+    assert (simulated.uploaded, simulated.peak, simulated.syncs) == (1000, 1400, 0)
+    assert simulated.flops == {"cuda": 5000}
+    del square
+    assert torch.cuda.mem_get_info() == (simulated.size - 1000, simulated.size)
+    float(x[0, 0]), bool(x.any()), x.tolist(), x.cpu(), x.nonzero(), x[x > 0], x.float()
+    assert simulated.syncs == 6
+    simulated.size = 1500
+    with pytest.raises(torch.OutOfMemoryError):
+        x + 1
