@@ -1,6 +1,8 @@
 from . import losses as losses
 from .capturing.api import capture as capture
+from .capturing.gathering import gather as gather
 from .core.errors import InputError as InputError
+from .core.errors import RankError as RankError
 from .core.errors import UndefinedError as UndefinedError
 from .core.estimate import Estimate as Estimate
 from .core.progress import show_progress as show_progress
@@ -10,6 +12,8 @@ from .data.activations import Activations as Activations
 from .data.inputs.opening import label_names as label_names
 from .data.loading import load as load
 from .demo import run_demo as run_demo
+from .engine.rendezvous import launched as launched
+from .engine.rendezvous import share_work as share_work
 from .measures.geometry.api import geometry as geometry
 from .measures.geometry.result import Geometry as Geometry
 from .measures.information.api import mutual_information as mutual_information
@@ -32,6 +36,9 @@ from .measures.similarity.details import canonical_correlations as canonical_cor
 from .measures.similarity.details import match_neurons as match_neurons
 from .measures.similarity.models import ModelDistances as ModelDistances
 from .measures.similarity.models import compare_models as compare_models
+from .measures.similarity.on_the_fly import compare_on_the_fly as compare_on_the_fly
+from .measures.similarity.planning import Plan as Plan
+from .measures.similarity.planning import plan as plan
 from .measures.similarity.result import Comparison as Comparison
 from .probing.detection import Det as Det
 from .probing.detection import det as det

@@ -1,3 +1,7 @@
-from repscope.cli.app import main
+"""``python -m repscope``, which is also how ``torchrun`` starts each rank."""
 
-main()
+from repscope.cli.app import main
+from repscope.cli.launching import as_a_rank
+
+with as_a_rank():
+    main()

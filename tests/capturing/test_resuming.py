@@ -126,10 +126,10 @@ def test_too_little_disk_is_refused_before_the_work(tmp_path, monkeypatch):
 KILLED_AT_EACH_WRITE = """
 import itertools, os, signal, sys, torch, repscope as rs
 from repscope.capturing.api import capture
-from repscope.data.store import writer
+from repscope.data.store import shards
 
 torch.set_num_threads(1)
-writer.SHARD_BYTES = 1
+shards.SHARD_BYTES = 1
 net, x = torch.nn.Identity(), torch.arange(48.0).view(12, 4)
 for moment in range(40):
     out = f"{sys.argv[1]}/{moment}"

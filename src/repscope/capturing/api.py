@@ -1,7 +1,8 @@
 """``rs.capture``."""
 
+import socket
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from itertools import chain
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -12,16 +13,17 @@ import torch
 from repscope.capturing.borrowing import borrowed
 from repscope.capturing.job import Job, Options
 from repscope.capturing.models import load_model
-from repscope.capturing.recipe import recipe, reproduces
+from repscope.capturing.sharing import gather_blocks, remarks, run_share, stretches, take_remarks
+from repscope.capturing.storing import store_alone, store_together
 from repscope.core import memory
 from repscope.core.errors import InputError
-from repscope.core.version import __version__
 from repscope.data.activations import Activations, StoredActivations
 from repscope.data.block import Block
 from repscope.data.inputs.opening import open_samples
 from repscope.data.inputs.samples import Rejects
-from repscope.data.store.manifest import Manifest
-from repscope.data.store.writer import writing
+from repscope.engine.ranks import Ranks
+from repscope.engine.rendezvous import teaming
+from repscope.engine.team import Team
 
 
 def capture(
@@ -49,7 +51,8 @@ def capture(
     """Run a model on data, and keep what its layers give for each sample.
 
     A sample's vector is what the model gives for that sample alone, whatever the batch size. The
-    model runs in eval mode, and is handed back as it came.
+    model runs in eval mode, and is handed back as it came. Ranks of a ``torch.distributed``
+    job that make the same call share the samples, and each gets the whole result.
 
     Args:
         model: An ``nn.Module``, a Hugging Face name or folder, or ``"file.py:factory"``.
@@ -86,12 +89,24 @@ def capture(
         sample_rate=sample_rate,
         feature_axis=feature_axis,
     )
-    rejects = Rejects(skip_bad)
-    samples = open_samples(data, rejects, column=column, root=root, labels=labels, ids=ids)
-    loaded = load_model(model, processor, trust_remote_code=trust_remote_code)
-    with borrowed(loaded.module, device, seed) as place:
-        job = Job(loaded, samples, rejects, options, place)
-        acts = _in_memory(job) if out is None else _on_disk(job, Path(out).expanduser(), overwrite)
+    folder = None if out is None else Path(out).expanduser()
+    with teaming("capture") as ranks:
+        rejects = Rejects(skip_bad)
+        samples = open_samples(data, rejects, column=column, root=root, labels=labels, ids=ids)
+        loaded = load_model(model, processor, trust_remote_code=trust_remote_code)
+        with borrowed(loaded.module, device, seed) as place:
+            job = Job(loaded, samples, rejects, options, place)
+            rivalled = _rivalled(ranks, resolved := folder and folder.resolve())
+            # Sharing reads the data twice, which a stream may not allow. A store does so anyway.
+            shareable = folder is not None or samples.count is not None
+            team = team_for([job], ranks, resolved, overwrite, shareable=shareable)
+            if rivalled and team.size == 1:
+                raise InputError(
+                    "The ranks were given different data, models or options for one store. Give "
+                    "every rank all of the data, and repscope divides it. Or capture each rank's "
+                    "own rows without out=, and join them with rs.gather."
+                )
+            acts = _on_disk(job, team, folder, overwrite) if folder else in_memory(job, team)
     acts.sources += samples.files
     return acts
 
@@ -110,46 +125,48 @@ def layer_patterns(layers: str | Sequence[str | int] | None) -> list[str] | None
     return patterns
 
 
-def _in_memory(job: Job) -> Activations:
+def team_for(jobs: Sequence[Job], ranks: Team, *more: Any, shareable: bool = True) -> Team:
+    """The ranks, if they all have these jobs and ``more`` in common."""
+
+    def describe() -> Any:
+        # A model that is itself spread over the ranks needs all of them for every batch.
+        spread = any(hasattr(p, "device_mesh") for j in jobs for p in j.model.module.parameters())
+        if spread or not shareable:
+            return None
+        return [(job.fingerprint, job.options, job.rejects.skip) for job in jobs], more
+
+    return ranks.agreeing(describe, jobs[0].runner.device)
+
+
+def in_memory(job: Job, team: Team) -> Activations:
     way_out = "Write it to disk with out= (repscope capture), choose fewer layers, or pool."
-    memory.require(job.nbytes, "The result", way_out)
-    blocks = []
-    for block, _ in job.blocks():
-        blocks.append(block)
-        if job.samples.count is None and len(blocks) % 64 == 0:
-            memory.require(256 * block.nbytes, "Going on with this stream", way_out)
-    return Activations.from_block(Block.join(blocks), _describe(job))
+    memory.require(job.nbytes * team.on_this_machine, "The result", way_out)
+    own: dict[int, Block] = {}
+    with job.progress(0) as advance:
+        runs: Iterable[Iterable[tuple[Block, int]]] = [job.blocks(0, None, advance)]
+        if team.size > 1:
+            shares = stretches(job, team, 0, job.fingerprint.count)
+            runs = (run_share(job, team, stretch, advance) for stretch in shares)
+        for block, done in chain.from_iterable(runs):
+            own[done] = block
+            if job.samples.count is None and len(own) % 64 == 0:
+                memory.require(256 * block.nbytes, "Going on with this stream", way_out)
+    for other in team.gather(remarks(job)):
+        take_remarks(job, other)
+    return Activations.from_block(
+        Block.join(gather_blocks(own, list(job.widths), team)), job.describe()
+    )
 
 
-def _on_disk(job: Job, folder: Path, overwrite: bool) -> Activations:
-    fresh = Manifest(meta=_describe(job), recipe=recipe(job))
-    with writing(folder, fresh, job.nbytes, overwrite, partial(reproduces, job)) as writer:
-        manifest = writer.manifest
-        if not manifest.complete:
-            if earlier := manifest.meta.get("skipped"):
-                job.rejects.reasons |= earlier
-                job.rejects.settle()
-            for block, done in job.blocks(manifest.samples_done):
-                manifest.meta = _describe(job)
-                writer.add(block, done)
-            manifest.meta = _describe(job)
+def _on_disk(job: Job, team: Team, folder: Path, overwrite: bool) -> Activations:
+    if isinstance(team, Ranks):
+        store_together(job, team, folder, overwrite)
+    else:
+        store_alone(job, folder, overwrite)
     return StoredActivations(folder)
 
 
-def _describe(job: Job) -> dict[str, Any]:
-    pool = job.options.pool
-    dtype = job.runner.dtype
-    notes = [*job.samples.notes, *job.pipeline.notes, *job.rejects.notes]
-    unit = {"audio": "clip", "array": "sample"}.get(job.feed.kind, job.feed.kind)
-    return {
-        "model": job.model.name,
-        "data": job.samples.name,
-        "row_unit": job.adapter.position if pool == "none" else unit,
-        "pooling": pool,
-        **job.adapter.record,
-        **({"model_dtype": str(dtype).removeprefix("torch.")} if dtype else {}),
-        **({"window": job.options.window} if job.options.window else {}),
-        "skipped": dict(job.rejects.reasons),
-        "notes": notes,
-        "version": __version__,
-    }
+def _rivalled(ranks: Team, folder: Path | None) -> bool:
+    """Whether two ranks name the same store."""
+    places = [place for place in ranks.gather(folder and (socket.gethostname(), folder)) if place]
+    return len(set(places)) < len(places)

@@ -39,6 +39,7 @@ class Feed:
 
     def __init__(self, samples: Samples, rejects: Rejects, adapt: Callable[[Any], Adapter]) -> None:
         self.samples, self.rejects = samples, rejects
+        self.chunk_bytes = _CHUNK_BYTES
         for _, sample in self._usable(0):
             with self._guard(sample):
                 self.kind, self.adapter = kind_of(sample.value), adapt(sample.value)
@@ -55,13 +56,17 @@ class Feed:
             raise InputError(f"The data has no usable sample.\n{rejects.describe()}".strip())
 
     def chunks(
-        self, start: int, batch_size: int, output_bytes: Callable[[Piece], float]
+        self,
+        start: int,
+        batch_size: int,
+        output_bytes: Callable[[Piece], float],
+        stop: int | None = None,
     ) -> Iterator[list[Prepared]]:
         """Where a chunk ends depends only on where it starts, so a resumed run has the same."""
         chunk: list[Prepared] = []
         seen: set[str] = set()
         held = 0.0
-        for item in self.prepared(start):
+        for item in self.prepared(start, stop):
             self._settle(item.done)
             if str(item.sample.id) in seen:
                 raise repeated_ids([str(item.sample.id)])
@@ -69,10 +74,10 @@ class Feed:
             chunk.append(item)
             for piece in item.pieces:
                 held += output_bytes(piece) + sum(value.nbytes for value in piece.inputs.values())
-            if held > _CHUNK_BYTES or len(chunk) % batch_size == 0:
+            if held > self.chunk_bytes or len(chunk) % batch_size == 0:
                 uniform = all(other.pieces[0].shape == item.pieces[0].shape for other in chunk)
                 most = min(max(2 * batch_size, start), _CHUNK_BATCHES * batch_size)
-                if held > _CHUNK_BYTES or uniform or len(chunk) >= most:
+                if held > self.chunk_bytes or uniform or len(chunk) >= most:
                     yield chunk
                     chunk, held, start = [], 0, item.done
         self.rejects.settle()
@@ -93,15 +98,16 @@ class Feed:
         except BadSampleError as reason:
             self.rejects.add(sample, reason)
 
-    def _usable(self, start: int) -> Iterator[tuple[int, Sample]]:
-        for done, sample in enumerate(self.samples.read(start), start + 1):
+    def _usable(self, start: int, stop: int | None = None) -> Iterator[tuple[int, Sample]]:
+        wanted = islice(self.samples.read(start), None if stop is None else stop - start)
+        for done, sample in enumerate(wanted, start + 1):
             with self._guard(sample):
                 check_value(sample.value)
             if str(sample.id) not in self.rejects.reasons:
                 yield done, sample
 
-    def prepared(self, start: int) -> Iterator[Prepared]:
-        for done, sample in self._usable(start):
+    def prepared(self, start: int, stop: int | None = None) -> Iterator[Prepared]:
+        for done, sample in self._usable(start, stop):
             pieces = []
             with self._guard(sample):
                 pieces = self.adapter.pieces(self._value(sample))

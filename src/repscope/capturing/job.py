@@ -1,7 +1,9 @@
 """One capture: the model, the data and the options, turned into blocks of rows in data order."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -11,6 +13,7 @@ import torch
 from repscope.capturing.adapters.base import Adapter, Piece
 from repscope.capturing.adapters.choosing import choose_adapter, kind_of
 from repscope.capturing.feed import Feed, Prepared
+from repscope.capturing.fingerprint import Fingerprint
 from repscope.capturing.layers import Tap
 from repscope.capturing.models import Model
 from repscope.capturing.pipeline import Pipeline
@@ -18,8 +21,12 @@ from repscope.capturing.pooling import POOLINGS
 from repscope.capturing.runner import Runner, find_body
 from repscope.core.errors import InputError, check_choice, check_count, listing
 from repscope.core.progress import task
+from repscope.core.version import __version__
 from repscope.data.block import Block
 from repscope.data.inputs.samples import Rejects, Samples
+from repscope.engine.devices import budget
+
+Advance = Callable[[float], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,26 +84,71 @@ class Job:
         example = {name: self.pooling.reduce(*pair)[0] for name, pair in arranged.items()}
         self._check_rows({name: len(rows) for name, rows in example.items()})
         self.widths = {name: rows.shape[1] for name, rows in example.items()}
+        self.dtypes = {name: rows.dtype for name, rows in example.items()}
+        self._home = torch.device("cpu")
+        self._example_rows = len(next(iter(example.values())))
         self._example_bytes = sum(rows.nbytes for rows in example.values())
 
     @property
-    def nbytes(self) -> float:
-        """About how large the result will be, as far as can be known now."""
+    def rows(self) -> float:
+        """About how many rows there will be, as far as can be known now."""
         if self.options.pool == "none" and self.feed.total_length:
-            return self._example_bytes * self.feed.total_length / self._example.length
-        return self._example_bytes * (self.samples.count or 0)
+            return self._example_rows * self.feed.total_length / self._example.length
+        return self._example_rows * (self.samples.count or 0)
 
-    def blocks(self, start: int = 0) -> Iterator[tuple[Block, int]]:
-        """Blocks from sample ``start`` on, each with the number of samples that are then done."""
+    @property
+    def nbytes(self) -> float:
+        return self.rows * self._example_bytes / self._example_rows
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        """The batch size and the device are left out: they do not change the values."""
+        options = {
+            "layers": [[name, layout.feature] for name, layout in self.pipeline.layouts.items()],
+            "pool": self.options.pool,
+            "window": self.options.window,
+            "sample_rate": self.adapter.record.get("sample_rate"),
+        }
+        return Fingerprint.of(self.model.module, self.samples, options)
+
+    def describe(self) -> dict[str, Any]:
+        """The ``meta`` of the activations."""
+        pool, dtype = self.options.pool, self.runner.dtype
+        unit = {"audio": "clip", "array": "sample"}.get(self.feed.kind, self.feed.kind)
+        return {
+            "model": self.model.name,
+            "data": self.samples.name,
+            "row_unit": self.adapter.position if pool == "none" else unit,
+            "pooling": pool,
+            **self.adapter.record,
+            **({"model_dtype": str(dtype).removeprefix("torch.")} if dtype else {}),
+            **({"window": self.options.window} if self.options.window else {}),
+            "skipped": dict(self.rejects.reasons),
+            "notes": [*self.samples.notes, *self.pipeline.notes, *self.rejects.notes],
+            "version": __version__,
+        }
+
+    def keep_on(self, device: torch.device) -> None:
+        """Leave the rows on a card that will use them, in chunks that suit its memory."""
+        self._home = device
+        if device.type == "cuda":
+            self.feed.chunk_bytes = budget(device) // 16
+
+    @contextmanager
+    def progress(self, done: int) -> Iterator[Advance]:
         name = self.model.name.rsplit("/", 1)[-1]
         with task(f"Running {name:.36}", self.samples.count) as advance:
-            advance(start)
-            for chunk in self.feed.chunks(start, self.pipeline.batch_size, self._output_bytes):
-                yield self.block(chunk, advance), chunk[-1].done
+            advance(done)
+            yield advance
 
-    def block(
-        self, chunk: list[Prepared], advance: Callable[[float], None] = lambda _: None
-    ) -> Block:
+    def blocks(
+        self, start: int = 0, stop: int | None = None, advance: Advance = lambda _: None
+    ) -> Iterator[tuple[Block, int]]:
+        """Blocks of these samples, each with the number of samples that are then done."""
+        for chunk in self.feed.chunks(start, self.pipeline.batch_size, self._output_bytes, stop):
+            yield self.block(chunk, advance), chunk[-1].done
+
+    def block(self, chunk: list[Prepared], advance: Advance = lambda _: None) -> Block:
         pieces = [piece for item in chunk for piece in item.pieces]
         results: dict[int, Any] = {}
         for batch in self.pipeline.batches(pieces):
@@ -118,9 +170,9 @@ class Job:
                 own = self.pipeline.layouts[tap.name].by_sample(output, len(pieces))
                 values = own.reshape(values.shape).to(values.dtype)
             rows = self.pooling.reduce(values, real)
-            return rows.cpu() if isinstance(rows, torch.Tensor) else [
-                r.cpu() for r in rows
-            ], real.sum(1)
+            if isinstance(rows, torch.Tensor):
+                return rows.to(self._home), real.sum(1)
+            return [own.to(self._home) for own in rows], real.sum(1)
 
         pooled = self.runner.record(self.adapter.collate(pieces), self.pipeline.taps, pool)
         sizes = torch.stack([size for _, size in pooled.values()], 1).cpu()

@@ -16,6 +16,8 @@ Outputs = dict[str, torch.Tensor]
 
 # Rounding alone moves most float32 layers by 1e-6, and wav2vec2's last by half of this.
 _TOLERANCE = 1e-4
+# On a CPU, one more batch costs less than this share of the largest in padding: 128 tokens.
+_MOST_PADDING = {"cpu": 1 / 128}
 
 
 class Pipeline:
@@ -79,14 +81,21 @@ class Pipeline:
         """Indices of pieces that may run together, by length."""
         order = sorted(range(len(pieces)), key=lambda i: (pieces[i].length, pieces[i].shape))
         padding = self._may_pad(pieces[order[0]], pieces[order[-1]])
+        unequal = padding and pieces[order[0]].shape != pieces[order[-1]].shape
+        most_padding = self.adapter.most_per_batch * _MOST_PADDING.get(self.runner.device.type, 1)
         for _, alike in groupby(order, lambda i: () if padding else pieces[i].shape):
             batch: list[int] = []
+            real = 0
             for index in alike:
-                too_big = (len(batch) + 1) * pieces[index].length > self.adapter.most_per_batch
-                if batch and (len(batch) == self.batch_size or too_big):
+                length = pieces[index].length
+                too_big = (len(batch) + 1) * length > self.adapter.most_per_batch
+                # Inputs that are always padded to one shape, as Whisper's are, waste no more.
+                wasteful = unequal and len(batch) * length - real > most_padding
+                if batch and (len(batch) == self.batch_size or too_big or wasteful):
                     yield batch
-                    batch = []
+                    batch, real = [], 0
                 batch.append(index)
+                real += length
             yield batch
 
     def _raw(self, pieces: Sequence[Piece]) -> Outputs:

@@ -52,7 +52,7 @@ def _flat(values: torch.Tensor, real: torch.Tensor) -> Rows:
 
 def _weighted(windows: Rows, sizes: torch.Tensor) -> torch.Tensor:
     stacked = torch.cat(list(windows))
-    return (sizes / sizes.sum(dtype=torch.float64)).to(stacked.dtype)[None] @ stacked
+    return (sizes / sizes.sum(dtype=torch.float64)).to(stacked)[None] @ stacked
 
 
 def _no_windows(windows: Rows, sizes: torch.Tensor) -> torch.Tensor:

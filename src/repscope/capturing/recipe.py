@@ -1,34 +1,13 @@
 """Making sure that only the same capture continues a store."""
 
-import hashlib
 from itertools import accumulate, islice
-from typing import Any
 
 import numpy as np
 
 from repscope.capturing.job import Job
-from repscope.core.progress import track
-from repscope.data.inputs.digest import feed
 from repscope.data.store.reader import Shards, StoredLayer
 
 _RECHECKED = 8
-
-
-def recipe(job: Job) -> dict[str, Any]:
-    """The batch size and the device are left out: they do not change the values."""
-    weights, data = hashlib.sha256(), hashlib.sha256()
-    module = job.model.module
-    feed(weights, [*module.named_parameters(), *module.named_buffers()])
-    for sample in track(job.samples.read(0), "Fingerprinting the data", job.samples.count):
-        feed(data, (sample.id, sample.value, sample.labels))
-    return {
-        "model": weights.hexdigest(),
-        "data": data.hexdigest(),
-        "layers": [[name, layout.feature] for name, layout in job.pipeline.layouts.items()],
-        "pool": job.options.pool,
-        "window": job.options.window,
-        "sample_rate": job.adapter.record.get("sample_rate"),
-    }
 
 
 def reproduces(job: Job, shards: Shards) -> bool:

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from repscope.cli.terminal import say
-from repscope.core.errors import InputError, UndefinedError
+from repscope.cli.terminal import complain
+from repscope.core.errors import InputError, RankError, UndefinedError
 from repscope.core.plugins import import_all
 from repscope.core.version import __version__
 
@@ -61,8 +61,11 @@ def _as_command(run: Callable[..., None]) -> Callable[..., None]:
         try:
             run(**values)
         except (InputError, UndefinedError) as error:
-            say(f"Error: {error}")
+            complain(f"Error: {error}")
             raise typer.Exit(2) from None
+        except RankError as error:
+            complain(f"Error: {error}")
+            raise typer.Exit(1) from None
 
     command.__signature__ = signature.replace(parameters=spread)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}

@@ -79,7 +79,7 @@ class CaptureOptions:
 
         ``labels`` are the names that the command will use, checked before a model runs.
         """
-        models = [source for source in sources if not _holds_activations(source)]
+        models = [source for source in sources if is_model(source)]
         if models and data is None:
             raise InputError(
                 f"There is no store or file of activations at {models[0]}. If it is a model, give "
@@ -103,6 +103,6 @@ class CaptureOptions:
         return [opened[source] for source in sources]
 
 
-def _holds_activations(source: str) -> bool:
+def is_model(source: str) -> bool:
     path = Path(source)
-    return path.exists() and path.suffix != ".py" and not (path / "config.json").exists()
+    return not path.exists() or path.suffix == ".py" or (path / "config.json").exists()

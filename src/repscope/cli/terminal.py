@@ -7,11 +7,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import repscope as rs
+from repscope.cli.launching import leads
 from repscope.core.files import check_output
 from repscope.core.text import printable
 
 
 def say(message: str) -> None:
+    if leads():
+        complain(message)
+
+
+def complain(message: str) -> None:
+    """Any rank may be the only one to meet an error, and the launcher may stop the others."""
     print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
@@ -22,6 +29,8 @@ def check_before_work(out: Path | None, inputs: Iterable[str | Path | None]) -> 
 
 
 def deliver(report: rs.Report, out: Path | None) -> None:
+    if not leads():
+        return
     if out is not None:
         report.save(out)
     print(report)

@@ -15,6 +15,10 @@ class UndefinedError(ValueError):
     """The number asked for does not exist for this input, such as CKA of a constant layer."""
 
 
+class RankError(RuntimeError):
+    """Another process of a distributed job failed, died or cannot be reached."""
+
+
 def listing(items: Iterable[object], most: int = 5) -> str:
     """``'a', 'b' and 3 more``: examples for a message."""
     items = list(items)

@@ -1,5 +1,6 @@
 """Progress bars on standard error. The library shows none unless asked; the command line asks."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -15,8 +16,8 @@ _display: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 @contextmanager
 def show_progress() -> Iterator[None]:
-    """Show a bar for each long step taken inside this block."""
-    console = Console(stderr=True)
+    """Show a bar for each long step taken inside this block. Of many ranks, the first does."""
+    console = Console(stderr=True, quiet=os.environ.get("RANK", "0") != "0")
     display = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,8 @@ from repscope.data.arrays import as_matrix
 from repscope.data.block import Block
 from repscope.data.store.manifest import Manifest
 from repscope.data.store.reader import StoredLayer, open_store
-from repscope.data.store.writer import SHARD_BYTES, writing
+from repscope.data.store.shards import SHARD_BYTES
+from repscope.data.store.writer import writing
 
 Matrix = torch.Tensor | StoredLayer
 
@@ -90,10 +93,11 @@ class Activations:
     @cached_property
     def samples(self) -> np.ndarray | None:
         """A number for each row's sample, or None where each row is a sample of its own."""
-        if not self.has_ids:
+        if self._one_row_each:
             return None
-        codes, distinct = pd.factorize(pd.Series(self.ids, dtype=object))
-        return codes if len(distinct) < len(self) else None
+        if (sizes := self.sample_sizes) is not None:
+            return np.repeat(np.arange(len(sizes)), sizes)
+        return pd.factorize(pd.Series(self.ids, dtype=object))[0]
 
     @property
     def positions(self) -> np.ndarray:
@@ -112,9 +116,26 @@ class Activations:
         """What capture or loading had to say about these rows."""
         return tuple(self.meta.get("notes", ()))
 
-    def iter_ids(self) -> Iterator[Any]:
-        """The ids, without holding those of a store in memory."""
-        return iter(self.ids)
+    @cached_property
+    def sample_sizes(self) -> np.ndarray | None:
+        """Each sample's number of rows, or None if some sample's rows do not stand together."""
+        if not self.has_ids:
+            return np.broadcast_to(np.int64(1), len(self))
+        sizes: dict[Any, int] = {}
+        for id_, count in self.runs():
+            if id_ in sizes:
+                return None
+            sizes[id_] = count
+        return np.fromiter(sizes.values(), np.int64)
+
+    def runs(self) -> Iterator[tuple[Any, int]]:
+        """Each stretch of rows that share an id, with its length. A store's are not held."""
+        for id_, entries in groupby(self._entries(), key=itemgetter(0)):
+            yield id_, sum(count for _, count in entries)
+
+    def checksums(self) -> list[Any]:
+        """Enough to tell these numbers from others."""
+        return [(name, _checksum(matrix)) for name, matrix in self._matrices.items()]
 
     def matrix(self, layer: str) -> Matrix:
         """A layer without reading it: index it as ``[rows, columns]`` to read a part."""
@@ -146,7 +167,7 @@ class Activations:
 
     def describe(self) -> dict[str, Any]:
         """What a result records about these activations."""
-        unit = "sample" if self.samples is None else "part of a sample"
+        unit = "sample" if self._one_row_each else "part of a sample"
         record = {"model": None, "row_unit": unit, "pooling": None, **self.meta, "n": len(self)}
         return {key: value for key, value in record.items() if key not in ("notes", "version")}
 
@@ -187,6 +208,13 @@ class Activations:
     def __repr__(self) -> str:
         return f"Activations({counted(len(self), 'row')}; layers {listing(self.layers, 3)})"
 
+    @property
+    def _one_row_each(self) -> bool:
+        return self.sample_sizes is not None and len(self.sample_sizes) == len(self)
+
+    def _entries(self) -> Iterator[tuple[Any, int]]:
+        return ((id_, 1) for id_ in self.ids)
+
     def _check_count(self, what: str, count: int) -> None:
         if count != len(self):
             raise InputError(
@@ -207,19 +235,35 @@ class StoredActivations(Activations):
         self.has_ids = manifest.has_ids
         entries = sum(shard["sample_count"] for shard in manifest.shards)
         if not manifest.ids_repeat and entries == len(self):
-            self.samples = None
+            self.sample_sizes = np.broadcast_to(np.int64(1), len(self))
 
     @cached_property
     def ids(self) -> list[Any]:
-        return list(self.iter_ids())
+        return [id_ for id_, count in self._entries() for _ in range(count)]
+
+    @cached_property
+    def sample_sizes(self) -> np.ndarray | None:
+        if self._shards.manifest.ids_repeat:
+            return super().sample_sizes
+        return np.array(self._shards.samples("counts"))
 
     @cached_property
     def labels(self) -> pd.DataFrame:
         table = self._shards.labels()
         return table.loc[table.index.repeat(self._shards.samples("counts"))].reset_index(drop=True)
 
-    def iter_ids(self) -> Iterator[Any]:
-        return self._shards.row_ids()
+    def _entries(self) -> Iterator[tuple[Any, int]]:
+        return self._shards.runs()
+
+
+def _checksum(matrix: Matrix) -> Any:
+    """Sums of the bits by row and by column, which a card makes at the speed of reading."""
+    if isinstance(matrix, StoredLayer):
+        return matrix.identity
+    whole = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[matrix.dtype.itemsize]
+    blocks = [block.view(whole) for block in matrix.split(max(1, 2**22 // matrix.shape[1]))]
+    by_column = sum(block.sum(0) for block in blocks)
+    return str(matrix.dtype), torch.cat([block.sum(1) for block in blocks]), by_column
 
 
 def as_table(labels: Any) -> pd.DataFrame:

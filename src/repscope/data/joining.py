@@ -31,8 +31,8 @@ def join(a: Activations, b: Activations) -> Join:
     notes: tuple[str, ...] = ()
     if len({side.meta.get("data") for side in (a, b)} - {None}) > 1:
         notes = (f"Rows of {a.meta['data']} were paired by id with rows of {b.meta['data']}.",)
-    pairs = zip(a.iter_ids(), b.iter_ids(), strict=True)
-    if len(a) == len(b) and all(str(x) == str(y) for x, y in pairs):
+    runs = zip(a.runs(), b.runs(), strict=False)
+    if len(a) == len(b) and all((str(x), m) == (str(y), n) for (x, m), (y, n) in runs):
         return Join(notes=notes)
 
     ids_a, ids_b = [str(id_) for id_ in a.ids], [str(id_) for id_ in b.ids]

@@ -55,7 +55,10 @@ def as_activations(value: Any, name: str = "layer") -> Activations:
     if isinstance(value, str | PathLike):
         return load(value)
     if isinstance(value, torch.nn.Module):
-        raise InputError("This takes activations, not a model. Call rs.capture(model, data) first.")
+        raise InputError(
+            "This takes activations, not a model. Call rs.capture(model, data) first, or for two "
+            "models rs.compare_on_the_fly(a, b, data)."
+        )
     # Names in an index are ids. Numbers there are usually left over from slicing or shuffling.
     named = isinstance(value, pd.DataFrame | pd.Series) and pd.api.types.is_string_dtype(
         value.index

@@ -52,27 +52,19 @@ def align(sums: Sums, groups: torch.Tensor) -> Alignment:
     effects = row_effects(sums.rows_between, groups)
     debiased = sums.between - 2 * effects.T @ sums.rows_between
 
-    # After double centring: the sums of the diagonal, of the rest within groups, and between them.
+    # After double centring: the sums of the diagonal, and of all pairs within groups.
     sizes = groups.bincount()[groups].double()
     inside = float(sizes.sum())
     trace = sums.trace - total / n
     within = sums.rows_within.sum(0) - 2 / n * sizes @ rows + total * inside / n**2
-    classes = [(trace, n), (within - trace, inside - n), (within, n * n - inside)]
-    chance = torch.stack([torch.outer(s, s) / count for s, count in classes if count]).sum(0)
+    chance = shuffled_mean(n, trace, within, inside)
     return Alignment(n, biased, debiased, chance, sums.between.diagonal())
 
 
-def align_streamed(
-    n: int, total: torch.Tensor, diagonal: torch.Tensor, trace: torch.Tensor
-) -> Alignment:
-    """The same for linear kernels of centred, ungrouped rows, which needs nothing for each row.
-
-    ``total`` is ‖XᵀY‖², and ``diagonal`` is Σ‖xᵢ‖²‖yᵢ‖².
-    """
-    traces = torch.outer(trace, trace)
-    spare = max(n - 2, 1)
-    debiased = total - diagonal * n / spare + traces / ((n - 1) * spare)
-    return Alignment(n, total, debiased, traces / (n - 1), total.diagonal())
+def shuffled_mean(n: int, trace: torch.Tensor, within: torch.Tensor, inside: float) -> torch.Tensor:
+    """``chance``, from centred kernels' traces and their sums over the ``inside`` grouped pairs."""
+    classes = [(trace, n), (within - trace, inside - n), (within, n * n - inside)]
+    return torch.stack([torch.outer(s, s) / count for s, count in classes if count]).sum(0)
 
 
 def row_effects(row_sums: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:

@@ -20,7 +20,7 @@ _WORTH_THREADS = 3e8
 
 def pick_device(device: str | torch.device) -> torch.device:
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         return torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
@@ -32,8 +32,11 @@ def pick_device(device: str | torch.device) -> torch.device:
 
 def budget(device: torch.device) -> int:
     """The bytes that one step may plan to hold on a device."""
-    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else memory.available()
-    return free // 3
+    if device.type != "cuda":
+        return memory.available() // 3
+    # What torch has cached and is not using is free to us, though not to the driver.
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return (torch.cuda.mem_get_info(device)[0] + cached) // 3
 
 
 @contextmanager

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
 from repscope.core.errors import InputError, UndefinedError
 from repscope.data.arrays import as_tensor
-from repscope.engine.layer import ALL, Layer, spans
+from repscope.engine.layer import Layer
 from repscope.engine.median import median_squared_distance
 from repscope.engine.precision import DOUBLE, Arithmetic
+from repscope.engine.source import ALL, spans
 
 # Columns multiplied at a time, so that a very wide layer is never centred whole.
 _COLUMNS = 4096
@@ -74,39 +75,51 @@ class Distance(SquaredDistance):
         return math.sqrt(2 * float(self.norms.median()))
 
 
-class Gaussian:
-    """exp(−d²/2s²), where s is ``threshold`` times the median distance."""
+class Bandwidth(NamedTuple):
+    """A layer's median squared distance, and whether its distances need float64."""
 
-    def __init__(self, layer: Layer, arithmetic: Arithmetic, hold: bool, threshold: float) -> None:
-        self.layer = layer
-        self._squares = SquaredDistance(layer, arithmetic, hold)
-        typical = float(self._squares.norms.mean())
-        median = self._median()
+    median: float
+    delicate: bool
+
+    @staticmethod
+    def of(layer: Layer, arithmetic: Arithmetic, hold: bool, threshold: float) -> "Bandwidth":
+        squares = SquaredDistance(layer, arithmetic, hold)
+        typical, median = float(squares.norms.mean()), _median(squares)
         # Distances far below the rows' lengths are lost in float32.
-        if arithmetic is not DOUBLE and min(1, threshold**2) * median < 0.01 * typical:
-            self._squares = SquaredDistance(layer, DOUBLE)
-            median = self._median()
+        delicate = arithmetic is not DOUBLE and min(1, threshold**2) * median < 0.01 * typical
+        if delicate:
+            median = _median(SquaredDistance(layer, DOUBLE))
         if median <= 1e-13 * typical:
             raise UndefinedError(
                 f"Layer {layer.name!r} has no RBF bandwidth: over half of its pairs of rows "
                 "coincide. Use cka_debiased."
             )
-        self._rate = -1 / (2 * threshold**2 * median)
-        self._at_median = math.expm1(self._rate * median)
+        return Bandwidth(median, delicate)
+
+
+def _median(squares: SquaredDistance) -> float:
+    sample = torch.randperm(squares.layer.n, generator=torch.Generator().manual_seed(0))[:512]
+    pilot = SquaredDistance(squares.layer.shuffled(sample), squares.arithmetic)
+    return median_squared_distance(squares.tile, squares.norms, whole(pilot, squares.norms.dtype))
+
+
+class Gaussian:
+    """exp(−d²/2s²), where s is ``threshold`` times the median distance."""
+
+    def __init__(
+        self, layer: Layer, arithmetic: Arithmetic, hold: bool, threshold: float, width: Bandwidth
+    ) -> None:
+        self.layer = layer
+        arithmetic, hold = (DOUBLE, False) if width.delicate else (arithmetic, hold)
+        self._squares = SquaredDistance(layer, arithmetic, hold)
+        self._rate = -1 / (2 * threshold**2 * width.median)
+        self._at_median = math.expm1(self._rate * width.median)
 
     def tile(self, rows: slice, columns: slice, out: torch.Tensor) -> None:
         dtype = self._squares.arithmetic.result
         squares = out if out.dtype == dtype else torch.empty_like(out, dtype=dtype)
         self._squares.tile(rows, columns, squares)
         out.copy_(squares.mul_(self._rate).expm1_().sub_(self._at_median))
-
-    def _median(self) -> float:
-        squares = self._squares
-        sample = torch.randperm(self.layer.n, generator=torch.Generator().manual_seed(0))[:512]
-        pilot = SquaredDistance(self.layer.shuffled(sample), squares.arithmetic)
-        return median_squared_distance(
-            squares.tile, squares.norms, whole(pilot, squares.norms.dtype)
-        )
 
 
 class Custom:

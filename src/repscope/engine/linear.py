@@ -1,91 +1,104 @@
 """Linear kernels by the covariance route."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 
-from repscope.engine.alignment import Alignment, Sums, align, align_streamed
-from repscope.engine.kernels import Linear
-from repscope.engine.layer import BLOCK, Layer, spans
-from repscope.engine.moments import Pair, cross_products
-from repscope.engine.planner import covariance_cost
+from repscope.engine.alignment import Alignment
+from repscope.engine.layer import Layer
+from repscope.engine.moments import multiply
+from repscope.engine.panels import Slots
 from repscope.engine.precision import Arithmetic
-from repscope.engine.tiles import Sweep, Tile
+from repscope.engine.scanning import scan
+from repscope.engine.schedule import Pair, Schedule, flops_per_row, schedule, used_by
+from repscope.engine.source import spans
+from repscope.engine.team import Team
+from repscope.engine.within import Groups, Within
 
-# Tiles that only have to cover small groups along the diagonal waste less when they are small.
-_GROUP_TILE = 128
+# Groups up to this size always get a kernel of their own. Larger ones do while that is cheaper.
+_SMALL_GROUP = 512
+
+
+def with_own_products(pairs: Sequence[Pair]) -> list[Pair]:
+    return sorted({*pairs, *((i, i) for i in used_by(pairs))})
 
 
 def align_by_covariance(
     layers: Sequence[Layer],
     pairs: Sequence[Pair],
-    groups: torch.Tensor | None,
+    sizes: torch.Tensor | None,
     arithmetic: Arithmetic,
     known: Mapping[Pair, float],
-) -> Alignment:
-    """The alignment of these pairs. ``known`` holds the ‖XᵀY‖² that other work has found."""
-    total = _squared_norms(layers, pairs, arithmetic, known)
-    if groups is None:
-        diagonal, trace = torch.zeros_like(total), total.new_zeros(len(layers))
-        for rows in spans(layers[0].n, max(16, BLOCK // max(layer.dim for layer in layers))):
-            blocks = (layer.centred(rows, dtype=arithmetic.operand) for layer in layers)
-            norms = torch.stack([b.to(arithmetic.result).square_().sum(1) for b in blocks]).double()
-            diagonal += norms @ norms.T
-            trace += norms.sum(1)
-        return align_streamed(layers[0].n, total, diagonal, trace)
+    team: Team,
+) -> tuple[Alignment, int]:
+    """The alignment of these pairs, and the number of passes that it took.
 
-    within, row_sums, trace = _within_groups(layers, pairs, groups, arithmetic)
-    found = align(Sums(total - within, within, -row_sums, row_sums, trace), groups.to(total.device))
-    return Alignment(found.n, found.biased, found.debiased, found.chance, total.diagonal())
+    Args:
+        sizes: The length of each run of dependent rows.
+        known: Either nothing, or every ‖XᵀY‖², which other work has found.
+    """
+    n, device, dims = layers[0].n, layers[0].device, [layer.dim for layer in layers]
+    pairs = with_own_products(pairs)
+    whole = 1 if sizes is None else int(sizes.max())
+    if not layers[0].is_replayed:  # for which one more reading costs more than any kernel
+        whole = min(whole, max(_SMALL_GROUP, flops_per_row(dims, pairs) // sum(dims)))
+    plan = schedule(dims, pairs, arithmetic.footprint, device.type, team.budget(device), whole)
+    groups = None if sizes is None else Groups(sizes, min(whole, plan.step))
+    chunks = list(groups.chunks(plan.step) if groups else spans(n, plan.step))
 
-
-def _squared_norms(
-    layers: Sequence[Layer],
-    pairs: Sequence[Pair],
-    arithmetic: Arithmetic,
-    known: Mapping[Pair, float],
-) -> torch.Tensor:
-    total = torch.zeros(len(layers), len(layers), dtype=torch.float64, device=layers[0].device)
+    total, excess, chance = torch.zeros(3, len(dims), len(dims), dtype=torch.float64, device=device)
+    for part in plan.passes:
+        slots = Slots(dims, used_by(part))
+        within = Within(slots, groups, arithmetic.plain, device)
+        wanted = [] if known else part
+        run = partial(multiply, layers, slots, wanted, plan.side, chunks, arithmetic, team)
+        total += _mirrored(run(within.observe).squared_norms(len(dims), device))
+        for group in team.share(groups.large) if groups else ():
+            assert groups is not None
+            rows = slice(int(groups.starts[group]), int(groups.stops[group]))
+            within.add_large(group, *_large_group(layers, slots, part, plan, rows, arithmetic))
+            team.check()
+        # Only this pass's pairs have the products of their large groups.
+        done = torch.tensor(part).T
+        places = torch.searchsorted(torch.tensor(slots.used), done.contiguous())
+        for out, found in zip((excess, chance), within.finish(n, team), strict=True):
+            out[done[0], done[1]] = out[done[1], done[0]] = found[places[0], places[1]]
+    total, excess, chance = torch.stack([total, excess, chance]).cpu()
     for (i, j), value in known.items():
         total[i, j] = total[j, i] = value
-    needed = sorted({*pairs, *((i, i) for i in range(len(layers)))} - known.keys())
-    for products in cross_products(layers, needed, arithmetic):
-        while products:
-            (i, j), product = products.popitem()
-            total[i, j] = total[j, i] = product.square_().sum()
-    return total
+    return Alignment(n, total, total - excess, chance, total.diagonal()), len(plan.passes)
 
 
-def _within_groups(
-    layers: Sequence[Layer], pairs: Sequence[Pair], groups: torch.Tensor, arithmetic: Arithmetic
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Σ KᵢⱼLᵢⱼ, row sums and traces within groups: small groups by tiles, large by covariance."""
-    break_even = covariance_cost(layers, pairs) / layers[0].n / sum(layer.dim for layer in layers)
-    tiles: list[Tile] = []
-    large: list[slice] = []
-    start = stop = 0
-    for size in [*groups.bincount().tolist(), _GROUP_TILE]:
-        if stop + size - start > _GROUP_TILE and stop > start:
-            if stop - start > max(break_even, 4 * _GROUP_TILE):
-                large.append(slice(start, stop))
-            else:
-                strips = list(spans(stop, 2 * _GROUP_TILE, start))
-                tiles += [
-                    (rows, columns) for i, rows in enumerate(strips) for columns in strips[i:]
-                ]
-            start = stop
-        stop += size
+def _mirrored(upper: torch.Tensor) -> torch.Tensor:
+    return upper + upper.triu(1).T
 
-    kernels = [Linear(layer, arithmetic) for layer in layers]
-    sums, _ = Sweep(kernels, groups, arithmetic.result).run(tiles).sums()
-    within, row_sums, trace = sums.within, sums.rows_within, sums.trace
-    for span in large:
-        parts = [layer.shuffled(torch.arange(span.start, span.stop)) for layer in layers]
-        within += _squared_norms(parts, pairs, arithmetic, {})
-        for index, part in enumerate(parts):
-            summed = sum(part.centred(rows).sum(0) for rows in part.row_blocks())
-            for rows in part.row_blocks():
-                block = part.centred(rows)
-                row_sums[span][rows, index] = block @ summed
-                trace[index] += block.square().sum()
-    return within, row_sums, trace
+
+def _large_group(
+    layers: Sequence[Layer],
+    slots: Slots,
+    pairs: Sequence[Pair],
+    plan: Schedule,
+    rows: slice,
+    arithmetic: Arithmetic,
+) -> tuple[torch.Tensor, ...]:
+    """What ``Within.add_large`` takes, from the group's own covariances and one more reading."""
+    device, used = layers[0].device, [layers[index] for index in slots.used]
+    chunks = list(spans(rows.stop, plan.step, rows.start))
+    summed = torch.zeros(slots.edges[-1], dtype=torch.float64, device=device)
+
+    def add_up(_: slice, padded: torch.Tensor, *rest: object) -> None:
+        summed.add_(padded.sum(0, dtype=arithmetic.result))
+
+    products = multiply(layers, slots, pairs, plan.side, chunks, arithmetic, observer=add_up)
+    squares = _mirrored(products.squared_norms(len(layers), device))[slots.used][:, slots.used]
+    qq, (totals, trace) = torch.zeros_like(squares), squares.new_zeros(2, len(used))
+    for chunk in scan(used, chunks):
+        q = squares.new_empty(len(used), chunk.rows.stop - chunk.rows.start)
+        for place, layer in enumerate(used):
+            block = layer.centre(chunk.raw(place))
+            q[place] = block @ summed[slots.own(place)]
+            trace[place] += block.square_().sum()
+        qq += q @ q.T
+        totals += q.sum(1)
+    return squares, qq, totals, trace

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from repscope.engine.layer import spans
+from repscope.engine.source import spans
 
 Tiler = Callable[[slice, slice, torch.Tensor], None]
 

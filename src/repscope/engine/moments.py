@@ -1,88 +1,91 @@
 """The covariance route: products of layers, streamed over rows in constant memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Protocol
 
 import torch
 
-from repscope.core import memory
 from repscope.core.progress import task
-from repscope.engine.devices import budget, workers
-from repscope.engine.layer import Rows, spans
+from repscope.engine.devices import Mapper, workers
+from repscope.engine.panels import Panel, Products, Slots
 from repscope.engine.precision import Arithmetic
+from repscope.engine.scanning import Chunk, scan, side_by_side
+from repscope.engine.schedule import Pair, flops_per_row, schedule, used_by
+from repscope.engine.source import Source, spans
+from repscope.engine.team import ALONE, Team
 
-Pair = tuple[int, int]
+# Sees each chunk too: its rows, the operands with one more row of zeros, and the workers.
+Observer = Callable[[slice, torch.Tensor, Mapper], None]
 
-# Rows multiplied at a time. Sums over more than this are taken in float64.
-_CHUNK = 4096
-_CHUNK_BYTES = 2**28
+
+class Rows(Protocol):
+    """Anything that the engine can multiply: a function of a source's rows."""
+
+    @property
+    def source(self) -> Source: ...
+    @property
+    def dim(self) -> int: ...
+    def fill(self, raw: torch.Tensor, rows: slice, out: torch.Tensor) -> None: ...
 
 
 def cross_products(
-    layers: Sequence[Rows], pairs: Sequence[Pair], arithmetic: Arithmetic
-) -> Iterator[dict[Pair, torch.Tensor]]:
-    """XᵢᵀXⱼ in float64 for each pair, in as few passes as memory allows: a dict for each pass."""
+    layers: Sequence[Rows], pairs: Sequence[Pair], arithmetic: Arithmetic, team: Team = ALONE
+) -> Iterator[Products]:
+    """XᵢᵀXⱼ for each pair, in as few passes as memory allows. Each lasts until the next."""
     if not pairs:
         return
-    flops = sum(2 * layers[i].n * layers[i].dim * layers[j].dim for i, j in pairs)
-    with task("Multiplying layers", flops) as advance:
-        for group in passes(layers, pairs):
-            used = sorted({index for pair in group for index in pair})
-            first = layers[used[0]]
-            width = sum(layers[index].dim for index in used)
-            step = min(_CHUNK, max(256, _CHUNK_BYTES // (width * arithmetic.operand.itemsize)))
-            totals = {
-                (i, j): torch.zeros(
-                    layers[i].dim, layers[j].dim, dtype=torch.float64, device=first.device
-                )
-                for i, j in group
-            }
-            entries = sum(total.numel() for total in totals.values())
-            with workers(first.device, len(group), 2 * first.n * entries) as run:
-                for rows in spans(first.n, step):
-                    chunk = _Chunk(layers, rows, arithmetic, totals)
-                    list(run(chunk.read, used))
-                    list(run(chunk.add, group))
-                    advance(2 * (rows.stop - rows.start) * entries)
-            yield totals
+    first, dims = layers[0].source, [layer.dim for layer in layers]
+    room = team.budget(first.device)
+    plan = schedule(dims, pairs, arithmetic.footprint, first.device.type, room)
+    for part in plan.passes:
+        slots, chunks = Slots(dims, used_by(part)), list(spans(first.n, plan.step))
+        products = multiply(layers, slots, part, plan.side, chunks, arithmetic, team)
+        yield products
+        products.totals.clear()
 
 
-def passes(layers: Sequence[Rows], pairs: Sequence[Pair]) -> list[list[Pair]]:
-    """Split the pairs so that each pass's accumulators fit."""
-    room = budget(layers[0].device)
-    groups: list[list[Pair]] = []
-    held = room
-    for i, j in pairs:
-        needed = 8 * layers[i].dim * layers[j].dim
-        if needed > room:
-            what = f"A {layers[i].dim:,} by {layers[j].dim:,} cross-product"
-            memory.require(2 * needed, what, "Pool the layers to fewer features.")
-        if not groups or held + needed > room:
-            groups.append([])
-            held = 0
-        groups[-1].append((i, j))
-        held += needed
-    return groups
+def multiply(
+    layers: Sequence[Rows],
+    slots: Slots,
+    pairs: Sequence[Pair],
+    side: int,
+    chunks: Sequence[slice],
+    arithmetic: Arithmetic,
+    team: Team = ALONE,
+    observer: Observer | None = None,
+) -> Products:
+    """One pass, in which each rank reads its share of the chunks."""
+    sources = [layers[index].source for index in slots.used]
+    device, own = sources[0].device, team.share(chunks)
+    products = Products(slots, pairs, side)
+    height = max(rows.stop - rows.start for rows in chunks)
+    shape = arithmetic.copies * height + 1, slots.edges[-1]
+    buffer = torch.zeros(shape, dtype=arithmetic.operand, device=device)
 
+    def fill(chunk: Chunk, operands: torch.Tensor, place: int) -> None:
+        layers[slots.used[place]].fill(chunk.raw(place), chunk.rows, operands[:, slots.own(place)])
 
-class _Chunk:
-    """Some rows of several layers, read once and added to every pair's total."""
+    def add(operands: torch.Tensor, panel: Panel) -> None:
+        alone = len(chunks) == 1 and team.size == 1
+        products.add(panel, panel.multiply(slots, operands, arithmetic), last=alone)
 
-    def __init__(
-        self,
-        layers: Sequence[Rows],
-        rows: slice,
-        arithmetic: Arithmetic,
-        totals: dict[Pair, torch.Tensor],
-    ) -> None:
-        self._layers, self._rows, self._arithmetic, self._totals = layers, rows, arithmetic, totals
-        self._blocks: dict[int, torch.Tensor] = {}
-
-    def read(self, index: int) -> None:
-        self._blocks[index] = self._layers[index].centred(
-            self._rows, dtype=self._arithmetic.operand
-        )
-
-    def add(self, pair: Pair) -> None:
-        x, y = (self._blocks[index].T for index in pair)
-        same = pair[0] == pair[1]
-        self._totals[pair] += self._arithmetic.gram(x) if same else self._arithmetic.product(x, y)
+    count = sum(rows.stop - rows.start for rows in own)
+    flops = count * (flops_per_row([layer.dim for layer in layers], pairs) + 50 * slots.edges[-1])
+    tasks = side_by_side(sources, max(len(sources), len(products.panels)))
+    with workers(device, tasks, flops) as run, task("Multiplying layers", count) as advance:
+        for chunk in scan(sources, own):
+            height = chunk.rows.stop - chunk.rows.start
+            padded = buffer[-1 - height :]
+            list(run(partial(fill, chunk, padded[:-1]), range(len(sources))))
+            if observer:
+                observer(chunk.rows, padded, run)
+            with arithmetic.operands(buffer[-1 - arithmetic.copies * height : -1], run) as operands:
+                list(run(partial(add, operands), products.panels))
+            team.check()
+            advance(height)
+        if not own:  # a rank with no rows still has its zeros to add
+            list(map(partial(add, buffer[: arithmetic.copies]), products.panels))
+    products.totals = {panel: products.totals[panel] for panel in products.panels}
+    team.sum(*products.totals.values())
+    return products

@@ -1,53 +1,83 @@
 """Choosing a route by cost and memory."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from repscope.engine.devices import budget
-from repscope.engine.layer import Layer
-from repscope.engine.moments import Pair
+from repscope.core.errors import InputError
 from repscope.engine.precision import Arithmetic
+from repscope.engine.schedule import Pair, schedule
+from repscope.engine.source import Source
 
 ROUTES = ("auto", "gram", "covariance")
 
-# Reading and reducing one entry of a tile, or one of a chunk, in floating-point operations.
-_TILE_OVERHEAD = 40
-_CHUNK_OVERHEAD = 100
+# Moving one entry of a tile, or one of a chunk, through memory, in floating-point operations.
+_TILE_OVERHEAD = {"cpu": 40, "cuda": 800}
+_CHUNK_OVERHEAD = {"cpu": 100, "cuda": 1600}
+# The tiles' inner products get no tensor cores.
+_REDUCTION = {"cpu": 1, "cuda": 30}
 # Holding centred copies saves a tenth of the Gram route's time, which is worth only so much.
 _MOST_HELD = 2**29
 # So few rows make a single tile, for which each layer is centred once anyway.
 ONE_TILE = 1024
+# Tiles need little memory, but past this many rows they are no way out of a lack of it.
+_MOST_ROWS_FOR_TILES = 10**6
 
 
-def gram_cost(layers: Sequence[Layer]) -> float:
-    """Operations for the upper triangles of all kernels, and their inner products."""
-    return layers[0].n ** 2 * sum(layer.dim + len(layers) + _TILE_OVERHEAD for layer in layers)
+@dataclass(frozen=True)
+class Shape:
+    """What the cost of a linear comparison depends on."""
+
+    n: int
+    dims: Sequence[int]
+    pairs: Sequence[Pair]
+    device_type: str
+
+    @staticmethod
+    def of(layers: Sequence[Source], pairs: Sequence[Pair]) -> "Shape":
+        return Shape(layers[0].n, [layer.dim for layer in layers], pairs, layers[0].device.type)
+
+    @property
+    def gram_cost(self) -> float:
+        """Operations for the upper triangles of all kernels, and their inner products."""
+        extra = _REDUCTION[self.device_type] * len(self.dims) + _TILE_OVERHEAD[self.device_type]
+        return self.n**2 * sum(dim + extra for dim in self.dims)
+
+    @property
+    def covariance_cost(self) -> float:
+        """Operations for each pair's cross-product and each layer's own."""
+        dims = self.dims
+        crossed = sum(2 * dims[i] * dims[j] for i, j in self.pairs if i != j)
+        own = sum(dim * (1.2 * dim + _CHUNK_OVERHEAD[self.device_type]) for dim in dims)
+        return self.n * (crossed + own)
+
+    def route(self, arithmetic: Arithmetic, room: int, repeats: int = 1) -> str:
+        """The cheaper route that fits, if the covariances had to be made ``repeats`` times."""
+        if self.gram_cost <= repeats * self.covariance_cost:
+            return "gram"
+        try:
+            self.check(arithmetic, room)
+        except InputError:
+            if self.n > _MOST_ROWS_FOR_TILES:
+                raise
+            return "gram"
+        return "covariance"
+
+    def check(self, arithmetic: Arithmetic, room: int) -> None:
+        """Refuse layers that the covariance route cannot fit even a pair at a time."""
+        own = [(i, i) for i in range(len(self.dims))]
+        schedule(self.dims, own, arithmetic.footprint, self.device_type, room)
 
 
-def covariance_cost(layers: Sequence[Layer], pairs: Sequence[Pair]) -> float:
-    """Operations for each pair's cross-product and each layer's own, or infinity if one is huge."""
-    if 8 * max(layer.dim for layer in layers) ** 2 > budget(layers[0].device):
-        return float("inf")
-    crossed = sum(2 * layers[i].dim * layers[j].dim for i, j in pairs if i != j)
-    own = sum(layer.dim * (1.2 * layer.dim + _CHUNK_OVERHEAD) for layer in layers)
-    return layers[0].n * (crossed + own)
-
-
-def linear_route(layers: Sequence[Layer], pairs: Sequence[Pair], repeats: int = 1) -> str:
-    """The cheaper route, if the covariances would have to be computed ``repeats`` times."""
-    return "gram" if gram_cost(layers) <= repeats * covariance_cost(layers, pairs) else "covariance"
-
-
-def spectrum_route(route: str, layer: Layer) -> str:
+def spectrum_route(route: str, layer: Source) -> str:
     """The side on which the matrix to decompose is smaller."""
     if route != "auto":
         return route
-    return "gram" if layer.dim > layer.n else "covariance"
+    return "gram" if layer.dim > layer.n and not layer.is_replayed else "covariance"
 
 
-def may_hold(layers: Sequence[Layer], arithmetic: Arithmetic) -> bool:
+def may_hold(layers: Sequence[Source], arithmetic: Arithmetic, room: int) -> bool:
     """Whether to keep a centred copy of every layer while tiles are made."""
     if layers[0].n <= ONE_TILE:
         return False
-    device = layers[0].device
     needed = sum(layer.n * layer.dim for layer in layers) * arithmetic.operand.itemsize
-    return needed <= (budget(device) if device.type == "cuda" else min(budget(device), _MOST_HELD))
+    return needed <= (room if layers[0].device.type == "cuda" else min(room, _MOST_HELD))

@@ -1,10 +1,13 @@
 """The three arithmetics, and the rule for choosing one."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
+
+from repscope.engine.devices import Mapper
 
 
 @dataclass(frozen=True)
@@ -14,16 +17,37 @@ class Arithmetic:
     name: str
     operand: torch.dtype
     result: torch.dtype
+    # How many rows of ``operands`` each row of a chunk becomes.
+    copies: ClassVar[int] = 1
+
+    @property
+    def footprint(self) -> int:
+        """The bytes that one number of a chunk takes."""
+        return self.copies * self.operand.itemsize
+
+    @property
+    def plain(self) -> "Arithmetic":
+        """The arithmetic for chunks as they are filled, before ``operands`` has seen them."""
+        return self
+
+    def operands(self, chunk: torch.Tensor, run: Mapper) -> AbstractContextManager[torch.Tensor]:
+        """Make a chunk, whose rows stand in the last of the copies, ready for products."""
+        return nullcontext(chunk)
+
+    def widened(self, operands: torch.Tensor) -> torch.Tensor:
+        """The rows that some operands stand for, in float64."""
+        return operands.double()
 
     def product(
         self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None = None
     ) -> torch.Tensor:
-        """``a @ b.T``."""
+        """``a @ b.mT``, for two matrices or two stacks of them."""
+        multiply = torch.mm if a.ndim == 2 else torch.bmm
         if a.is_cuda and self.operand != self.result:
-            return torch.mm(a, b.T, out_dtype=self.result, out=out)
+            return multiply(a, b.mT, out_dtype=self.result, out=out)
         # A product of two float16 numbers is exact in float32, so on a CPU this is the tensor
         # cores' arithmetic too.
-        return torch.mm(a.to(self.result), b.to(self.result).T, out=out)
+        return multiply(a.to(self.result), b.to(self.result).mT, out=out)
 
     def gram(self, a: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
         """``a @ a.T``, with little of the lower triangle computed."""
@@ -42,11 +66,12 @@ class Arithmetic:
 DOUBLE = Arithmetic("float64", torch.float64, torch.float64)
 SINGLE = Arithmetic("float32", torch.float32, torch.float32)
 HALF = Arithmetic("half", torch.float16, torch.float32)
-ARITHMETICS = {arithmetic.name: arithmetic for arithmetic in (DOUBLE, SINGLE, HALF)}
-PRECISIONS = ("auto", *ARITHMETICS)
 
 # Rounding to float16 moves CKA by about 5e-4 / sqrt(n) at worst, so it needs rows to average over.
 _FEWEST_ROWS_FOR_HALF = 512
+# A column with few distinct values, such as a one-hot label's, rounds alike in every row. That
+# averages out only over columns, and a layer with fewer than this many has too few.
+NARROW = 32
 
 
 def is_narrow(dtype: torch.dtype) -> bool:
@@ -54,17 +79,16 @@ def is_narrow(dtype: torch.dtype) -> bool:
     return dtype == torch.float32 or dtype.itemsize <= 2
 
 
-def choose(precision: str, dtypes: list[torch.dtype], n: int, device: torch.device) -> Arithmetic:
-    if precision != "auto":
-        return ARITHMETICS[precision]
+def choose(dtypes: list[torch.dtype], n: int, narrowest: int, device_type: str) -> Arithmetic:
     if not all(map(is_narrow, dtypes)):
         return DOUBLE
-    return HALF if device.type == "cuda" and n >= _FEWEST_ROWS_FOR_HALF else SINGLE
+    averages_out = n >= _FEWEST_ROWS_FOR_HALF and narrowest >= NARROW
+    return HALF if device_type == "cuda" and averages_out else SINGLE
 
 
 def without_half(arithmetic: Arithmetic) -> Arithmetic:
     """For distances and whitened products, where float16 cannot keep the promised precision."""
-    return SINGLE if arithmetic is HALF else arithmetic
+    return SINGLE if arithmetic is HALF else arithmetic.plain
 
 
 @contextmanager

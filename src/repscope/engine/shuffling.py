@@ -8,7 +8,7 @@ from repscope.core.progress import track
 from repscope.engine.devices import workers
 
 # Entries of the left matrices that stay in cache while every permutation visits them.
-_STRIP = 2**18
+_STRIP = {"cpu": 2**18, "cuda": 2**23}
 _TOGETHER = 4
 
 
@@ -22,9 +22,9 @@ def permuted_products(
     count, n, _ = left.shape
     flat = right.view(n * n, -1)
     stacked = torch.stack(list(orders)).to(left.device, torch.int32 if n < 46_000 else torch.int64)
-    strips, start = [], 0
+    strips, start, entries = [], 0, _STRIP[left.device.type]
     while start < n:
-        stop = min(n, start + max(1, min(_STRIP // (count * (n - start)), n // 8)))
+        stop = min(n, start + max(1, min(entries // (count * (n - start)), n // 8)))
         strips.append((start, stop))
         start = stop
 

@@ -11,15 +11,25 @@ from repscope.core.progress import track
 from repscope.engine.alignment import Sums
 from repscope.engine.devices import Mapper, workers
 from repscope.engine.kernels import Kernel, Linear
-from repscope.engine.layer import spans
 from repscope.engine.planner import ONE_TILE
+from repscope.engine.source import spans
+from repscope.engine.team import ALONE, Team
 
 Tile = tuple[slice, slice]
 
 # Entries summed in the tiles' own precision. Beyond this, sums are taken in float64.
 _RUN = 2048
-_STACK_BYTES = {"cpu": 2**27, "cuda": 2**31}
+_STACK_BYTES = {"cpu": 2**27, "cuda": 2**32}
 _SIDE = {"cpu": 512, "cuda": 4096}
+
+
+def tile_side(n: int, layers: int, dtype: torch.dtype, device_type: str, budget: int) -> int:
+    side = ONE_TILE if n <= ONE_TILE else _SIDE[device_type]
+    # With groups, a tile of the pairs within them stands beside the stack.
+    room = min(_STACK_BYTES[device_type], budget // 2)
+    while side > 64 and layers * min(n, side) ** 2 * dtype.itemsize > room:
+        side //= 2
+    return side
 
 
 class Sweep:
@@ -37,10 +47,11 @@ class Sweep:
         groups: torch.Tensor,
         dtype: torch.dtype,
         edges: Sequence[int] | None = None,
+        team: Team = ALONE,
     ) -> None:
         n, count, device = len(groups), len(kernels), kernels[0].layer.device
         self._kernels, self._groups, self._dtype = kernels, groups.to(device), dtype
-        self._codes = groups.tolist()
+        self._codes, self._team = groups.tolist(), team
         self._edges = list(edges or (0, n))
         blocks = len(self._edges) - 1
         # A centred linear kernel's rows sum to zero, so one part of each sum gives the other.
@@ -56,20 +67,14 @@ class Sweep:
         )
         self._rows_between, self._rows_within = zeros(blocks, n, count), zeros(n, count)
         self._trace = zeros(blocks, count)
-        self.side = ONE_TILE if n <= ONE_TILE else _SIDE[device.type]
-        while (
-            self.side > 64
-            and count * min(n, self.side) ** 2 * dtype.itemsize > _STACK_BYTES[device.type]
-        ):
-            self.side //= 2
+        self.side = tile_side(n, count, dtype, device.type, team.budget(device))
 
-    def run(self, tiles: Sequence[Tile] | None = None) -> "Sweep":
-        """Add up these tiles, or all of them."""
-        if tiles is None:
-            strips = [s for a, b in pairwise(self._edges) for s in spans(b, self.side, a)]
-            tiles = [(rows, columns) for i, rows in enumerate(strips) for columns in strips[i:]]
-            # The cheap diagonal tiles go last, to fill the cores evenly.
-            tiles.sort(key=lambda tile: tile[0] == tile[1])
+    def run(self) -> "Sweep":
+        team = self._team
+        strips = [s for a, b in pairwise(self._edges) for s in spans(b, self.side, a)]
+        tiles = [(rows, columns) for i, rows in enumerate(strips) for columns in strips[i:]]
+        # The cheap diagonal tiles go last, to fill the cores and the ranks evenly.
+        tiles = sorted(tiles, key=lambda tile: tile[0] == tile[1])[team.rank :: team.size]
         block_of = torch.bucketize(
             torch.arange(len(self._codes)), torch.tensor(self._edges[1:]), right=True
         )
@@ -85,6 +90,8 @@ class Sweep:
                 if within:
                     within.add_to(self._within[i], self._rows_within, self._rows_within)
                 self._trace[i] += trace
+                team.check()
+        team.sum(self._between, self._within, self._rows_between, self._rows_within, self._trace)
         return self
 
     def sums(self, without: int | None = None) -> tuple[Sums, torch.Tensor]:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
-from repscope.engine.layer import Layer, Source
+from repscope.engine.layer import Layer
 from repscope.engine.precision import DOUBLE, SINGLE, is_narrow
+from repscope.engine.source import Source
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,9 @@ import repscope as rs
 from repscope.core.registry import MEASURES
 from repscope.data.loading import as_activations
 from repscope.measures.similarity import resampling
+from repscope.measures.similarity.lineup import line_up
 from repscope.measures.similarity.statistics.base import Statistic
-from repscope.measures.similarity.study import Settings, line_up
+from repscope.measures.similarity.study import Settings
 from tests import plain
 
 SIZES = {
@@ -28,7 +29,9 @@ def grouped_noise(rng, groups, dim):
 
 
 def study_of(x, y, groups=None, **options):
-    study, _ = line_up([as_activations(x), as_activations(y)], groups, Settings(), **options)
+    study = line_up([as_activations(x), as_activations(y)], groups, Settings(), **options).study(
+        [], []
+    )
     return study.narrowed([(0, 1)])[0]
 
 
@@ -127,7 +130,7 @@ def test_one_sweep_gives_each_leave_one_out_value(rng, sizes):
     for name in ("cka", "cka_debiased", "distance_correlation"):
         statistic, formula = MEASURES[name].needs(study), MEASURES[name].formula
         assert statistic.sweep is not None
-        quick = [grid[0, 1] for grid in statistic.leaving_out(formula)]
+        quick = [grid[0, 1] for grid in statistic.leaving_out(range(len(study.edges) - 1), formula)]
         assert quick == pytest.approx(
             [g[0, 1] for g in Statistic.leaving_out(statistic, formula)], abs=1e-9
         )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import repscope as rs
-from repscope.cli.options import DATA_HELP, CaptureOptions, Groups, Out, Seed
+from repscope.cli.options import DATA_HELP, CaptureOptions, Groups, Out, Seed, is_model
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError, check_choice
 
@@ -20,7 +20,7 @@ class Parameters:
     variance_kept: Annotated[float, _tuning("The share of variance that SVCCA keeps.")] = 0.99
     k: Annotated[int, _tuning("The number of neighbours for mutual_knn.")] = 10
     ridge: Annotated[float, _tuning("The regularisation of gulp.")] = 0.01
-    precision: Annotated[str, _tuning("auto, float64, float32 or half.")] = "auto"
+    precision: Annotated[str, _tuning("auto, float64, float32, half or bfloat16.")] = "auto"
 
 
 def run(
@@ -39,6 +39,10 @@ def run(
         int, typer.Option(min=0, help="Shuffles, for chance and p-values.")
     ] = 0,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add 95% intervals.")] = False,
+    on_the_fly: Annotated[
+        bool,
+        typer.Option("--on-the-fly", help="Keep no rows. The default for tokens that do not fit."),
+    ] = False,
     groups: Groups = None,
     seed: Seed = 0,
     parameters: Parameters,
@@ -58,14 +62,24 @@ def run(
             "For those, compare two at a time."
         )
     check_before_work(out, [*sources, data])
-    options = {**asdict(parameters), "groups": groups, "seed": seed, "device": running.device}
+    options = {**asdict(parameters), "seed": seed, "device": running.device}
+    can_fly = len(sources) <= 2 and all(map(is_model, sources)) and data is not None
+    can_fly &= not (permutations or intervals or groups)
+    if on_the_fly and not can_fly:
+        raise InputError(
+            "--on-the-fly takes one or two models and --data, and no --permutations, --intervals "
+            "or --groups. For those, capture into stores and compare the stores."
+        )
+    named = measures or ["cka_debiased", "cka"]
+    result: rs.Result
     with rs.show_progress():
-        sides = running.open(sources, data, [groups])
-        result: rs.Result
-        if len(sides) > 2:
-            result = rs.compare_models(sides, *measures, **options)
+        if on_the_fly or (can_fly and running.pool == "none"):
+            a, b = (*sources, None)[:2]
+            options |= running.arguments() | {"keep": not on_the_fly}
+            result = rs.compare_on_the_fly(a, b, data, named, **options)
+        elif len(sides := running.open(sources, data, [groups])) > 2:
+            result = rs.compare_models(sides, named[0], groups, **options)
         else:
-            b = sides[1] if sides[1:] else None
-            measures = measures or ["cka_debiased", "cka"]
-            result = rs.compare(sides[0], b, measures, permutations, intervals, **options)
+            other = sides[1] if sides[1:] else None
+            result = rs.compare(sides[0], other, named, permutations, intervals, groups, **options)
     deliver(rs.Report([result]), out)

@@ -12,6 +12,7 @@ from typing import Any, cast
 import torch
 from torch.utils.data import (
     DataLoader,
+    DistributedSampler,
     IterableDataset,
     RandomSampler,
     Subset,
@@ -39,8 +40,8 @@ def indexed_samples(dataset: Any, column: str | None) -> Samples:
 def loader_samples(loader: DataLoader[Any], column: str | None) -> Samples:
     """A loader's samples in the order of their indices, which become their ids.
 
-    Shuffling and ``drop_last`` are training's concerns. Without them, two passes line up. Each
-    sample is collated alone, so that the loader pads nothing.
+    Shuffling, ``drop_last`` and a rank's padded share are training's concerns. Without them, two
+    passes line up. Each sample is collated alone, so that the loader pads nothing.
     """
     step = loader.batch_size or 32
 
@@ -94,12 +95,16 @@ def stream_samples(items: Callable[[], Iterable[Any]], column: str | None) -> Sa
         head.extend(islice(rest, _HEAD - len(head)))
         if not head:
             raise InputError(
-                "The stream is empty, or can be read only once, and writing a store reads it "
-                "twice. Make it start again on each iteration."
+                "The stream is empty, or can be read only once, and this reads it more than "
+                "once. Make it start again on each iteration."
             )
-        yield from head
-        remaining, rest = rest, None
-        yield from remaining
+        own = rest
+        yield from list(head)
+        if rest is own:
+            rest = None
+            yield from own
+        else:  # another reader went on first
+            yield from islice(one_pass(), len(head), None)
 
     return Samples(lambda start: islice(read_all(), start, None), None)
 
@@ -145,7 +150,8 @@ def _indices(loader: DataLoader[Any]) -> list[int]:
     """The indices that a loader draws from, found without advancing any generator."""
     batches = loader.batch_sampler
     sampler = loader.sampler if batches is None else getattr(batches, "sampler", None)
-    if isinstance(sampler, RandomSampler | WeightedRandomSampler):  # any sample may be drawn
+    if isinstance(sampler, RandomSampler | WeightedRandomSampler | DistributedSampler):
+        # Any sample may be drawn, by this rank or another.
         return list(range(len(cast(Sized, loader.dataset))))
     generator = getattr(sampler, "generator", None) or torch.default_generator
     state = generator.get_state()

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,7 @@ class Shards:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder = folder.resolve()
         self.manifest = manifest
-        self.starts = np.cumsum([0] + [shard["rows"] for shard in manifest.shards])
+        self.starts = list(accumulate((shard["rows"] for shard in manifest.shards), initial=0))
         self._checked: dict[Path, tuple[int, int, int]] = {}
 
     def check(self, budget: float) -> None:
@@ -56,10 +58,10 @@ class Shards:
         """``ids``, ``counts`` or ``labels``: an entry for each sample."""
         return [entry for shard in self._sample_files() for entry in shard[field]]
 
-    def row_ids(self) -> Iterator[Any]:
+    def runs(self) -> Iterator[tuple[Any, int]]:
+        """Each sample's id, with its number of rows."""
         for shard in self._sample_files():
-            for id_, count in zip(shard["ids"], shard["counts"], strict=True):
-                yield from [id_] * count
+            yield from zip(shard["ids"], shard["counts"], strict=True)
 
     def _sample_files(self) -> Iterator[dict[str, list[Any]]]:
         for index in range(len(self.manifest.shards)):
@@ -80,27 +82,37 @@ class StoredLayer:
         entry = shards.manifest.layers[index]
         self._shards = shards
         self._key = str(index)
-        self.shape = (int(shards.starts[-1]), int(entry["width"]))
+        self.shape = (shards.starts[-1], int(entry["width"]))
         self.dtype: torch.dtype = getattr(torch, entry["dtype"])
+
+    @property
+    def identity(self) -> list[str]:
+        return [self._key, *(shard["tensors"]["sha256"] for shard in self._shards.manifest.shards)]
 
     def __getitem__(self, index: tuple[slice | torch.Tensor, slice]) -> torch.Tensor:
         rows, columns = index
+        starts, width = self._shards.starts, len(range(self.shape[1])[columns])
+        if isinstance(rows, slice) and rows.step in (None, 1):
+            start, stop, _ = rows.indices(self.shape[0])
+            out = torch.empty(max(0, stop - start), width, dtype=self.dtype)
+            for shard in range(bisect_right(starts, start) - 1, bisect_left(starts, stop)):
+                first, last = max(start, starts[shard]), min(stop, starts[shard + 1])
+                local = slice(first - starts[shard], last - starts[shard])
+                out[first - start : last - start] = self._mapped(shard)[local, columns]
+            return out
         wanted = torch.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
-        out = torch.empty(len(wanted), len(range(self.shape[1])[columns]), dtype=self.dtype)
-        starts = self._shards.starts
+        out = torch.empty(len(wanted), width, dtype=self.dtype)
         ordered, places = wanted.sort()
         edges = np.searchsorted(ordered.numpy(), starts)
-        for shard in np.flatnonzero(np.diff(edges)):
+        for shard in np.flatnonzero(np.diff(edges)).tolist():
             part = slice(edges[shard], edges[shard + 1])
-            local = ordered[part] - starts[shard]
-            # The file is mapped for this copy alone, so its pages never pile up in memory.
-            with safe_open(self._shards.file(int(shard), "tensors"), "pt") as file:
-                stored = file.get_tensor(self._key)[:, columns]
-                if isinstance(rows, slice):
-                    out[part] = stored[int(local[0]) : int(local[-1]) + 1 : rows.step]
-                else:
-                    out[places[part]] = stored[local]
+            out[places[part]] = self._mapped(shard)[:, columns][ordered[part] - starts[shard]]
         return out
+
+    def _mapped(self, shard: int) -> torch.Tensor:
+        """The file stays mapped only as long as this tensor lives, so its pages never pile up."""
+        with safe_open(self._shards.file(shard, "tensors"), "pt") as file:
+            return file.get_tensor(self._key)
 
 
 def open_store(folder: Path) -> Shards:

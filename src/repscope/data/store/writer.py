@@ -1,77 +1,53 @@
 """Writing a store so that it survives being killed at any moment."""
 
-import hashlib
-import json
 import math
 import shutil
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 from filelock import FileLock, Timeout
 
 from repscope.core import memory
 from repscope.core.errors import InputError
-from repscope.core.files import MANIFEST, PARTIAL, write_atomically
+from repscope.core.files import MANIFEST, PARTIAL
 from repscope.core.jsonable import plain
 from repscope.data.block import Block
 from repscope.data.store.manifest import Manifest, is_store, shard_paths
 from repscope.data.store.reader import Shards
+from repscope.data.store.shards import Buffer, write_shard
 
-SHARD_BYTES = 32 * 2**20
 _LOCK = ".lock"
 _WAY_OUT = "Choose another path, or replace it with overwrite=True (--overwrite)."
 
 
-class Writer:
+class Writer(Buffer):
     """Appends blocks to a store. A shard counts once the manifest names it."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
+        super().__init__(manifest.samples_done)
         self.folder = folder
         self.manifest = manifest
-        self._waiting: list[Block] = []
-        self._waiting_bytes = 0
-        self._done = manifest.samples_done
-        self._opened = self._flushed = time.monotonic()
 
-    def add(self, block: Block, samples_done: int) -> None:
-        """Take the rows of the data's samples up to number ``samples_done``."""
-        self._waiting.append(block)
-        self._waiting_bytes += block.nbytes
-        self._done = samples_done
-        # A kill costs at most a twentieth of the run so far, yet a long run makes few files.
-        now = time.monotonic()
-        due = now - self._flushed >= min(max(0.25, (now - self._opened) / 20), 120)
-        if due or self._waiting_bytes >= SHARD_BYTES or not self.manifest.shards:
-            self.flush()
-
-    def flush(self) -> None:
-        if not self._waiting:
-            return
-        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        block = Block.join(waiting)
-        tensors = {str(index): rows for index, rows in enumerate(block.layers.values())}
-        samples = {"ids": block.ids, "counts": block.counts, "labels": block.labels}
-        contents = {
-            "tensors": safetensors.torch.save(tensors),
-            "samples": json.dumps(plain(samples)).encode(),
-        }
-        entry: dict[str, Any] = {"rows": sum(block.counts), "sample_count": len(block.counts)}
-        for part, path in shard_paths(self.folder, len(self.manifest.shards)).items():
-            content = contents[part]
-            write_atomically(path, content)
-            entry[part] = {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
-        self.manifest.layers = [
-            {"name": name, "width": rows.shape[1], "dtype": str(rows.dtype).removeprefix("torch.")}
-            for name, rows in block.layers.items()
-        ]
-        self.manifest.shards.append(entry)
-        self.manifest.samples_done = self._done
+    def save(self, block: Block, samples_done: int) -> None:
+        self._list(write_shard(block, self._next_paths))
+        self.manifest.samples_done = samples_done
         self.manifest.write(self.folder)
-        self._flushed = time.monotonic()
+
+    def adopt(self, entry: dict[str, Any], paths: Mapping[str, Path]) -> None:
+        """Make files that were written under other names the next shard of the next manifest."""
+        for part, path in self._next_paths.items():
+            paths[part].replace(path)
+        self._list(entry)
+
+    @property
+    def _next_paths(self) -> dict[str, Path]:
+        return shard_paths(self.folder, len(self.manifest.shards))
+
+    def _list(self, entry: dict[str, Any]) -> None:
+        self.manifest.layers = entry.pop("layers")
+        self.manifest.shards.append(entry)
 
 
 @contextmanager
@@ -81,16 +57,18 @@ def writing(
     nbytes: float,
     overwrite: bool,
     reproduces: Callable[[Shards], bool] = lambda _: True,
+    wait: bool = False,
 ) -> Iterator[Writer]:
     """Hold a store for writing, and mark it complete if the block ends without an error.
 
     A store with the same recipe, whose rows the caller ``reproduces``, is continued. With
-    ``overwrite``, a store stays as it is until its replacement, built beside it, is whole.
+    ``overwrite``, a store stays as it is until its replacement, built beside it, is whole. A store
+    that another process is writing is refused, unless the caller will ``wait``.
     """
     folder = folder.resolve()
     replacement = folder.with_name(f"{folder.name}.replacement")
     _check_place(folder, overwrite)
-    with _locked(folder):
+    with _locked(folder, wait):
         target = replacement if overwrite and is_store(folder) else folder
         _check_place(target, overwrite)
         manifest = _continued(target, fresh, overwrite, reproduces)
@@ -110,8 +88,8 @@ def writing(
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / _LOCK, timeout=0)
+def _locked(folder: Path, wait: bool) -> Iterator[None]:
+    lock = FileLock(folder / _LOCK, timeout=-1 if wait else 0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -161,8 +139,10 @@ def _continued(
             raise
         _clear(folder)
         return fresh
-    for leftover in folder.glob(f".*{PARTIAL}"):
-        leftover.unlink()
+    named = {path for i in range(len(found.shards)) for path in shard_paths(folder, i).values()}
+    for leftover in {*folder.glob(f".*{PARTIAL}"), *folder.glob("shard-[0-9]*")} - named:
+        if leftover.suffix in (PARTIAL, ".json", ".safetensors") and not found.complete:
+            leftover.unlink()
     return found
 
 
@@ -185,7 +165,8 @@ def _check_space(folder: Path, needed: float) -> None:
     if needed > free:
         raise InputError(
             f"The store needs about {memory.size(needed)} of disk space, and {memory.size(free)} "
-            f"is free at {folder}. Free some, choose fewer layers, or pool the tokens."
+            f"is free at {folder}. Free some, choose fewer layers, or pool the tokens. To "
+            "compare two models, rs.compare_on_the_fly (--on-the-fly) needs no store."
         )
 
 

@@ -12,13 +12,17 @@ from repscope.core import memory
 from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.progress import track
 from repscope.data.loading import as_activations
-from repscope.engine.layer import Layer, open_layers
+from repscope.engine.decomposing import check_spectra, decompose_all
+from repscope.engine.layer import Layer, profiles, sources_of
 from repscope.engine.planner import ROUTES
 from repscope.engine.precision import exact_products
-from repscope.engine.spectrum import decompose
+from repscope.engine.rendezvous import teaming
+from repscope.engine.scanning import summed
+from repscope.engine.spectrum import Spectrum
+from repscope.engine.team import Team
 from repscope.measures.geometry.pairwise import pairwise_columns
 from repscope.measures.geometry.result import Geometry
-from repscope.measures.geometry.rowwise import rowwise_columns
+from repscope.measures.geometry.rowwise import row_sums, rowwise_columns
 from repscope.measures.geometry.spectral import (
     DIMENSIONAL_RULE,
     is_dimensionally_collapsed,
@@ -88,11 +92,13 @@ def geometry(
             f"distance_mean, cosine_centred_std, twonn and mle use a subsample of {subsample:,} "
             f"of the {n:,} rows (seed {seed}). The other columns use every row.",
         )
-    with exact_products():
-        opened = open_layers(acts, device, names=layers)
-        measured = {
-            layer.name: _measure(layer, sample, route) for layer in track(opened, "Geometry")
-        }
+    sources = sources_of(acts, device, names=layers)
+    with teaming("geometry", sum(n * s.dim for s in sources)) as ranks, exact_products():
+        names = [source.name for source in sources]
+        team = ranks.agreeing(lambda: (acts.checksums(), names, sample, route), sources[0].device)
+        check_spectra(sources, route, False, team)
+        opened = profiles(sources, team)
+        measured = dict(zip(names, _measure_all(opened, sample, route, team), strict=True))
     table = pd.DataFrame([row for row, _ in measured.values()], columns=list(COLUMNS))
     return Geometry(
         table=table.set_index(pd.Index(measured, name="layer")),
@@ -105,6 +111,7 @@ def geometry(
             "dtype": sorted({str(layer.dtype).removeprefix("torch.") for layer in opened}),
             "dimensional_collapse": DIMENSIONAL_RULE,
             "subsample": None if sample is None else subsample,
+            **team.record,
             "seed": seed,
         },
         notes=notes,
@@ -116,19 +123,31 @@ def geometry(
     )
 
 
+def _measure_all(
+    layers: Sequence[Layer], sample: torch.Tensor | None, route: str, team: Team
+) -> list[tuple[dict[str, Any], np.ndarray]]:
+    """The ranks share the rows for whatever is a sum over them, and the layers for the rest."""
+    sums = dict(zip(layers, summed(layers, lambda _, raw: row_sums(raw), team), strict=True))
+    live = [layer for layer in layers if not layer.constant]
+    spectra = dict(zip(live, decompose_all(live, route, False, team) if live else (), strict=True))
+    return team.divide(
+        lambda own: (_measure(x, sums[x], spectra.get(x), sample) for x in track(own, "Geometry")),
+        layers,
+    )
+
+
 def _measure(
-    layer: Layer, sample: torch.Tensor | None, route: str
+    layer: Layer, sums: torch.Tensor, spectrum: Spectrum | None, sample: torch.Tensor | None
 ) -> tuple[dict[str, Any], np.ndarray]:
     notes: list[str] = []
     max_rank = min(layer.dim, layer.n - 1)
     row: dict[str, Any] = {"n": layer.n, "dim": layer.dim, "max_rank": max_rank}
-    row |= rowwise_columns(layer, notes)
-    if layer.constant:
+    row |= rowwise_columns(layer, sums, notes)
+    if spectrum is None:
         values = np.zeros(max_rank)
         row |= {"variance": 0.0, "distance_mean": 0.0, "rank": 0, "collapse": "total"}
         notes.append("all rows are alike, so the columns that describe their spread are undefined")
     else:
-        spectrum = decompose(layer, route, vectors=False)
         scaled, rank = spectrum.values.cpu().numpy(), spectrum.rank(layer.eps)
         values = scaled / layer.scale
         row |= spectral_columns(scaled, layer.dim)

@@ -7,8 +7,9 @@ import torch
 
 from repscope.core.errors import counted
 from repscope.engine.kernels import Linear, whole
-from repscope.engine.layer import Layer, spans
+from repscope.engine.layer import Layer
 from repscope.engine.precision import DOUBLE
+from repscope.engine.source import spans
 
 NEIGHBOURS = 20
 _STRIP = 128

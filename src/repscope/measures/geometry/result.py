@@ -11,10 +11,11 @@ from repscope.core import memory
 from repscope.core.errors import UndefinedError, check_count, unknown
 from repscope.core.results import Result
 from repscope.data.activations import Activations
-from repscope.engine.layer import ALL, CONSTANT, Layer
+from repscope.engine.decomposing import decompose
+from repscope.engine.layer import CONSTANT, Layer
 from repscope.engine.moments import cross_products
 from repscope.engine.precision import DOUBLE
-from repscope.engine.spectrum import decompose
+from repscope.engine.source import ALL
 from repscope.measures.geometry.rowwise import unit_rows
 
 
@@ -53,8 +54,8 @@ class Geometry(Result):
     def covariance(self, layer: str) -> np.ndarray:
         """Features by features, with n − 1."""
         found = self._layer(layer)
-        (products,) = cross_products([found], [(0, 0)], DOUBLE)
-        return (products[0, 0] / (found.n - 1) / found.scale / found.scale).cpu().numpy()
+        product = next(cross_products([found], [(0, 0)], DOUBLE))[0, 0]
+        return (product / (found.n - 1) / found.scale / found.scale).cpu().numpy()
 
     def spectrum(self, layer: str) -> np.ndarray:
         """The covariance's eigenvalues, descending. Those past ``max_rank`` are zero."""

@@ -6,6 +6,7 @@ import torch
 
 from repscope.core.errors import counted
 from repscope.engine.layer import Layer
+from repscope.engine.precision import is_narrow
 
 
 def unit_rows(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -17,16 +18,21 @@ def unit_rows(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return scaled.div_(length.clamp(min=1e-300)), (length * peak)[:, 0]
 
 
-def rowwise_columns(layer: Layer, notes: list[str]) -> dict[str, float]:
-    """The mean cosine over all pairs comes from the sum of the unit rows, in linear time."""
-    direction = torch.zeros_like(layer.mean)
-    norm_sum, nonzero = 0.0, 0
-    for rows in layer.row_blocks():
-        units, norms = unit_rows(layer.raw(rows))
-        direction += units.sum(0)
-        norm_sum += float(norms.sum())
-        nonzero += int(norms.count_nonzero())
+def row_sums(raw: torch.Tensor) -> torch.Tensor:
+    """The sum of the rows at length 1, then of their lengths, then how many are not zero."""
+    if is_narrow(raw.dtype):  # these cannot overflow float64
+        rows = raw.double()
+        norms = torch.linalg.vector_norm(rows, dim=1)
+        direction = torch.where(norms > 0, 1 / norms, 0) @ rows
+    else:
+        units, norms = unit_rows(raw)
+        direction = units.sum(0)
+    return torch.cat([direction, norms.sum()[None], norms.count_nonzero()[None]])
 
+
+def rowwise_columns(layer: Layer, sums: torch.Tensor, notes: list[str]) -> dict[str, float]:
+    """The mean cosine over all pairs comes from the sum of the unit rows, in linear time."""
+    direction, norm_sum, nonzero = sums[:-2], float(sums[-2]), int(sums[-1])
     if nonzero < layer.n:
         notes.append(f"cosine_mean leaves out {counted(layer.n - nonzero, 'zero row')}")
     cosine = math.nan

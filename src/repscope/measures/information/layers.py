@@ -19,7 +19,9 @@ from repscope.data.activations import Activations
 from repscope.data.joining import join
 from repscope.data.loading import as_activations
 from repscope.engine.devices import pick_device
-from repscope.engine.layer import open_layers
+from repscope.engine.layer import Layer, open_layers
+from repscope.engine.rendezvous import teaming
+from repscope.engine.source import ALL
 from repscope.measures.information.counting import plug_in
 from repscope.measures.information.estimating import check_size, estimate
 from repscope.measures.information.sample import Sample
@@ -31,7 +33,7 @@ from repscope.measures.information.variables import (
     as_variable,
     check_same_rows,
 )
-from repscope.measures.similarity.study import group_codes
+from repscope.measures.similarity.lineup import group_codes
 
 _COLUMNS = ("value", "low", "high", "method", "lower_bound")
 
@@ -101,11 +103,21 @@ def information(
     check_same_rows(first, *about.values())
     check_size(Sample.of(first, about[""], codes))
 
-    rows, estimates = {}, {}
-    for layer in track(opened, "Information"):
+    def measured(layer: Layer) -> dict[str, Estimate | InputError]:
         points = Points(layer, first.seed)
         points = points.with_noise(noise) if noise and not points.constant else points
-        found = {key: _attempt(points, side, codes, settings, unit) for key, side in about.items()}
+        return {key: _attempt(points, side, codes, settings, unit) for key, side in about.items()}
+
+    def job() -> Any:
+        sides = [s.codes if isinstance(s, Classes) else s.layer.raw(ALL) for s in about.values()]
+        return acts.checksums(), [x.name for x in opened], sides, codes, settings, noise, unit
+
+    # An estimate reads each number thousands of times.
+    with teaming("information", 1000 * sum(x.n * x.dim for x in opened)) as ranks:
+        team = ranks.agreeing(job, place)
+        results = team.divide(lambda own: map(measured, track(own, "Information")), opened)
+    rows, estimates = {}, {}
+    for layer, found in zip(opened, results, strict=True):
         rows[layer.name] = _row(found, with_p_value=bool(permutations))
         if isinstance(found[""], Estimate):
             estimates[layer.name] = found[""]
@@ -122,6 +134,7 @@ def information(
             "unit": unit,
             **vars(settings),
             "device": place.type,
+            **team.record,
         },
         notes=acts.notes,
         sources=acts.sources,

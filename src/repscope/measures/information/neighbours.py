@@ -8,7 +8,7 @@ import scipy
 from scipy.special import digamma, ndtr
 
 from repscope.core.errors import InputError
-from repscope.engine.layer import BLOCK, spans
+from repscope.engine.source import BLOCK, spans
 from repscope.measures.information.reading import Reading, reach_of_mean
 from repscope.measures.information.sample import Sample
 from repscope.measures.information.settings import FEWEST_ROWS

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from repscope.core.progress import track
-from repscope.engine.layer import ALL, Source, profile
+from repscope.engine.layer import profile
+from repscope.engine.source import ALL, Source
 from repscope.measures.information import neighbours
 from repscope.measures.information.counting import plug_in
 from repscope.measures.information.sample import Sample
@@ -67,7 +68,7 @@ def _shuffles(
         Source("rows", torch.from_numpy(rows[by_unit, None]), torch.device("cpu"), None)
     )
     lined_up = study.Study(
-        [numbers], [], torch.from_numpy(units[by_unit]), study.Settings(seed=settings.seed)
+        [numbers], [], torch.from_numpy(np.bincount(units)), study.Settings(seed=settings.seed)
     )
     shuffles = resampling.shuffles(lined_up, settings.permutations)
     return shuffles.study.layers[0].raw(ALL)[:, 0].numpy(), shuffles

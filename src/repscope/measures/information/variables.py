@@ -13,8 +13,9 @@ from repscope.core import memory
 from repscope.core.errors import InputError, counted
 from repscope.data.activations import Activations
 from repscope.data.arrays import as_matrix
-from repscope.engine.layer import ALL, Layer, Source, open_layers, profile
-from repscope.engine.spectrum import decompose
+from repscope.engine.decomposing import decompose
+from repscope.engine.layer import Layer, open_layers, profile
+from repscope.engine.source import ALL, Source
 
 # Up to this width a side keeps its own axes. A wider one is seen through its principal components.
 NARROW = 64

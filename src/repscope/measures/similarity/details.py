@@ -1,7 +1,7 @@
 """What lies behind two of the scores: canonical directions, and the pairing of units."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from repscope.engine.precision import exact_products
 from repscope.measures.similarity.api import one_layer_each
 from repscope.measures.similarity.formulas.cca import check_rank
 from repscope.measures.similarity.formulas.matching import best_pairing
+from repscope.measures.similarity.lineup import line_up
 from repscope.measures.similarity.statistics.base import Statistic
 from repscope.measures.similarity.statistics.correlations import Correlations, UnitPair
 from repscope.measures.similarity.statistics.subspaces import SubspacePair, Subspaces
-from repscope.measures.similarity.study import Settings, line_up
+from repscope.measures.similarity.study import Settings
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,10 @@ def _on_one_pair(
     device: str | torch.device,
 ) -> Any:
     with exact_products():
-        study, _ = line_up(one_layer_each(x, y), None, Settings(precision="float64", device=device))
+        lineup = line_up(one_layer_each(x, y), None, Settings(precision="float64", device=device))
+        study = lineup.study([(0, 1)], [])
         for layer in study.layers:
             statistic.check_size("This", layer.n, layer.dim)
             if layer.constant:
                 raise UndefinedError(f"Layer {layer.name!r} {CONSTANT}.")
-        return statistic(replace(study, pairs=[(0, 1)])).evaluate(solve)[0, 1]
+        return statistic(study).evaluate(solve)[0, 1]

@@ -1,7 +1,7 @@
 """Many models at once: a distance between each two, from their best-matching layers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, combinations, pairwise, permutations
 from typing import Any
 
@@ -12,12 +12,13 @@ from repscope.core.errors import InputError, UndefinedError, counted, unknown
 from repscope.core.registry import Measure
 from repscope.core.results import Result
 from repscope.data.loading import as_activations
-from repscope.engine.precision import exact_products
-from repscope.measures.similarity.api import check_measures, describe, grid_table
+from repscope.measures.similarity.api import check_measures
 from repscope.measures.similarity.catalogue import choose_measures
+from repscope.measures.similarity.lineup import line_up
 from repscope.measures.similarity.result import Comparison
 from repscope.measures.similarity.scoring import score_study
-from repscope.measures.similarity.study import Settings, line_up
+from repscope.measures.similarity.study import Settings
+from repscope.measures.similarity.tabulating import describe, grid_table, record_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -90,15 +91,15 @@ def compare_models(
         (a, b): [(i, j) for i in layers[a] for j in layers[b]]
         for a, b in permutations(range(len(sides)), 2)
     }
-    with exact_products():
-        study, notes = line_up(sides, groups, settings)
-        study = replace(study, pairs=[pair for pairs in grids.values() for pair in pairs])
+    lineup = line_up(sides, groups, settings)
+    with lineup.shared([pair for pairs in grids.values() for pair in pairs], [chosen]) as study:
         scores = score_study(study, [chosen])
+    notes, records = lineup.notes, [record_of(side) for side in sides]
     sources = tuple(path for side in sides for path in side.sources)
     comparisons = {
         (names[a], names[b]): Comparison(
             table=grid_table(study, scores, [chosen], pairs),
-            meta=describe([sides[a], sides[b]], study, [chosen], scores, groups),
+            meta=describe([records[a], records[b]], study, [chosen], scores, groups),
             notes=notes,
             sources=sources,
             names=(names[a], names[b]),
@@ -112,7 +113,7 @@ def compare_models(
     ]
     return ModelDistances(
         table=pd.DataFrame(rows),
-        meta=describe(sides, study, [chosen], scores, groups) | {"measure": chosen.name},
+        meta=describe(records, study, [chosen], scores, groups) | {"measure": chosen.name},
         notes=notes,
         sources=sources,
         models=names,

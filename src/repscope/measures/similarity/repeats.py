@@ -1,5 +1,6 @@
 """Noticing rows that stand twice on both sides, which look like agreement to every measure."""
 
+import numpy as np
 import torch
 
 from repscope.core.errors import counted
@@ -11,18 +12,19 @@ _ROWS, _COLUMNS = 10_000, 64
 def repeats_note(study: Study) -> tuple[str, ...]:
     """Looks at the first rows, and some columns, of the first and last layers that vary."""
     layers = [layer for layer in study.layers if not layer.constant and layer.dim >= 8]
-    if study.groups is not None or not layers:
+    if study.grouped or not layers:
         return ()
     generator = torch.Generator().manual_seed(0)
     keys = []
     for layer in (layers[0], layers[-1]):
         columns = slice(0, layer.dim, max(1, layer.dim // _COLUMNS))
-        block = layer.centred(slice(0, min(layer.n, _ROWS)), columns).cpu()
+        block = layer.centred(slice(0, min(layer.n, _ROWS)), columns)
         directions = torch.randn(block.shape[1], 3, generator=generator, dtype=torch.float64)
+        typical = block[:: 1 + len(block) // 64].abs().median() + 1e-4
         # One input run in two batches differs by rounding.
-        keys.append((block @ directions / (block.abs().median() + 1e-4) * 100).round())
-    rows = torch.cat(keys, 1)
-    if not (repeats := len(rows) - len(rows.unique(dim=0))):
+        keys.append((block @ directions.to(block.device) / typical * 100).round().long())
+    rows = torch.cat(keys, 1).cpu().numpy()
+    if not (repeats := len(rows) - len(np.unique(rows.view(f"V{rows.strides[0]}")))):
         return ()
     return (
         f"Both sides have about {counted(repeats, 'repeated row')} among {len(rows):,}. Copies of "

@@ -39,7 +39,7 @@ def shuffles(study: Study, count: int) -> Shuffles:
             f"groups, and there are {study.units}. Add more, or leave out permutations."
         )
     rng = np.random.default_rng(study.settings.seed)
-    sizes = study.codes.bincount().numpy()
+    sizes = np.bincount(study.codes.numpy())
     strata = _strata(sizes)
     kept = sizes.copy()
     for members in strata:

@@ -1,19 +1,23 @@
 """Running a study: each statistic once, each measure on each pair, then the resampling."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import torch
 
 from repscope.core.errors import UndefinedError
 from repscope.core.registry import Measure
 from repscope.engine.layer import CONSTANT
-from repscope.engine.moments import Pair
+from repscope.engine.schedule import Pair
+from repscope.engine.team import Team
 from repscope.measures.similarity import resampling
 from repscope.measures.similarity.statistics.base import Grid, Statistic
 from repscope.measures.similarity.study import Study
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -43,10 +47,12 @@ def score_study(study: Study, measures: Sequence[Measure], permutations: int = 0
     if shuffles:
         scores.notes += shuffles.notes
     for kind in sorted(dict.fromkeys(m.needs for m in measures), key=lambda kind: kind.priority):
-        family = _Family([measure for measure in measures if measure.needs is kind], narrow.pairs)
+        family = _Family(
+            [measure for measure in measures if measure.needs is kind], narrow.pairs, narrow.team
+        )
         statistic = kind(narrow)
         rows = family.observe(statistic)
-        if shuffles and narrow.groups is not None:
+        if shuffles and narrow.grouped:
             family.mismatch(statistic, rows)
         if shuffles:
             family.permute(statistic, shuffles, rows)
@@ -67,6 +73,7 @@ class _Family:
 
     measures: list[Measure]
     pairs: list[Pair]
+    team: Team
 
     def observe(self, statistic: Statistic) -> Grid:
         return statistic.evaluate(lambda pair: [_cell(measure, pair) for measure in self.measures])
@@ -75,9 +82,8 @@ class _Family:
         """Fill in the chance levels that groups leave without a closed form."""
         cells = [cell for pair in self.pairs for cell in rows[pair]]
         if any(math.isnan(cell["chance"]) and not math.isnan(cell["value"]) for cell in cells):
-            draws = self._collect(
-                statistic.shuffled(resampling.mismatches(statistic.study), self._values)
-            )
+            orders = resampling.mismatches(statistic.study)
+            draws = self._collect(lambda own: statistic.shuffled(own, self._values), orders)
             for cell, chance in zip(cells, draws.mean(0).flat, strict=True):
                 if math.isnan(cell["chance"]) and not math.isnan(cell["value"]):
                     cell["chance"] = chance
@@ -87,8 +93,12 @@ class _Family:
         study, names = shuffles.study.live()
         if names and shuffles.study is not statistic.study:
             statistic = type(statistic)(study)
-        grids = statistic.shuffled(shuffles.orders, self._values) if names else [{}, {}]
-        draws = self._collect({names[pair]: v for pair, v in grid.items()} for grid in grids)
+
+        def grids(orders: Sequence[torch.Tensor]) -> Iterator[Grid]:
+            found = statistic.shuffled(orders, self._values) if names else ({} for _ in orders)
+            return ({names[pair]: v for pair, v in grid.items()} for grid in found)
+
+        draws = self._collect(grids, shuffles.orders)
         for place, measure in enumerate(self.measures):
             values = draws[:, :, place]
             p_values = resampling.corrected_p_values(-values if measure.distance else values)
@@ -101,7 +111,8 @@ class _Family:
                         _add_note(cell, "No p-value: the measure is undefined on shuffled rows.")
 
     def jackknife(self, statistic: Statistic, rows: Grid) -> None:
-        draws = self._collect(statistic.leaving_out(self._values))
+        blocks = range(len(statistic.study.edges or ()) - 1)
+        draws = self._collect(lambda own: statistic.leaving_out(own, self._values), blocks)
         for place, measure in enumerate(self.measures):
             cells = [rows[pair][place] for pair in self.pairs]
             values = np.array([cell["value"] for cell in cells])
@@ -122,10 +133,16 @@ class _Family:
                 values.append(math.nan)
         return values
 
-    def _collect(self, grids: Iterable[Grid]) -> np.ndarray:
-        """Draws by pairs by measures."""
+    def _collect(
+        self, grids: Callable[[Sequence[T]], Iterable[Grid]], draws: Sequence[T]
+    ) -> np.ndarray:
+        """Draws by pairs by measures. Each rank makes its share of the draws alone."""
         missing = [math.nan] * len(self.measures)
-        return np.array([[grid.get(pair, missing) for pair in self.pairs] for grid in grids])
+
+        def tables(own: Sequence[T]) -> Iterator[list[list[float]]]:
+            return ([grid.get(pair, missing) for pair in self.pairs] for grid in grids(own))
+
+        return np.array(self.team.divide(tables, draws))
 
 
 def _cell(measure: Measure, pair: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""One comparison's layers, pairs, groups and settings, checked and lined up."""
+"""One comparison's layers, pairs, groups and settings."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,21 +6,18 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import torch
 
 from repscope.core.errors import InputError, check_choice, check_count, unknown
-from repscope.core.text import column_key
-from repscope.data.activations import Activations
-from repscope.data.joining import join
-from repscope.engine import precision
-from repscope.engine.layer import Layer, open_layers
-from repscope.engine.moments import Pair
+from repscope.engine.bfloat16 import BFLOAT16
+from repscope.engine.layer import Layer, profiles
 from repscope.engine.planner import ROUTES
+from repscope.engine.precision import DOUBLE, HALF, SINGLE, Arithmetic, choose
+from repscope.engine.schedule import Pair
+from repscope.engine.source import Source
+from repscope.engine.team import ALONE, Team
 
-# The jackknife leaves out this many blocks in turn: enough for t to be near its limit.
-BLOCKS = 20
+_ARITHMETICS = {each.name: each for each in (DOUBLE, SINGLE, HALF, BFLOAT16)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +32,9 @@ class Settings:
         kernel: A function of two blocks of raw rows (float64 tensors) that gives the kernel
             between them. It replaces the linear kernel in ``hsic``, ``cka`` and ``cka_debiased``.
         route: ``"gram"`` or ``"covariance"``, to overrule the planner.
-        precision: ``"float64"``, ``"float32"`` or ``"half"``, to overrule the choice by dtype and
-            device. ``"half"`` is the tensor cores' arithmetic, on a CPU too.
+        precision: ``"float64"``, ``"float32"``, ``"half"`` or ``"bfloat16"``, to overrule the
+            choice by dtype and device. The last two give the arithmetic of tensor cores and of AMX
+            units, on any CPU too.
         device: Where to compute. ``"auto"`` takes a GPU if there is one.
         seed: For permutations and the jackknife's blocks.
     """
@@ -57,9 +55,15 @@ class Settings:
             raise unknown("option", name, known)
         return Settings(**options)
 
+    def arithmetic(self, layers: Sequence[Source]) -> Arithmetic:
+        if self.precision != "auto":
+            return _ARITHMETICS[self.precision]
+        dtypes, narrowest = [layer.dtype for layer in layers], min(layer.dim for layer in layers)
+        return choose(dtypes, layers[0].n, narrowest, layers[0].device.type)
+
     def __post_init__(self) -> None:
         check_choice("route", self.route, ROUTES)
-        check_choice("precision", self.precision, precision.PRECISIONS)
+        check_choice("precision", self.precision, ["auto", *_ARITHMETICS])
         check_count("k", self.k)
         check_count("seed", self.seed, least=0)
         for name in ("threshold", "variance_kept", "ridge"):
@@ -81,19 +85,21 @@ class Study:
 
     Attributes:
         pairs: Indices into ``layers``: x, then y.
-        groups: Each row's group, ascending from 0, or None for independent rows.
+        sizes: The length of each run of dependent rows, or None if all are independent.
         edges: The boundaries of the jackknife's blocks, if there are to be intervals.
         measures: The names of all measures asked for.
         known: Each ‖XᵀY‖² that one statistic has found and another may reuse.
+        team: The ranks that work on this study together.
     """
 
     layers: list[Layer]
     pairs: list[Pair]
-    groups: torch.Tensor | None
+    sizes: torch.Tensor | None
     settings: Settings
     edges: list[int] | None = None
     measures: tuple[str, ...] = ()
     known: dict[Pair, float] = field(default_factory=dict)
+    team: Team = ALONE
 
     @property
     def n(self) -> int:
@@ -106,17 +112,25 @@ class Study:
     @property
     def codes(self) -> torch.Tensor:
         """Each row's group, where a row with none is its own."""
-        return torch.arange(self.n) if self.groups is None else self.groups
+        return torch.arange(self.n) if self.sizes is None else torch.repeat_interleave(self.sizes)
+
+    @property
+    def grouped(self) -> bool:
+        return self.sizes is not None
 
     @property
     def units(self) -> int:
         """How many independent things there are: groups, or rows."""
-        return self.n if self.groups is None else int(self.groups[-1]) + 1
+        return self.n if self.sizes is None else len(self.sizes)
 
     @property
-    def arithmetic(self) -> precision.Arithmetic:
-        dtypes = [layer.dtype for layer in self.layers]
-        return precision.choose(self.settings.precision, dtypes, self.n, self.device)
+    def arithmetic(self) -> Arithmetic:
+        return self.settings.arithmetic(self.layers)
+
+    @property
+    def room(self) -> int:
+        """The bytes that one step may hold."""
+        return self.team.budget(self.device)
 
     @property
     def unordered_pairs(self) -> list[Pair]:
@@ -135,71 +149,10 @@ class Study:
         return self.narrowed([p for p in self.pairs if not any(self.layers[i].constant for i in p)])
 
     def subset(self, rows: torch.Tensor) -> "Study":
-        groups = self.groups
-        if groups is not None:
-            groups = groups[rows].unique_consecutive(return_inverse=True)[1]
-        layers = [layer.subset(rows) for layer in self.layers]
-        return replace(self, layers=layers, groups=groups, edges=None, known={})
+        sizes = self.codes[rows].unique_consecutive(return_counts=True)[1] if self.grouped else None
+        layers = profiles([layer.taken(rows) for layer in self.layers])
+        return replace(self, layers=layers, sizes=sizes, edges=None, known={})
 
     def sides(self) -> tuple[list[int], list[int]]:
         """The layers that stand as x, and those that stand as y."""
         return sorted({i for i, _ in self.pairs}), sorted({j for _, j in self.pairs})
-
-
-def line_up(
-    sides: Sequence[Activations], groups: Any, settings: Settings, blocks: bool = False
-) -> tuple[Study, tuple[str, ...]]:
-    """Open all sides' layers on the same rows, each group's together. The pairs are left empty."""
-    joins = [join(sides[0], other) for other in sides[1:]]
-    orders = [None, *(found.order for found in joins)]
-    codes = group_codes(sides, orders, groups)
-    edges = None
-    if blocks:
-        codes = np.arange(len(sides[0])) if codes is None else codes
-        codes = np.random.default_rng(settings.seed).permutation(codes.max() + 1)[codes]
-    grouped = None
-    if codes is not None:
-        if (np.diff(codes) < 0).any():
-            arranged = torch.from_numpy(np.argsort(codes, kind="stable"))
-            orders = [arranged if order is None else order[arranged] for order in orders]
-        codes = np.sort(codes)
-        units = int(codes[-1]) + 1
-        if blocks:
-            firsts = np.linspace(0, units, min(BLOCKS, units) + 1).round()
-            edges = np.searchsorted(codes, firsts).tolist()
-        grouped = torch.from_numpy(codes) if units < len(codes) else None
-    layers = [
-        layer
-        for side, order in zip(sides, orders, strict=True)
-        for layer in open_layers(side, settings.device, order)
-    ]
-    notes = [note for side in sides for note in side.notes]
-    notes += [note for found in joins for note in found.notes]
-    return Study(layers, [], grouped, settings, edges), tuple(dict.fromkeys(notes))
-
-
-def group_codes(
-    sides: Sequence[Activations], orders: Sequence[torch.Tensor | None], groups: Any
-) -> np.ndarray | None:
-    """Each row's group, in the first side's order. A sample's rows always share one."""
-
-    def in_order(values: Any, order: torch.Tensor | None) -> np.ndarray:
-        return pd.factorize(
-            np.asarray(values) if order is None else np.asarray(values)[order.numpy()]
-        )[0]
-
-    paired = list(zip(sides, orders, strict=True))
-    samples = next((in_order(s.samples, o) for s, o in paired if s.samples is not None), None)
-    if groups is None:
-        return samples
-    owner, order = paired[0]
-    if isinstance(groups, str):
-        named = (p for p in paired if column_key(groups) in map(column_key, p[0].labels))
-        owner, order = next(named, paired[0])
-    codes = in_order(owner.column(groups, "groups"), order)
-    if samples is not None and pd.Series(codes).groupby(samples).nunique().max() > 1:
-        raise InputError(
-            "groups splits the rows of one sample, which depend on each other. Give all rows "
-            "with the same id the same group."
-        )
-    return codes

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import torch
 
-from repscope.engine.layer import spans
+from repscope.engine.source import spans
 from repscope.probing.probes.family import Family, Inputs, Problem, Readout
 from repscope.probing.probes.logistic import Design, solve
 from repscope.probing.scaling import principal_axes

@@ -1,6 +1,6 @@
 """What ``probe`` and ``probe_components`` share: checked input, splits, and the run over layers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,8 +13,11 @@ from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.progress import track
 from repscope.data.loading import as_activations
 from repscope.engine.devices import workers
-from repscope.engine.layer import ALL, CONSTANT, Layer, open_layers
+from repscope.engine.layer import CONSTANT, Layer, open_layers
 from repscope.engine.precision import exact_products, is_narrow
+from repscope.engine.rendezvous import teaming
+from repscope.engine.source import ALL
+from repscope.engine.team import ALONE
 from repscope.probing.dependence import count_distinct, find_units, left_out_note
 from repscope.probing.labels import MANY_CLASSES, QUANTITIES, Target, read_targets
 from repscope.probing.probes import metrics
@@ -88,17 +91,29 @@ class Study:
             control = replace(each, values=plan.shuffle(each.values, rng))
             self.questions.append(Question(each, plan, control))
         self._grouped = groups is not None or split is not None
+        self._team = ALONE
 
     def run(self, question: Question, variants: Sequence[Variant]) -> dict[str, list[Outcome]]:
         """The outcomes for each layer that is not constant."""
         live = [layer for layer in self.layers if not layer.constant]
         small = all(_bytes(layer) < _LARGEST_SIDE_BY_SIDE for layer in live)
-        flops = sum(2e3 * layer.n * layer.dim for layer in live)
-        tasks = len(live) if small else 1
-        with exact_products(), workers(self.layers[0].device, tasks, flops) as run:
-            outcomes = run(partial(self._validate, question, variants), live)
-            tracked = track(outcomes, f"Probing for {question.target.name}", len(live))
-            return dict(zip([layer.name for layer in live], tracked, strict=True))
+        device, numbers = self.layers[0].device, sum(layer.n * layer.dim for layer in live)
+
+        def validate(own: Sequence[Layer]) -> Iterator[list[Outcome]]:
+            with exact_products(), workers(device, len(own) if small else 1, 2e3 * numbers) as run:
+                outcomes = run(partial(self._validate, question, variants), own)
+                yield from track(outcomes, f"Probing for {question.target.name}", len(own))
+
+        def job() -> Any:
+            asked = [(v.target.values, v.target.classes, v.components) for v in variants]
+            how = question.split.folds, question.split.rounds, self.family, self.hidden, self.seed
+            return self.acts.checksums(), self.acts.samples, [x.name for x in live], asked, how
+
+        # A probe reads each number hundreds of times.
+        with teaming("probe", 100 * numbers) as ranks:
+            self._team = ranks.agreeing(job, device)
+            found = self._team.divide(validate, live)
+        return dict(zip([layer.name for layer in live], found, strict=True))
 
     def row(self, question: Question, outcome: Outcome | None) -> dict[str, Any]:
         """A row of the table, but for its control. No outcome stands for a constant layer."""
@@ -127,6 +142,7 @@ class Study:
             "centring": "each training set's own means and standard deviations",
             "tuning": "least squared error, of probabilities for classes, on rows outside the test",
             "interval": f"95%, over {self.units.noun}s",
+            **self._team.record,
             "seed": self.seed,
         }
         advice = " If rows share a speaker or a source, name it with groups= (--groups)."

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from repscope.core import memory
-from repscope.engine.layer import ALL, CONSTANT, Layer
+from repscope.engine.layer import CONSTANT, Layer
 from repscope.engine.precision import exact_products
+from repscope.engine.source import ALL
 from repscope.probing.intervals import share_interval
 from repscope.probing.reliance import interventions
 from repscope.probing.reliance.decisions import Decider

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from repscope.engine.layer import Layer, spans
+from repscope.engine.layer import Layer
+from repscope.engine.source import spans
 from repscope.probing.reliance.concept import Concept, Labels, row_basis
 from repscope.probing.reliance.design import Design
 from repscope.probing.reliance.regions import Regions

@@ -21,7 +21,8 @@ from repscope.core import memory
 from repscope.core.errors import InputError
 from repscope.core.progress import task
 from repscope.data.inputs.samples import Rejects, Samples
-from repscope.engine.layer import Layer, Source, profile
+from repscope.engine.layer import Layer, profile
+from repscope.engine.source import Source
 from repscope.probing.reliance.regions import Regions, candidates
 from repscope.probing.reliance.sites import find_sites
 

@@ -10,8 +10,10 @@ import torch
 
 from repscope.core.errors import InputError, UndefinedError
 from repscope.core.progress import track
-from repscope.engine.moments import Pair
-from repscope.measures.similarity.study import Study
+from repscope.engine.schedule import Pair
+from repscope.engine.source import Source
+from repscope.engine.team import ALONE, Team
+from repscope.measures.similarity.study import Settings, Study
 
 Score = Callable[[Any], Any]
 Grid = dict[Pair, Any]
@@ -22,9 +24,13 @@ class Statistic(ABC):
 
     A pair for which they do not exist is scored on the ``UndefinedError`` that says why. The
     resampling methods start afresh each time; a subclass that can do better overrides them.
+
+    All ranks of the study's team construct and ``evaluate`` together. Each resamples alone.
     """
 
     most_rows: ClassVar[int | None] = None
+    # Whether it reads rows only in order, a few times, so that they need not be kept.
+    streams: ClassVar[bool] = False
     # Statistics run in this order, so that one can leave work for a later one.
     priority: ClassVar[int] = 1
 
@@ -40,16 +46,17 @@ class Statistic(ABC):
         study, count = self.study, len(self.study.layers)
         for order in track(orders, "Permuting"):
             layers = study.layers + [layer.shuffled(order) for layer in study.layers]
-            both = replace(study, layers=layers, edges=None)
+            both = replace(study, layers=layers, edges=None, team=ALONE)
             narrow, names = both.narrowed([(i, j + count) for i, j in study.pairs])
             grid = type(self)(narrow).evaluate(score)
             yield {(i, j - count): grid[pair] for pair, (i, j) in names.items()}
 
-    def leaving_out(self, score: Score) -> Iterator[Grid]:
-        """The grid without each of the study's blocks in turn."""
-        rows = torch.arange(self.study.n)
-        for start, stop in track(list(pairwise(self.study.edges or ())), "Leaving out blocks"):
-            rest, names = self.study.subset(torch.cat([rows[:start], rows[stop:]])).live()
+    def leaving_out(self, blocks: Sequence[int], score: Score) -> Iterator[Grid]:
+        """The grid without each of these blocks of the study in turn."""
+        study = replace(self.study, team=ALONE)
+        rows, edges = torch.arange(study.n), list(pairwise(study.edges or ()))
+        for start, stop in track([edges[block] for block in blocks], "Leaving out blocks"):
+            rest, names = study.subset(torch.cat([rows[:start], rows[stop:]])).live()
             grid = type(self)(rest).evaluate(score) if names else {}
             yield {names[pair]: value for pair, value in grid.items()}
 
@@ -61,6 +68,12 @@ class Statistic(ABC):
                 f"{measure} looks at every pair of rows, and its limit is {cls.most_rows:,} rows; "
                 f"there are {n:,}. Use a subsample, or cka_debiased, which has no limit."
             )
+
+    @classmethod  # noqa: B027
+    def check_memory(
+        cls, layers: Sequence[Source], pairs: Sequence[Pair], settings: Settings, team: Team
+    ) -> None:
+        """Refuse, before any row is read, what no plan fits in memory."""
 
 
 def attempt(prepare: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,13 +1,18 @@
 """The correlation of every unit of one layer with every unit of another."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 
 from repscope.core.errors import InputError, counted
 from repscope.engine.layer import Layer
 from repscope.engine.moments import cross_products
+from repscope.engine.panels import Products
 from repscope.engine.precision import without_half
+from repscope.engine.scanning import summed
+from repscope.engine.schedule import Pair
 from repscope.measures.similarity.statistics.base import Grid, Score, Statistic
 from repscope.measures.similarity.study import Study
 
@@ -17,15 +22,14 @@ MOST_UNITS = 8192
 class Standardised:
     """A layer's varying units, each at unit length. A constant unit correlates with nothing."""
 
-    def __init__(self, layer: Layer) -> None:
-        self.layer, self.n, self.device = layer, layer.n, layer.device
+    def __init__(self, layer: Layer, squares: torch.Tensor) -> None:
+        self.layer = self.source = layer
         self.units = layer.varies.nonzero()[:, 0]
         self.dim = len(self.units)
-        squares = sum(layer.centred(rows).square_().sum(0) for rows in layer.row_blocks())
-        self._factors = torch.as_tensor(squares)[self.units].rsqrt()
+        self._factors = squares[self.units].rsqrt()
 
-    def centred(self, rows: slice, *, dtype: torch.dtype) -> torch.Tensor:
-        return self.layer.centred(rows)[:, self.units].mul_(self._factors).to(dtype)
+    def fill(self, raw: torch.Tensor, rows: slice, out: torch.Tensor) -> None:
+        torch.mul(self.layer.centre(raw)[:, self.units], self._factors, out=out)
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,13 @@ class UnitPair:
 class Correlations(Statistic):
     """These have their own product: cutting a layer to its rank would lose its faintest units."""
 
+    streams = True
+
     def __init__(self, study: Study) -> None:
         super().__init__(study)
-        self.layers = [Standardised(layer) for layer in study.layers]
+        layers = study.layers
+        squares = summed(layers, lambda i, raw: layers[i].centre(raw).square_().sum(0), study.team)
+        self.layers = list(map(Standardised, layers, squares))
 
     @classmethod
     def check_size(cls, measure: str, n: int, width: int) -> None:
@@ -56,9 +64,14 @@ class Correlations(Statistic):
             )
 
     def evaluate(self, score: Score) -> Grid:
-        arithmetic = without_half(self.study.arithmetic)
-        return {
-            (i, j): score(UnitPair(self.layers[i], self.layers[j], product.clamp_(-1, 1).cpu()))
-            for products in cross_products(self.layers, self.study.pairs, arithmetic)
-            for (i, j), product in products.items()
-        }
+        study, grid = self.study, Grid()
+
+        def visit(products: Products, pair: Pair) -> Any:
+            x, y = (self.layers[index] for index in pair)
+            return score(UnitPair(x, y, products[pair].clamp(-1, 1).cpu()))
+
+        arithmetic = without_half(study.arithmetic)
+        for products in cross_products(self.layers, study.pairs, arithmetic, study.team):
+            pairs = list(products)
+            grid |= zip(pairs, study.team.map(partial(visit, products), pairs), strict=True)
+        return grid

@@ -1,6 +1,7 @@
 """An estimate of mutual information for each pair of layers."""
 
 from dataclasses import dataclass
+from itertools import starmap
 
 from repscope.core.errors import InputError, UndefinedError
 from repscope.core.progress import track
@@ -21,7 +22,7 @@ class Estimates(Statistic):
     def evaluate(self, score: Score) -> Grid:
         study = self.study
         settings = Settings(seed=study.settings.seed)
-        groups = None if study.groups is None else study.groups.numpy()
+        groups = study.codes.numpy() if study.grouped else None
         # Each layer keeps its decompositions for all the pairs that it is in.
         sides = [Points(layer, (settings.seed, i)) for i, layer in enumerate(study.layers)]
 
@@ -33,5 +34,7 @@ class Estimates(Statistic):
             note = " ".join(["At least this much."] * found.lower_bound + list(found.notes))
             return InformationPair(found.value, (found.low, found.high), note)
 
-        pairs = {key: pair(*key) for key in track(study.unordered_pairs, "Mutual information")}
+        keys = study.unordered_pairs
+        found = study.team.divide(lambda own: starmap(pair, track(own, "Mutual information")), keys)
+        pairs = dict(zip(keys, found, strict=True))
         return {(i, j): score(pairs[min(i, j), max(i, j)]) for i, j in study.pairs}

@@ -1,19 +1,22 @@
 """Inner products of centred kernels: what HSIC, CKA and distance correlation are made of."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 
-from repscope.engine import kernels, planner
+from repscope.engine import bfloat16, kernels, planner
 from repscope.engine.alignment import Alignment, align, row_effects
-from repscope.engine.devices import budget, workers
+from repscope.engine.devices import workers
 from repscope.engine.layer import Layer
 from repscope.engine.linear import align_by_covariance
-from repscope.engine.precision import DOUBLE, Arithmetic, without_half
+from repscope.engine.precision import DOUBLE, SINGLE, Arithmetic, without_half
+from repscope.engine.schedule import Pair
 from repscope.engine.shuffling import permuted_products
+from repscope.engine.source import Source
+from repscope.engine.team import Team
 from repscope.engine.tiles import Sweep
 from repscope.measures.similarity.statistics.base import (
     Grid,
@@ -22,7 +25,7 @@ from repscope.measures.similarity.statistics.base import (
     attempt,
     first_failure,
 )
-from repscope.measures.similarity.study import Study
+from repscope.measures.similarity.study import Settings, Study
 
 # float32 sums carry an error near 2e-7. Past this much cancellation it could exceed 1e-5.
 _MOST_CANCELLATION = 30
@@ -81,29 +84,34 @@ class KernelStatistic(Statistic):
     @cached_property
     def kernels(self) -> list[kernels.Kernel]:
         layers = self.study.layers
-        hold = planner.may_hold(layers, self.arithmetic)
-        with workers(self.study.device, len(layers), planner.gram_cost(layers)) as run:
-            made = list(run(lambda layer: attempt(self.kernel, layer, hold), layers))
+        made = self.each(self.kernel, layers)
         self.failures = [first_failure(kernel) for kernel in made]
         # Any kernel can hold the place of one that does not exist; its cells are never scored.
         return [
-            kernels.Linear(layer, self.arithmetic) if failure else kernel
+            kernels.Linear(layer, self.arithmetic.plain) if failure else kernel
             for layer, kernel, failure in zip(layers, made, self.failures, strict=True)
         ]
 
-    def compute(self) -> Alignment:
+    def each(self, prepare: Callable[[Layer, bool], Any], layers: Sequence[Layer]) -> list[Any]:
+        """``prepare(layer, hold)`` for these layers side by side, or the reason why it fails."""
         study = self.study
-        self.sweep = Sweep(self.kernels, study.codes, self.arithmetic.result, study.edges).run()
+        hold = planner.may_hold(study.layers, self.arithmetic, study.room)
+        with workers(study.device, len(layers), planner.Shape.of(layers, []).gram_cost) as run:
+            return list(run(lambda layer: attempt(prepare, layer, hold), layers))
+
+    def compute(self) -> Alignment:
+        study, dtype = self.study, self.arithmetic.result
+        self.sweep = Sweep(self.kernels, study.codes, dtype, study.edges, study.team).run()
         return align(*self.sweep.sums())
 
     def evaluate(self, score: Score) -> Grid:
         return self._grid(self.alignment, self.study.units, score)
 
-    def leaving_out(self, score: Score) -> Iterator[Grid]:
+    def leaving_out(self, blocks: Sequence[int], score: Score) -> Iterator[Grid]:
         if self.sweep is None:
-            yield from super().leaving_out(score)
+            yield from super().leaving_out(blocks, score)
             return
-        for block in range(len(self.study.edges or ()) - 1):
+        for block in blocks:
             sums, groups = self.sweep.sums(without=block)
             yield self._grid(align(sums, groups), int(groups[-1]) + 1, score)
 
@@ -135,7 +143,7 @@ class KernelStatistic(Statistic):
             }
 
     def worth_holding(self, nbytes: int) -> bool:
-        return nbytes <= budget(self.study.device)
+        return nbytes <= self.study.room
 
     def _grid(self, alignment: Alignment, units: int, score: Score) -> Grid:
         biased, debiased = alignment.biased.tolist(), alignment.debiased.tolist()
@@ -170,6 +178,17 @@ class LinearKernels(KernelStatistic):
     """The linear kernel by either route, or the user's own kernel by tiles."""
 
     most_rows = None
+    streams = True
+
+    @classmethod
+    def check_memory(
+        cls, layers: Sequence[Source], pairs: Sequence[Pair], settings: Settings, team: Team
+    ) -> None:
+        shape, room = planner.Shape.of(layers, pairs), team.budget(layers[0].device)
+        if settings.route == "covariance":
+            shape.check(settings.arithmetic(layers), room)
+        elif settings.route == "auto":
+            shape.route(settings.arithmetic(layers), room)
 
     def first_arithmetic(self) -> Arithmetic:
         if self.study.settings.kernel is None:
@@ -180,7 +199,7 @@ class LinearKernels(KernelStatistic):
     def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
         if function := self.study.settings.kernel:
             return kernels.Custom(layer, function)
-        return kernels.Linear(layer, self.arithmetic, hold)
+        return kernels.Linear(layer, self.arithmetic.plain, hold)
 
     def unit(self, layer: Layer) -> float:
         return 1.0 if self.study.settings.kernel else 1 / layer.scale / layer.scale
@@ -189,35 +208,59 @@ class LinearKernels(KernelStatistic):
         study = self.study
         route = self.record["route"] = "gram" if study.settings.kernel else self._route()
         if route == "gram":
+            self.arithmetic = self.arithmetic.plain
             return super().compute()
-        pairs = study.unordered_pairs
-        return align_by_covariance(study.layers, pairs, study.groups, self.arithmetic, study.known)
+        may_split = self.arithmetic is SINGLE and study.settings.precision == "auto"
+        may_split &= study.device.type == "cpu" and not study.known
+        if may_split and all(study.team.gather(bfloat16.pays(self._shape.covariance_cost))):
+            self.arithmetic = bfloat16.BFLOAT16
+        alignment, self.record["passes"] = align_by_covariance(
+            study.layers,
+            study.unordered_pairs,
+            study.sizes,
+            self.arithmetic,
+            study.known,
+            study.team,
+        )
+        return alignment
 
     def worth_holding(self, nbytes: int) -> bool:
         study = self.study
         gathering = study.n**2 * (2 * len(study.pairs) + 40 * len(study.sides()[1]))
         # Starting afresh also costs a few milliseconds of fixed work.
-        afresh = planner.covariance_cost(study.layers, study.pairs) + 2e7 * len(study.layers)
+        afresh = self._shape.covariance_cost + 2e7 * len(study.layers)
         cheaper = study.settings.kernel is not None or gathering < afresh
         return cheaper and super().worth_holding(nbytes)
+
+    @property
+    def _shape(self) -> planner.Shape:
+        return planner.Shape.of(self.study.layers, self.study.unordered_pairs)
 
     def _route(self) -> str:
         study = self.study
         if study.settings.route != "auto":
             return study.settings.route
-        if study.edges:
-            # One sweep of tiles gives every leave-one-out value; covariances start afresh.
-            return planner.linear_route(study.layers, study.unordered_pairs, len(study.edges))
-        return (
-            "covariance"
-            if study.known
-            else planner.linear_route(study.layers, study.unordered_pairs)
-        )
+        if study.known and not study.edges:
+            return "covariance"
+        # One sweep of tiles gives every leave-one-out value; covariances start afresh.
+        return self._shape.route(self.arithmetic, study.room, len(study.edges or [0]))
 
 
 class GaussianKernels(KernelStatistic):
+    def compute(self) -> Alignment:
+        study = self.study
+
+        def width(layer: Layer, hold: bool) -> kernels.Bandwidth:
+            return kernels.Bandwidth.of(layer, self.arithmetic, hold, study.settings.threshold)
+
+        found = study.team.divide(lambda own: self.each(width, own), study.layers)
+        self._widths = dict(zip(study.layers, found, strict=True))
+        return super().compute()
+
     def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
-        return kernels.Gaussian(layer, self.arithmetic, hold, self.study.settings.threshold)
+        if failure := first_failure(width := self._widths[layer]):
+            raise failure
+        return kernels.Gaussian(layer, self.arithmetic, hold, self.study.settings.threshold, width)
 
 
 class DistanceKernels(KernelStatistic):

@@ -7,7 +7,8 @@ import torch
 
 from repscope.core.errors import UndefinedError, counted
 from repscope.core.progress import track
-from repscope.engine.layer import Layer, spans
+from repscope.engine.layer import Layer
+from repscope.engine.source import spans
 from repscope.measures.similarity.statistics.base import (
     Grid,
     Score,
@@ -53,7 +54,7 @@ class Neighbours(Statistic):
         (x, x_ties), (y, y_ties) = self._found[i], self._found[j]
         ties = max(x_ties, y_ties)
         note = f"For {counted(ties, 'row')}, the last neighbour is one of several equally near."
-        return NeighbourPair(x, places[y[order]], self.study.groups is not None, note * bool(ties))
+        return NeighbourPair(x, places[y[order]], self.study.grouped, note * bool(ties))
 
 
 def _nearest(layer: Layer, k: int) -> tuple[torch.Tensor, int]:

@@ -1,0 +1,20 @@
+from typing import Annotated
+
+import typer
+
+import repscope as rs
+
+
+def run(
+    *,
+    layers: Annotated[int, typer.Option(help="The number of layers in each model.")],
+    width: Annotated[int, typer.Option(help="Their width.")],
+    rows: Annotated[float, typer.Option(help="The number of samples or tokens, such as 1e8.")],
+    memory: Annotated[
+        float | None, typer.Option(help="GB free on each device. By default, what is free here.")
+    ] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
+) -> None:
+    """Work out the operations, memory and traffic of comparing two models, without running it."""
+    free = None if memory is None else memory * 1e9
+    print(rs.plan(layers, width, rows, memory=free, device=device))

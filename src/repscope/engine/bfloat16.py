@@ -1,0 +1,91 @@
+"""Products on a CPU's bfloat16 units (AMX), at nearly float32's precision.
+
+Plain bfloat16 moves CKA by 6e-5, and by more on rows with few distinct values, against a promise of
+1e-5. So each number is split into two bfloat16 parts, and three of their four products are summed.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+
+from repscope.engine.devices import Mapper
+from repscope.engine.precision import SINGLE, Arithmetic
+from repscope.engine.source import BLOCK, spans
+
+# A smaller job is over before the trial has paid for itself.
+_WORTH_A_TRIAL = 1e11
+# Splitting is not in the trial, so the products alone must win by this much.
+_LEAST_GAIN = 1.3
+
+
+@dataclass(frozen=True)
+class Split(Arithmetic):
+    """An operand is the low parts of some rows followed by their high parts, held as float32."""
+
+    copies = 2
+
+    @property
+    def plain(self) -> Arithmetic:
+        return SINGLE
+
+    @contextmanager
+    def operands(self, chunk: torch.Tensor, run: Mapper) -> Iterator[torch.Tensor]:
+        low, high = chunk.chunk(2)
+
+        def split(rows: slice) -> None:
+            rounded = high[rows].bfloat16()
+            low[rows] = (high[rows] - rounded).bfloat16()
+            high[rows] = rounded
+
+        list(run(split, spans(len(high), BLOCK // chunk.shape[1])))
+        # torch has no other bfloat16 product with a float32 result on a CPU. These operands are
+        # bfloat16 numbers already, so the setting changes the speed and not the answer.
+        backend = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+        before, backend.fp32_precision = backend.fp32_precision, "bf16"
+        try:
+            yield chunk
+        finally:
+            backend.fp32_precision = before
+
+    def widened(self, operands: torch.Tensor) -> torch.Tensor:
+        low, high = operands.chunk(2)
+        return high.double().add_(low)
+
+    def product(
+        self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        (a_low, a_high), (b_low, b_high) = a.chunk(2, -1), b.chunk(2, -1)
+        total = SINGLE.product(a_low, b_high, out).add_(a_high @ b_low.mT)
+        return total.add_(a_high @ b_high.mT)
+
+
+BFLOAT16 = Split("bfloat16", torch.float32, torch.float32)
+
+
+def pays(flops: float) -> bool:
+    """Whether this CPU would do that much work sooner in ``BFLOAT16`` than in float32."""
+    return flops >= _WORTH_A_TRIAL and _has_units() and _gain() >= _LEAST_GAIN
+
+
+def _has_units() -> bool:
+    return bool(torch.cpu._is_amx_tile_supported())
+
+
+@cache
+def _gain() -> float:
+    """Having the units is not enough: a virtual machine or a build of torch may not use them."""
+
+    def seconds(arithmetic: Arithmetic) -> float:
+        times = []
+        with arithmetic.operands(torch.ones(1024 * arithmetic.copies, 1024), map) as chunk:
+            for _ in range(3):
+                start = time.perf_counter()
+                arithmetic.product(chunk[:, :512].T, chunk[:, 512:].T)
+                times.append(time.perf_counter() - start)
+        return min(times)
+
+    return seconds(SINGLE) / seconds(BFLOAT16)
