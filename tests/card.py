@@ -47,15 +47,17 @@ _CPU_ONLY = _names("histogram histogramdd apply map")
 def _tensors(value):
     if isinstance(value, torch.Tensor):
         return [value]
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in _tensors(item)]
-    return []
+    found = []
+    for item in value if isinstance(value, (list, tuple)) else ():
+        if isinstance(item, torch.Tensor):
+            found.append(item)
+        elif isinstance(item, (list, tuple)):
+            found += _tensors(item)
+    return found
 
 
 def _storage(tensor):
-    with torch._C.DisableTorchFunction():
+    with torch._C.DisableTorchFunctionSubclass():  # a lazy parameter would refuse
         if tensor.layout != torch.strided:
             tensor = tensor._values() if tensor.is_sparse else tensor.values()
         return tensor.untyped_storage()
@@ -87,6 +89,7 @@ class Card(TorchFunctionMode):
         self.peak = self.allocated  # bytes held at once
         self.uploaded = self.downloaded = 0  # bytes copied to the card, and from it
         self.syncs = 0  # times that the host waited for a result
+        self.stalls = 0  # times that it waited to upload, as it does without non_blocking
         self.flops = Counter()  # of torch's matrix products, under "cuda" and "cpu"
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
@@ -101,22 +104,27 @@ class Card(TorchFunctionMode):
             name = "cast"
         if special := getattr(self, f"_do_{name}", None):
             return special(func, *args, **kwargs)
-        given = _tensors([args, kwargs])
+        given = _tensors([*args, *kwargs.values()])
         here = any(map(_on_card, given))
         if name in _ANY_DEVICES:
             result = func(*args, **kwargs)
             return self._place(result) if given and _on_card(given[0]) else result
-        if kwargs.get("device") is not None and name != "parse_to":
+        if kwargs.get("device") is not None:
             here = _is_card(kwargs["device"])
             kwargs["device"] = CPU if here else kwargs["device"]
         elif here:
             writes = full.endswith("_") and not full.endswith("__")
             self._check(name, given, _tensors(args[0] if writes else kwargs.get("out")), kwargs)
-            self.syncs += name in _READ_BACK | _WAIT or (name == "where" and len(args) == 1)
+            self.syncs += name in _READ_BACK or name in _WAIT
+            self.stalls += name == "new_tensor"
         pinned = kwargs.pop("pin_memory", False)
-        with self._drawing(name, here, kwargs), self._autocast(here):
-            if "out_dtype" in kwargs and here:
-                args = self._widened(args, kwargs.pop("out_dtype"))
+        if here and "out_dtype" in kwargs:
+            args = self._widened(args, kwargs.pop("out_dtype"))
+        casts = here and (torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"))
+        with (
+            self._drawing(here, kwargs.get("generator")) if name in _RANDOM else nullcontext(),
+            self._autocast() if casts else nullcontext(),
+        ):
             result = func(*args, **kwargs)
         if name in _PRODUCTS:
             inner = given[-2 if "add" in name and "out" not in kwargs else 0].shape[-1]
@@ -149,11 +157,13 @@ class Card(TorchFunctionMode):
         """Mark the tensors in a result as on the card, and count their bytes until they die."""
         for tensor in _tensors(result):
             storage = _storage(tensor)
-            if not _on_card(tensor):
+            if not hasattr(storage, "card_bytes"):
                 if any(storage is _storage(other) for other in unless):
                     continue
                 storage.card_bytes = [0]
                 weakref.finalize(storage, self._resize, storage.card_bytes, 0)
+            if storage.card_bytes[0] == storage.nbytes():
+                continue
             self._resize(storage.card_bytes, storage.nbytes())
             if self.allocated > self.size:
                 raise torch.OutOfMemoryError(f"CUDA out of memory: {self.allocated:,} bytes held")
@@ -168,6 +178,7 @@ class Card(TorchFunctionMode):
     def _crossed(self, tensor, to_card, non_blocking=False):
         if to_card:
             self.uploaded += tensor.numel() * tensor.element_size()
+            self.stalls += not non_blocking
         else:
             self.downloaded += tensor.numel() * tensor.element_size()
             self.syncs += not non_blocking
@@ -180,12 +191,11 @@ class Card(TorchFunctionMode):
         return [t.to(dtype) for t in operands]
 
     @contextmanager
-    def _drawing(self, name, here, kwargs):
+    def _drawing(self, here, generator):
         """The card has a stream of random numbers of its own."""
-        generator = kwargs.get("generator")
         if generator is not None and isinstance(generator, _CardGenerator) != here:
             raise RuntimeError(f"Expected a '{'cuda' if here else 'cpu'}' device for the generator")
-        if generator is not None or not here or name not in _RANDOM:
+        if generator is not None or not here:
             yield
             return
         host = torch.get_rng_state()
@@ -197,22 +207,24 @@ class Card(TorchFunctionMode):
             torch.set_rng_state(host)
 
     @contextmanager
-    def _autocast(self, here):
+    def _autocast(self):
         """Work on the card follows CUDA's autocast switch, not the CPU's."""
         before = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
-        if here:
-            torch.set_autocast_enabled("cpu", torch.is_autocast_enabled("cuda"))
-            torch.set_autocast_dtype("cpu", torch.get_autocast_dtype("cuda"))
+        torch.set_autocast_enabled("cpu", torch.is_autocast_enabled("cuda"))
+        torch.set_autocast_dtype("cpu", torch.get_autocast_dtype("cuda"))
         try:
             yield
         finally:
             torch.set_autocast_enabled("cpu", before[0])
             torch.set_autocast_dtype("cpu", before[1])
 
+    def _do_parse_to(self, func, *args, **kwargs):
+        device, *rest = func(*args, **kwargs)
+        return CUDA if any(map(_on_card, _tensors(args))) else device, *rest
+
     def _do_to(self, func, tensor, *args, copy=False, **kwargs):
-        device, dtype, non_blocking, layout = torch._C._nn._parse_to(*args, **kwargs)
-        if args and isinstance(args[0], torch.Tensor) and _on_card(args[0]):
-            device = CUDA
+        parse = torch._C._nn._parse_to
+        device, dtype, non_blocking, layout = self._do_parse_to(parse, *args, **kwargs)
         here = _on_card(tensor) if device is None else _is_card(device)
         moves = here != _on_card(tensor)
         result = tensor.to(
@@ -226,7 +238,7 @@ class Card(TorchFunctionMode):
         return self._place(result) if here else result
 
     def _do_cuda(self, func, tensor, device=None, non_blocking=False):
-        return self._do_to(func, tensor, device or CUDA)
+        return self._do_to(func, tensor, device or CUDA, non_blocking=non_blocking)
 
     def _do_cpu(self, func, tensor):
         return self._do_to(func, tensor, CPU)
@@ -253,6 +265,7 @@ class Card(TorchFunctionMode):
         """Check an index, and say whether it gathers: plain slices and numbers make a view."""
         parts = index if isinstance(index, tuple) else (index,)
         arrays = [part for part in parts if isinstance(part, list) or getattr(part, "ndim", 0)]
+        self.stalls += _on_card(tensor) and sum(map(_on_card, _tensors(arrays))) < len(arrays)
         for part in _tensors(parts):
             if _on_card(part) and part.ndim and not _on_card(tensor):
                 raise RuntimeError("indices should be either on cpu or on the same device")
@@ -376,6 +389,11 @@ def simulate(size=2**33):
     """Plug in a card, for this thread and for those started meanwhile."""
     card, start = Card(size), threading.Thread.start
 
+    group = torch._C._group_tensors_by_device_and_dtype
+
+    def group_as_said(*args):  # for the optimisers
+        return {(g[0][0][0].device, dtype): g for (_, dtype), g in group(*args).items()}
+
     def start_with_card(thread):
         run = thread.run
 
@@ -388,6 +406,7 @@ def simulate(size=2**33):
 
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **_runtime(card)))
+        stack.enter_context(mock.patch.object(torch._C, group.__name__, group_as_said))
         generator = _EitherGenerator("Generator", (), {})
         stack.enter_context(mock.patch.object(torch, "Generator", generator))
         stack.enter_context(mock.patch.object(threading.Thread, "start", start_with_card))

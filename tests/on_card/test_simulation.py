@@ -41,6 +41,7 @@ STAY = {
     "like": lambda x: torch.zeros_like(x) + x.new_ones(3) + x.new_tensor([1.0]),
     "following": lambda x: torch.ones(3).to(x) + torch.ones(3).type_as(x),
     "several results": lambda x: x.sort().indices,
+    "module": lambda x: nn.Linear(3, 2).to(x)(x).detach(),
     "copy": copy.deepcopy,
     "copying in": lambda x: x.copy_(torch.ones(3, 3).pin_memory(), non_blocking=True),
     "from numpy": lambda x: torch.as_tensor(np.ones(3), device=x.device),
@@ -114,7 +115,8 @@ def test_the_meters_count_bytes_waits_and_products(simulated):
     del square
     assert torch.cuda.mem_get_info() == (simulated.size - 1000, simulated.size)
     float(x[0, 0]), bool(x.any()), x.tolist(), x.cpu(), x.nonzero(), x[x > 0], x.float()
-    assert simulated.syncs == 6
+    x[[0, 1]], x[torch.arange(2).to("cuda", non_blocking=True)]
+    assert (simulated.syncs, simulated.stalls) == (6, 2)
     simulated.size = 1500
     with pytest.raises(torch.OutOfMemoryError):
         x + 1

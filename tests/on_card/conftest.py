@@ -1,0 +1,25 @@
+from functools import partial
+
+import pandas as pd
+import pytest
+import torch
+
+
+@pytest.fixture
+def same_table():
+    def compare(found, expected, atol=1e-6):
+        pd.testing.assert_frame_equal(found.table, expected.table, rtol=0, atol=atol)
+
+    return compare
+
+
+@pytest.fixture
+def on(card):
+    """Puts an array on the card."""
+    return partial(torch.as_tensor, device=card)
+
+
+@pytest.fixture
+def mostly_on_card(simulated):
+    """Whether the card has done all but a hundredth of torch's products."""
+    return lambda: simulated.flops["cuda"] > 100 * simulated.flops["cpu"]
