@@ -46,7 +46,7 @@ def mutual_information(
         k: The number of neighbours for KSG.
         subsample: The most rows to use. Counts and the two formulas always use all.
         seed: For folds, critics, ties and shuffles.
-        device: Where critics train. ``"auto"`` takes a GPU if there is one.
+        device: Where to compute. ``"auto"`` takes a GPU if there is one.
 
     Returns:
         An estimate with a 95% interval. If its ``lower_bound`` is set, the value means "at least".

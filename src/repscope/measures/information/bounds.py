@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import torch
 
-from repscope.losses.information import infonce, without_positives
+from repscope.losses.information import without_positives
 
 # Held-out rows are scored against up to this many candidates at a time.
 CANDIDATES = 1024
@@ -39,7 +39,8 @@ class InfoNCE(Bound):
     name = "infonce"
 
     def objective(self, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        return infonce(u @ v.mT)
+        # Not ``losses.infonce``, whose check for NaN would make each step wait for the card.
+        return (u @ v.mT).log_softmax(-1).diagonal(dim1=-2, dim2=-1).mean() + math.log(u.shape[-2])
 
     def terms(self, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         return _doubted((u @ v.T).log_softmax(1).diagonal() + math.log(len(u)))
@@ -110,5 +111,5 @@ def _log_mean_exp(values: torch.Tensor) -> torch.Tensor:
 
 
 def _doubted(log_ratios: torch.Tensor) -> torch.Tensor:
-    floor = log_ratios.new_tensor(math.log(_DOUBT))
+    floor = log_ratios.new_full((), math.log(_DOUBT))
     return torch.logaddexp(log_ratios + math.log1p(-_DOUBT), floor)

@@ -65,7 +65,7 @@ class PairCritic(Critic):
         self._correlations = self._placed(start.correlations)
         self._sides = {}
         for side, frame, axes in (("x", x, start.x_axes), ("y", y, start.y_axes)):
-            variates = torch.from_numpy(frame.white[:, : axes.shape[1]]) @ axes
+            variates = frame.white(axes.shape[1]) @ axes
             self._sides[side] = self._placed(_inputs(frame)), self._placed(variates)
 
     def initial(self, rng: np.random.Generator) -> Weights:
@@ -111,7 +111,7 @@ class ClassCritic(Critic):
     ) -> None:
         super().__init__(len(start.weights), device)
         self._inputs, self._codes = self._placed(_inputs(x)), torch.from_numpy(codes).to(device)
-        self._components = self._placed(x.white[:, : start.weights.shape[1]])
+        self._components = self._placed(x.white(start.weights.shape[1]))
         self._weights, self._offsets = self._placed(start.weights), self._placed(start.offsets)
         self._unseen = self._offsets.isinf()
         shares = self._placed(np.bincount(codes) / len(codes))
@@ -138,8 +138,8 @@ def _inputs(frame: Frame) -> np.ndarray:
     if frame.layer.dim <= NARROW:
         coordinates = frame.columns
     else:
-        coordinates = frame.white[:, :NARROW] * np.sqrt(frame.spread[:NARROW] / frame.spread[0])
-    radius = normal_scores(np.square(frame.white[:, :NARROW]).sum(1))
+        coordinates = frame.leading * np.sqrt(frame.spread[:NARROW] / frame.spread[0])
+    radius = normal_scores(np.square(frame.leading).sum(1))
     return np.column_stack([coordinates.clip(-_CLIP, _CLIP), radius])
 
 

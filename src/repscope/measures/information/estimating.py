@@ -63,7 +63,7 @@ def estimate(
             "rows_used": sample.n,
             "groups": sample.unit_count if sample.grouped else None,
             **vars(settings),
-            "device": next((side.layer.device.type for side in given.points), "cpu"),
+            "device": given.device.type,
         },
     )
 

@@ -8,6 +8,7 @@ import torch
 from scipy.special import digamma, polygamma, stdtrit
 
 from repscope.core.errors import InputError
+from repscope.engine.room import sent
 from repscope.measures.information.bounds import InfoNCE
 from repscope.measures.information.reading import Reading
 from repscope.measures.information.variables import NARROW, Frame
@@ -35,7 +36,7 @@ def gaussian_information(
             f"sides have dimensions: {n:,} rows, against {x.rank:,} and {y.rank:,}. Use "
             "method='auto', which reduces them first."
         )
-    a, b = torch.from_numpy(x.white), torch.from_numpy(y.white)
+    a, b = x.white(), y.white()
     left, correlations, right = torch.linalg.svd(a.T @ b / n, full_matrices=False)
     residual = (1 - correlations.square()).clamp(min=0)
     # Ranks resolve a correlation only to about 1/n, and numbers only to their precision.
@@ -51,7 +52,7 @@ def gaussian_information(
     if units.max() + 1 < n:
         reading = _jackknifed(method, torch.cat([a, b], 1), x.rank, units)
     else:
-        reading = _corrected(method, correlations.numpy(), n, x.rank, y.rank)
+        reading = _corrected(method, correlations.cpu().numpy(), n, x.rank, y.rank)
     radii = a.square().sum(1), b.square().sum(1)
     surplus = (correlations**2 * (u.square() + v.square()) - 2 * correlations * u * v) / residual
     side_fits = _kurtosis_fits(radii[0], x.rank, units) or _kurtosis_fits(radii[1], y.rank, units)
@@ -121,7 +122,7 @@ def _tells_rows_apart(
     rho = correlations[:NARROW]
     observed = torch.cat([u[rows, :NARROW], v[rows, :NARROW]], 1)
     # The same second moments exactly, so that only the shape differs.
-    basis = torch.linalg.qr(torch.from_numpy(rng.standard_normal(tuple(observed.shape)))).Q
+    basis = torch.linalg.qr(sent(rng.standard_normal(tuple(observed.shape)), u.device)).Q
     matched = basis @ torch.linalg.qr(observed, mode="r").R
 
     def score(pairs: torch.Tensor) -> float:

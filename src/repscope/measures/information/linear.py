@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from repscope.engine.room import sent
 from repscope.measures.information.folds import Folds, chosen_by_others
 from repscope.measures.information.variables import Frame
 
@@ -54,13 +55,13 @@ class Discriminant:
 def canonical(x: Frame, y: Frame, folds: Folds) -> Canonical:
     """CCA on as many principal components as hold up best on held-out rows."""
     most = min(MOST_COMPONENTS, max(1, len(folds.rows) // _ROWS_PER_COMPONENT))
-    a, b = (torch.from_numpy(frame.white[:, :most]) for frame in (x, y))
+    a, b = x.white(most), y.white(most)
     held = [(a[rows], b[rows]) for rows in folds.held]
+    counts = a.new_tensor([len(training) for training, _ in folds])
 
     def on_training_rows(parts: list[torch.Tensor]) -> torch.Tensor:
         stacked = torch.stack(parts)
-        sizes = stacked.new_tensor([len(training) for training, _ in folds])
-        return (stacked.sum(0) - stacked) / sizes[:, None, None]
+        return (stacked.sum(0) - stacked) / counts[:, None, None]
 
     # The factors are triangular, so their leading blocks whiten every smaller set of components.
     x_whitener = _whitener(on_training_rows([u.T @ u for u, _ in held]))
@@ -86,9 +87,9 @@ def canonical(x: Frame, y: Frame, folds: Folds) -> Canonical:
 
 def discriminant(x: Frame, codes: np.ndarray, folds: Folds) -> Discriminant:
     """LDA, with the ridge and the confidence that do best on the other folds' held-out rows."""
-    components, labels = torch.from_numpy(x.white[:, :MOST_COMPONENTS]), torch.from_numpy(codes)
-    size, count = components.shape[1], int(labels.max()) + 1
-    penalty = torch.from_numpy(1 / (x.rank * x.spread[:size] ** 2)).diag()
+    components, device = x.white(MOST_COMPONENTS), x.layer.device
+    size, count, labels = components.shape[1], int(codes.max()) + 1, sent(codes, device)
+    penalty = sent(1 / (x.rank * x.spread[:size] ** 2), device).diag()
     fitted, totals = [], []
     for training, held in folds:
         rows, classes = components[training], labels[training]
@@ -98,18 +99,19 @@ def discriminant(x: Frame, codes: np.ndarray, folds: Folds) -> Discriminant:
         )
         residuals = rows - means[classes]
         within, log_prior = residuals.T @ residuals / len(rows), (counts / len(rows)).float().log()
-        known = held[counts.numpy()[codes[held]] > 0]
+        known = held[np.isin(codes[held], codes[training])]
+        judged, truth = components[known], labels[known, None]
         options, scores = [], []
         for ridge in _RIDGES:
             weights = torch.cholesky_solve(means.T, torch.linalg.cholesky(within + ridge * penalty))
             offsets = -(means.T * weights).sum(0, keepdim=True) / 2
             options.append((weights, offsets, log_prior))
-            logits = (components[known] @ weights + offsets).float()
+            logits = (judged @ weights + offsets).float()
             for sharpness in _SHARPNESS:
                 log_posterior = torch.add(log_prior, logits, alpha=sharpness).log_softmax(1)
-                scores.append(float(log_posterior.gather(1, labels[known, None]).sum()))
+                scores.append(log_posterior.gather(1, truth).sum())
         fitted.append(options)
-        totals.append(scores)
+        totals.append(torch.stack(scores).tolist())
     chosen = []
     for options, choice in zip(fitted, chosen_by_others(np.array(totals).T), strict=True):
         weights, offsets, log_prior = options[choice // len(_SHARPNESS)]
@@ -119,6 +121,6 @@ def discriminant(x: Frame, codes: np.ndarray, folds: Folds) -> Discriminant:
 
 
 def _whitener(covariance: torch.Tensor) -> torch.Tensor:
-    identity = torch.eye(covariance.shape[-1], dtype=covariance.dtype)
+    identity = torch.eye(covariance.shape[-1], dtype=covariance.dtype, device=covariance.device)
     factor = torch.linalg.cholesky(covariance + _JITTER * identity)
     return torch.linalg.solve_triangular(factor, identity, upper=False).mT

@@ -5,16 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 import scipy
+import torch
 from scipy.special import digamma, ndtr
 
 from repscope.core.errors import InputError
 from repscope.engine.layer import BLOCK, spans
+from repscope.engine.room import CPU, sent, strip_rows
 from repscope.measures.information.reading import Reading, reach_of_mean
 from repscope.measures.information.sample import Sample
 from repscope.measures.information.settings import FEWEST_ROWS
 from repscope.measures.information.variables import (
     MEASUREMENT_HINT,
-    NARROW,
     Classes,
     Points,
     Variable,
@@ -25,6 +26,9 @@ from repscope.measures.information.variables import (
 MOST_DIMENSIONS = 6
 # Past this many dimensions a tree visits nearly all pairs, and slower than a plain scan does.
 _MOST_FOR_TREES = 10
+# A card scans all pairs up to this many rows, doubled for each dimension. The scan's cost for a
+# row grows with the rows, and a tree's with the dimensions, so the tree wins in the end.
+_ROWS_FOR_CARDS = 2**13
 # Pairs times dimensions that such a scan gets through in about a minute.
 _MOST_STEPS = 4e10
 _MOST_DRAWS = 8
@@ -52,7 +56,7 @@ def ksg(sample: Sample, k: int, rng: np.random.Generator) -> Reading:
             f"ksg would compare all pairs of {sample.n:,} rows in {sample.dim:,} "
             "dimensions, and see little there. Use method='auto', or lower subsample."
         )
-    reading = _read(coordinates(sample.x, rng), coordinates(sample.y, rng), sample.units, k, rng)
+    reading = _read(coordinates(sample.x, rng), coordinates(sample.y, rng), sample, k, rng)
     if sample.dim > MOST_DIMENSIONS:
         return reading.as_bound(
             few_rows=f"In {sample.dim:,} dimensions, ksg has too few rows to see most dependence, "
@@ -75,7 +79,7 @@ def ksg_between_radii(sample: Sample, k: int, rng: np.random.Generator) -> list[
             for side in (sample.x, sample.y)
         )
         readings.append(
-            _read(x, y, sample.units, 2 * k, rng).noting(
+            _read(x, y, sample, 2 * k, rng).noting(
                 radii="It was measured between the rows' distances from the centre, which carry "
                 "all the dependence that was found."
             )
@@ -87,7 +91,9 @@ def coordinates(side: Variable, rng: np.random.Generator) -> Coordinates:
     return _jittered(side.normal.columns, rng) if isinstance(side, Points) else side
 
 
-def pointwise(x: Coordinates, y: Coordinates, ks: tuple[int, ...]) -> np.ndarray:
+def pointwise(
+    x: Coordinates, y: Coordinates, ks: tuple[int, ...], device: torch.device = CPU
+) -> np.ndarray:
     """KSG's term for each k and each row."""
     assert isinstance(x, np.ndarray)
     n = len(x)
@@ -95,8 +101,11 @@ def pointwise(x: Coordinates, y: Coordinates, ks: tuple[int, ...]) -> np.ndarray
         other, used = y, np.repeat(ks, n).reshape(-1, n)
     else:
         other, used = _CLASS_GAP * y.codes[:, None], np.minimum.outer(ks, y.counts[y.codes] - 1)
-    count = _by_tree if x.shape[1] + other.shape[1] <= _MOST_FOR_TREES else _by_all_pairs
-    near_x, near_y = count(x, other, used)
+    dim = x.shape[1] + other.shape[1]
+    if device.type == "cuda" and n <= _ROWS_FOR_CARDS * 2**dim:
+        near_x, near_y = _on_card(x, other, used, device)
+    else:
+        near_x, near_y = (_by_tree if dim <= _MOST_FOR_TREES else _by_all_pairs)(x, other, used)
     terms = digamma(n) + digamma(used.clip(1)) - digamma(near_x) - digamma(near_y)
     return np.where(used > 0, terms, 0)
 
@@ -106,16 +115,16 @@ def take(side: Coordinates, rows: np.ndarray) -> Coordinates:
 
 
 def _read(
-    x: Coordinates, y: Coordinates, units: np.ndarray, k: int, rng: np.random.Generator
+    x: Coordinates, y: Coordinates, sample: Sample, k: int, rng: np.random.Generator
 ) -> Reading:
     """With groups, the mean over draws of a row from each: a row's own group is no evidence."""
-    count = int(units.max()) + 1
+    units, count = sample.units, sample.unit_count
     k = min(k, (count - 2) // 2)
     draws = []
     for _ in range(min(_MOST_DRAWS, math.ceil(len(units) / count))):
         order = rng.permutation(len(units))
         rows = order[np.unique(units[order], return_index=True)[1]]
-        draws.append(pointwise(take(x, rows), take(y, rows), (k, 2 * k)))
+        draws.append(pointwise(take(x, rows), take(y, rows), (k, 2 * k), sample.device))
     terms, coarser = np.mean(draws, 0)
     # Neighbourhoods overlap, which adds a variance of about 1/kn that the terms do not show.
     reach = math.hypot(reach_of_mean(terms, np.arange(count)), 2 / math.sqrt(k * count))
@@ -152,6 +161,29 @@ def _by_all_pairs(x: np.ndarray, y: np.ndarray, ks: np.ndarray) -> np.ndarray:
     return np.concatenate(strips, -1)
 
 
+def _on_card(x: np.ndarray, y: np.ndarray, ks: np.ndarray, card: torch.device) -> np.ndarray:
+    """The same counts again, with all strips queued before the first is waited for."""
+    n, wanted = len(x), sent(ks, card)
+    sides = [sent(side, card).T.contiguous() for side in (x, y)]
+    counts = wanted.new_empty(2, *ks.shape)
+    for rows in spans(n, strip_rows(card, 48 * n)):
+        apart = [_chebyshev(columns, rows) for columns in sides]
+        nearest = torch.maximum(*apart).topk(int(ks.max()) + 1, largest=False).values
+        radii = (nearest.T.gather(0, wanted[:, rows]) - _EDGE).clamp_(min=0)
+        for side, distances in enumerate(apart):
+            for which, radius in enumerate(radii):
+                counts[side, which, rows] = (distances <= radius[:, None]).sum(1)
+    return counts.cpu().numpy()
+
+
+def _chebyshev(columns: torch.Tensor, rows: slice) -> torch.Tensor:
+    """From some rows to all. ``cdist`` spends a block of threads on each pair, however narrow."""
+    apart = (columns[0, rows, None] - columns[0]).abs_()
+    for column in columns[1:]:
+        torch.maximum(apart, (column[rows, None] - column).abs_(), out=apart)
+    return apart
+
+
 def _within(points: np.ndarray, radius: np.ndarray) -> np.ndarray:
     """How many rows lie within each row's radius, itself included."""
     if points.shape[1] > 1:
@@ -168,7 +200,7 @@ def _jittered(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _radii(side: Points, heavy_tails: bool) -> np.ndarray:
     """The Mahalanobis radius of the normal scores, or of Student's scores with 2 degrees."""
-    white = side.normal.white[:, :NARROW]
+    white = side.normal.leading
     if heavy_tails:
         columns = side.normal.columns
         shares = ndtr(columns)

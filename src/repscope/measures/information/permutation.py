@@ -8,6 +8,7 @@ import torch
 
 from repscope.core.progress import track
 from repscope.engine.layer import ALL, Source, profile
+from repscope.engine.room import sent
 from repscope.measures.information import neighbours
 from repscope.measures.information.counting import plug_in
 from repscope.measures.information.sample import Sample
@@ -19,8 +20,8 @@ from repscope.measures.similarity import resampling, study
 # With fewer rows or groups than these, giving half to a critic costs more power than it brings.
 _FEWEST_ROWS_TO_SPLIT, _FEWEST_UNITS_TO_SPLIT = 1000, 40
 
-# From rows of x, and the rows of y to pair with them, to a number that grows with dependence.
-Statistic = Callable[[np.ndarray, np.ndarray], float]
+# From an order for the tested rows of y, to a number that grows with their dependence on x.
+Statistic = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -32,29 +33,28 @@ class Test:
 def permutation_test(sample: Sample, settings: Settings) -> Test:
     rng = settings.generator("test")
     rows = np.arange(sample.n)
+    enough = sample.n >= _FEWEST_ROWS_TO_SPLIT and sample.unit_count >= _FEWEST_UNITS_TO_SPLIT
+    split = enough and sample.points and settings.method not in (*FORMULAS, "ksg")
+    tested = rows[(rng.permutation(sample.unit_count) % 2 == 0)[sample.units]] if split else rows
+    kept, shuffles = _shuffles(tested, sample.units[tested], settings)
     if not sample.points:
-        statistics = [_counts(sample)]
+        statistics = [_counts(sample, kept)]
     elif settings.method in FORMULAS:
-        statistics = [
-            _correlations(sample, "standard" if settings.method == "gaussian" else "normal")
-        ]
+        frame = "standard" if settings.method == "gaussian" else "normal"
+        statistics = [_correlations(sample, kept, frame)]
     elif settings.method == "ksg":
-        statistics = [_neighbours(sample, settings.k, rng, reduced=False)]
-    elif sample.n < _FEWEST_ROWS_TO_SPLIT or sample.unit_count < _FEWEST_UNITS_TO_SPLIT:
-        statistics = [
-            _correlations(sample, "normal"),
-            _neighbours(sample, settings.k, rng, reduced=True),
-        ]
+        statistics = [_neighbours(sample, kept, settings.k, rng, reduced=False)]
+    elif split:
+        statistics = [_critic(sample, kept, np.setdiff1d(rows, tested), rng)]
     else:
-        spare = (rng.permutation(sample.unit_count) % 2 == 0)[sample.units]
-        rows, statistics = rows[spare], [_critic(sample, rows[~spare], rng)]
+        statistics = [
+            _correlations(sample, kept, "normal"),
+            _neighbours(sample, kept, settings.k, rng, reduced=True),
+        ]
 
-    kept, shuffles = _shuffles(rows, sample.units[rows], settings)
-    draws = [
-        [statistic(kept, kept[order.numpy()]) for statistic in statistics]
-        for order in track(shuffles.orders, "Permuting")
-    ]
-    return Test(float(resampling.corrected_p_values(np.array(draws)).min()), shuffles.notes)
+    found = [[each(order) for each in statistics] for order in track(shuffles.orders, "Permuting")]
+    draws = np.array([torch.stack(column).tolist() for column in zip(*found, strict=True)]).T
+    return Test(float(resampling.corrected_p_values(draws).min()), shuffles.notes)
 
 
 def _shuffles(
@@ -73,40 +73,46 @@ def _shuffles(
     return shuffles.study.layers[0].raw(ALL)[:, 0].numpy(), shuffles
 
 
-def _counts(sample: Sample) -> Statistic:
-    x, y = sample.x.codes, sample.y.codes
-    return lambda left, right: -plug_in(joint_codes(x[left], y[right]))
+def _counts(sample: Sample, rows: np.ndarray) -> Statistic:
+    x, y = sample.x.codes[rows], sample.y.codes[rows]
+    return lambda order: _number(-plug_in(joint_codes(x, y[order.numpy()])))
 
 
-def _correlations(sample: Sample, frame: str) -> Statistic:
+def _correlations(sample: Sample, rows: np.ndarray, frame: str) -> Statistic:
     """The sum of squared canonical correlations, on no more components than the rows can bear."""
+    device = sample.device
 
-    def features(side: Variable) -> np.ndarray:
+    def features(side: Variable) -> torch.Tensor:
         if isinstance(side, Points):
-            return getattr(side, frame).white[:, : max(1, sample.unit_count // 4)]
+            return getattr(side, frame).white(max(1, sample.unit_count // 4))[rows]
         codes = commonest(side)
-        return np.diag(np.bincount(codes) ** -0.5)[codes]
+        return sent(np.bincount(codes) ** -0.5, device).diag()[codes[rows]]
 
     x, y = features(sample.x), features(sample.y)
-    return lambda left, right: float(np.square(x[left].T @ y[right]).sum())
+    return lambda order: (x.T @ y.index_select(0, sent(order, device))).square().sum()
 
 
-def _neighbours(sample: Sample, k: int, rng: np.random.Generator, reduced: bool) -> Statistic:
+def _neighbours(
+    sample: Sample, rows: np.ndarray, k: int, rng: np.random.Generator, reduced: bool
+) -> Statistic:
     def coordinates(side: Variable) -> neighbours.Coordinates:
         if reduced and isinstance(side, Points) and sample.dim > neighbours.MOST_DIMENSIONS:
-            return side.normal.white[:, : neighbours.MOST_DIMENSIONS // 2]
+            return side.normal.leading[:, : neighbours.MOST_DIMENSIONS // 2]
         return neighbours.coordinates(side, rng)
 
-    x, y = coordinates(sample.x), coordinates(sample.y)
+    x, y = neighbours.take(coordinates(sample.x), rows), coordinates(sample.y)
+    ks = (min(k, len(rows) - 1),)
 
-    def statistic(left: np.ndarray, right: np.ndarray) -> float:
-        ks = (min(k, len(left) - 1),)
-        return neighbours.pointwise(neighbours.take(x, left), neighbours.take(y, right), ks).mean()
+    def statistic(order: torch.Tensor) -> torch.Tensor:
+        shuffled = neighbours.take(y, rows[order.numpy()])
+        return _number(neighbours.pointwise(x, shuffled, ks, sample.device).mean())
 
     return statistic
 
 
-def _critic(sample: Sample, training: np.ndarray, rng: np.random.Generator) -> Statistic:
+def _critic(
+    sample: Sample, rows: np.ndarray, training: np.ndarray, rng: np.random.Generator
+) -> Statistic:
     """The mean score of a critic that never saw the tested rows, so that it can stay fixed."""
     fit = linear_fits(sample, rng, training)[0]
     embedded = fit.train(fit.best_bound, rng).embed(
@@ -114,5 +120,9 @@ def _critic(sample: Sample, training: np.ndarray, rng: np.random.Generator) -> S
     )
     u, v = (side.transpose(0, 1).flatten(1) for side in embedded)
     # What depends on one side alone is the same in every shuffle, and would only drown the rest.
-    x, y = ((side - side.mean(0)).cpu().numpy() for side in (u, v))
-    return lambda left, right: float(np.einsum("ij,ij->", x[left], y[right], dtype=np.float64))
+    x, y = ((side - side.mean(0))[rows].double() for side in (u, v))
+    return lambda order: x.flatten() @ y.index_select(0, sent(order, y.device)).flatten()
+
+
+def _number(value: float) -> torch.Tensor:
+    return torch.tensor(value, dtype=torch.float64)

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+import torch
 
 from repscope.core.errors import counted
+from repscope.engine.room import CPU
 from repscope.measures.information.settings import FEWEST_ROWS
 from repscope.measures.information.variables import Classes, Points, Variable, joint_codes
 
@@ -61,6 +63,10 @@ class Sample:
     def dim(self) -> int:
         """The continuous columns of both sides."""
         return sum(side.dim for side in self.points)
+
+    @property
+    def device(self) -> torch.device:
+        return next((side.layer.device for side in self.points), CPU)
 
     def take(self, rows: np.ndarray, **notes: str) -> "Sample":
         units = pd.factorize(self.units[rows])[0]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from repscope.engine.room import sent
 from repscope.measures.information.bounds import CANDIDATES, Bound
 from repscope.measures.information.critics import Critic, Weights
 from repscope.measures.information.folds import Folds, chosen_by_others
@@ -36,7 +37,7 @@ class Model:
     converged: bool = True
 
     def embed(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.critic.embed(self.weights, rows.to(self.critic.device))
+        return self.critic.embed(self.weights, sent(rows, self.critic.device))
 
 
 def train(start: Model, bound: Bound, folds: Folds, rng: np.random.Generator) -> Model:
@@ -74,12 +75,14 @@ def held_out_terms(models: Sequence[Model], bound: Bound, folds: Folds) -> list[
     found = []
     for held, u, v in zip(folds.held, us / len(models), vs, strict=True):
         if len(held) < 2:  # a lone row has no negatives, and so shows nothing
-            found.append(np.zeros(1))
+            found.append(u.new_zeros(1))
             continue
         # Equal parts leave no last batch of one.
-        parts = torch.arange(len(held)).tensor_split(math.ceil(len(held) / CANDIDATES))
-        found.append(torch.cat([bound.terms(u[p], v[p]) for p in parts]).cpu().double().numpy())
-    return found
+        places = torch.arange(len(held), device=u.device)
+        parts = places.tensor_split(math.ceil(len(held) / CANDIDATES))
+        found.append(torch.cat([bound.terms(u[p], v[p]) for p in parts]))
+    terms = torch.cat(found).cpu().double()
+    return [part.numpy() for part in terms.split([len(part) for part in found])]
 
 
 def _batches(folds: Folds, rng: np.random.Generator) -> Iterator[torch.Tensor]:

@@ -13,7 +13,8 @@ from repscope.core import memory
 from repscope.core.errors import InputError, counted
 from repscope.data.activations import Activations
 from repscope.data.arrays import as_matrix
-from repscope.engine.layer import ALL, Layer, Source, open_layers, profile
+from repscope.engine import room
+from repscope.engine.layer import ALL, Layer, Source, open_layers, profile, spans
 from repscope.engine.spectrum import decompose
 
 # Up to this width a side keeps its own axes. A wider one is seen through its principal components.
@@ -62,16 +63,23 @@ class Frame:
     eps: float
 
     @cached_property
-    def _principal(self) -> tuple[np.ndarray, np.ndarray]:
+    def _principal(self) -> tuple[torch.Tensor, np.ndarray]:
         spectrum = decompose(self.layer)
         rank = spectrum.rank(self.eps)
         basis, values = spectrum.basis(ALL, rank), spectrum.values[:rank]
-        return (basis * self.layer.n**0.5).cpu().numpy(), (values / values.norm()).cpu().numpy()
+        return (basis * self.layer.n**0.5).cpu(), (values / values.norm()).cpu().numpy()
+
+    def white(self, most: int | None = None) -> torch.Tensor:
+        """The principal components, largest first, each with unit variance, on the device.
+
+        Between uses they stay in main memory, so that a card need not hold those of many layers.
+        """
+        return room.sent(self._principal[0][:, :most], self.layer.device)
 
     @property
-    def white(self) -> np.ndarray:
-        """The principal components, largest first, each with unit variance."""
-        return self._principal[0]
+    def leading(self) -> np.ndarray:
+        """The first ``NARROW`` of those, for NumPy."""
+        return self._principal[0][:, :NARROW].numpy()
 
     @property
     def spread(self) -> np.ndarray:
@@ -151,10 +159,13 @@ class Points:
         rng = np.random.default_rng(self.seed)
         # A fresh order for each column, or the ties of different columns would break alike.
         orders = rng.permuted(np.broadcast_to(np.arange(self.n), (self.dim, self.n)), axis=1)
+        eps = float(np.finfo(np.float32).eps)
+        if self.layer.device.type == "cuda":
+            return self._frame(_scores_on_card(self.values, orders, self.layer.device), eps)
         shuffled = np.take_along_axis(self.values.T, orders, 1)
         scores = np.empty_like(shuffled)
         np.put_along_axis(scores, orders, normal_scores(shuffled), 1)
-        return self._frame(scores.T, float(np.finfo(np.float32).eps))
+        return self._frame(scores.T, eps)
 
     def take(self, rows: np.ndarray) -> "Points":
         return replace(self, layer=self.layer.subset(torch.from_numpy(rows)))
@@ -170,7 +181,9 @@ class Points:
     def _require_memory(self) -> None:
         """The values, two frames and the sort behind one take seven float64 copies."""
         what = f"{self.name!r}, {self.n:,} rows by {self.dim:,},"
-        memory.require(56 * self.n * self.dim, what, "Use fewer rows, or pool to fewer features.")
+        way_out = "Use fewer rows, or pool to fewer features."
+        for device in {room.CPU, self.layer.device}:
+            room.require(device, 56 * self.n * self.dim, what, way_out)
 
     def _frame(self, values: np.ndarray, eps: float) -> Frame:
         source = Source(self.name, torch.from_numpy(values), self.layer.device, None)
@@ -254,10 +267,24 @@ def joint_codes(*columns: Any) -> np.ndarray:
 
 def normal_scores(values: np.ndarray) -> np.ndarray:
     """The standard normal quantile of each value's rank along the last axis."""
-    n = values.shape[-1]
     scores = np.empty(values.shape)
-    np.put_along_axis(scores, values.argsort(-1), ndtri((np.arange(n) + 0.5) / n), -1)
+    np.put_along_axis(scores, values.argsort(-1), _quantiles(values.shape[-1]), -1)
     return scores
+
+
+def _quantiles(n: int) -> np.ndarray:
+    return ndtri((np.arange(n) + 0.5) / n)
+
+
+def _scores_on_card(values: np.ndarray, orders: np.ndarray, card: torch.device) -> np.ndarray:
+    """Each column's normal scores. Its ties break in the order of its row of ``orders``."""
+    n, dim = values.shape
+    scores, quantiles = room.sent(values, card).T, room.sent(_quantiles(n), card)
+    for part in spans(dim, room.strip_rows(card, 64 * n)):
+        order = room.sent(orders[part], card)
+        ranked = order.gather(1, scores[part].gather(1, order).argsort(stable=True))
+        scores[part].scatter_(1, ranked, quantiles.expand_as(ranked))
+    return scores.T.cpu().numpy()
 
 
 def _is_numeric_array(value: Any) -> bool:
