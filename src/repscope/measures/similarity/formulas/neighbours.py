@@ -2,8 +2,6 @@
 
 import math
 
-import torch
-
 from repscope.core.registry import RIGID, measure
 from repscope.measures.similarity.statistics.neighbours import NeighbourPair, Neighbours
 
@@ -15,9 +13,8 @@ from repscope.measures.similarity.statistics.neighbours import NeighbourPair, Ne
     citation="Huh et al. 2024",
     fewest_rows=3,
     parameters=["k"],
-    chance=lambda pair: math.nan if pair.grouped else pair.x.shape[1] / (len(pair.x) - 1),
+    chance=lambda pair: math.nan if pair.grouped else pair.k / (pair.n - 1),
 )
 def mutual_knn(pair: NeighbourPair) -> float:
     """The share of each row's k nearest rows, by cosine, that both layers name."""
-    merged = torch.cat([pair.x, pair.y], 1).sort(1).values
-    return int((merged[:, 1:] == merged[:, :-1]).sum()) / pair.x.numel()
+    return pair.shared / (pair.n * pair.k)

@@ -8,6 +8,8 @@ import torch
 from repscope.core.errors import UndefinedError, counted
 from repscope.core.progress import track
 from repscope.engine.layer import Layer, spans
+from repscope.engine.moments import Pair
+from repscope.engine.room import sent, strip_rows
 from repscope.measures.similarity.statistics.base import (
     Grid,
     Score,
@@ -23,10 +25,11 @@ _STRIP_ENTRIES = 2**22
 
 @dataclass(frozen=True)
 class NeighbourPair:
-    """Rows by k, for each side."""
+    """Of the ``k`` neighbours of each of ``n`` rows, both sides name ``shared`` in all."""
 
-    x: torch.Tensor
-    y: torch.Tensor
+    shared: int
+    n: int
+    k: int
     grouped: bool
     note: str
 
@@ -43,17 +46,30 @@ class Neighbours(Statistic):
         return next(self.shuffled([torch.arange(self.study.n)], score))
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
+        study, found = self.study, self._found
+        failures = {(i, j): first_failure(found[i], found[j]) for i, j in study.pairs}
+        live = [pair for pair, failure in failures.items() if not failure]
         for order in orders:
-            places = order.argsort()
-            yield {(i, j): score(self._pair(i, j, order, places)) for i, j in self.study.pairs}
+            counts = self._overlaps(live, order) if live else []
+            pairs = {pair: self._pair(*pair, n) for pair, n in zip(live, counts, strict=True)}
+            yield {pair: score(failure or pairs[pair]) for pair, failure in failures.items()}
 
-    def _pair(self, i: int, j: int, order: torch.Tensor, places: torch.Tensor) -> object:
-        if failure := first_failure(self._found[i], self._found[j]):
-            return failure
-        (x, x_ties), (y, y_ties) = self._found[i], self._found[j]
-        ties = max(x_ties, y_ties)
+    def _overlaps(self, pairs: list[Pair], order: torch.Tensor) -> list[int]:
+        """All are counted before any is read, so that a card is waited for once."""
+        order = sent(order, self.study.layers[0].device)
+        places, counts = order.argsort(), {}
+        for j in {j for _, j in pairs}:
+            moved = places[self._found[j][0][order]]
+            for i in (i for i, other in pairs if other == j):
+                merged = torch.cat([self._found[i][0], moved], 1).sort(1).values
+                counts[i, j] = (merged[:, 1:] == merged[:, :-1]).sum()
+        return torch.stack([counts[pair] for pair in pairs]).tolist()
+
+    def _pair(self, i: int, j: int, shared: int) -> NeighbourPair:
+        study, ties = self.study, max(self._found[i][1], self._found[j][1])
         note = f"For {counted(ties, 'row')}, the last neighbour is one of several equally near."
-        return NeighbourPair(x, places[y[order]], self.study.groups is not None, note * bool(ties))
+        grouped = study.groups is not None
+        return NeighbourPair(shared, study.n, study.settings.k, grouped, note * bool(ties))
 
 
 def _nearest(layer: Layer, k: int) -> tuple[torch.Tensor, int]:
@@ -63,18 +79,20 @@ def _nearest(layer: Layer, k: int) -> tuple[torch.Tensor, int]:
     units = directions(layer, about_own_mean=False)
     # Distances between the centred unit rows rank as cosines do, and survive a large offset.
     units -= units.mean(0)
-    halves = units.square().sum(1) / 2
+    halves = torch.cat([units[rows].square().sum(1) for rows in layer.row_blocks()]) / 2
     noise = 1e-13 * float(halves.mean()) + 1e-28
-    found, ties = [], 0
-    for rows in spans(layer.n, max(64, _STRIP_ENTRIES // layer.n)):
+    found = torch.empty(layer.n, k, dtype=torch.long, device=units.device)
+    tied = torch.empty(layer.n, dtype=torch.bool, device=units.device)
+    cached = max(64, _STRIP_ENTRIES // layer.n)
+    for rows in spans(layer.n, strip_rows(units.device, 16 * layer.n) if units.is_cuda else cached):
         nearness = torch.addmm(-halves, units[rows], units.T)
         nearness.diagonal(rows.start).fill_(-torch.inf)
         values, indices = nearness.topk(k + 1)
-        ties += int((values[:, -2] - values[:, -1] <= noise).sum())
-        found.append(indices[:, :k].cpu())
+        found[rows], tied[rows] = indices[:, :k], values[:, -2] - values[:, -1] <= noise
+    ties = int(tied.sum())
     if ties > layer.n / 2:
         raise UndefinedError(
             f"In layer {layer.name!r}, most rows have many equally near neighbours, so the nearest "
             f"{k} are arbitrary. Drop repeated rows, or use cka_debiased."
         )
-    return torch.cat(found), ties
+    return found, ties
