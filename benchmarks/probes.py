@@ -26,10 +26,10 @@ TIMED_LAYERS = ("hidden_states.0", "hidden_states.5", "hidden_states.12")
 
 
 @cache
-def spoken_digits():
+def spoken_digits(device):
     if STORE in os.environ:
         return rs.load(os.environ[STORE])
-    return rs.capture("facebook/wav2vec2-base-960h", RECORDINGS)
+    return rs.capture("facebook/wav2vec2-base-960h", RECORDINGS, device=device)
 
 
 def scikit_learn(acts, layer, question, labels):
@@ -59,7 +59,7 @@ def scikit_learn(acts, layer, question, labels):
 
 def digits(device):
     """Accuracy on every layer, beside scikit-learn's on the same folds."""
-    acts = spoken_digits()
+    acts = spoken_digits(device)
     ours = rs.probe(acts, "digit", "speaker", device=device)
     question = ours.question()
     table = ours.table[["accuracy", "low", "high", "control"]].copy()
@@ -73,7 +73,7 @@ def digits(device):
 
 def speed(device):
     """Three layers, with tuning and the shuffled control on both sides."""
-    acts = spoken_digits()
+    acts = spoken_digits(device)
     start = time.process_time()
     seconds, ours = timed(
         lambda: rs.probe(acts, "digit", "speaker", layers=TIMED_LAYERS, device=device), repeats=3

@@ -16,6 +16,8 @@ _WIDENED = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: 
 
 def as_tensor(value: Any, what: str) -> torch.Tensor:
     """Real numbers as a tensor. It may share memory with ``value``: never write to it."""
+    if isinstance(value, list | tuple):
+        value = _stacked(value)
     if not isinstance(value, torch.Tensor):
         value = _from_numpy(_as_numpy(value, what))
     if value.is_complex():
@@ -43,6 +45,15 @@ def as_matrix(value: Any, what: str) -> torch.Tensor:
             "least one row and one column."
         )
     return tensor.reshape(len(tensor), -1)
+
+
+def _stacked(items: list[Any] | tuple[Any, ...]) -> Any:
+    """Like tensors as one. NumPy cannot read them from a GPU, or while they carry gradients."""
+    if not items or not all(isinstance(item, torch.Tensor) for item in items):
+        return items
+    if len({(item.shape, item.device) for item in items}) > 1:
+        return [item.detach().cpu() for item in items]
+    return torch.stack([item.detach() for item in items])
 
 
 def _as_numpy(value: Any, what: str) -> np.ndarray:

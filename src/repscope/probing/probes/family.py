@@ -10,10 +10,11 @@ import torch
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """Scaled rows. For a probe that pools, ``owners`` numbers each row's sample from 0."""
+    """Scaled rows. For a probe that pools, ``owners`` numbers each row's sample, of ``samples``."""
 
     rows: torch.Tensor
     owners: torch.Tensor | None = None
+    samples: int = 0
 
 
 @dataclass(frozen=True, eq=False)

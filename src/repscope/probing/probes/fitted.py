@@ -62,18 +62,22 @@ class FittedProbe:
             )
         if self.pools and ids is None:
             raise InputError("An attentive probe pools each sample's rows. Name them with ids=.")
-        owners = torch.tensor(pd.factorize(pd.Series(acts.ids))[0]) if self.pools else None
         with exact_products():
-            scaled = self.scaler.read(layer)
-            return self.read(Inputs(scaled, None if owners is None else owners.to(layer.device)))
+            inputs = Inputs(self.scaler.read(layer))
+            if self.pools:
+                owners, samples = pd.factorize(pd.Series(acts.ids))
+                inputs = Inputs(
+                    inputs.rows, torch.tensor(owners, device=layer.device), len(samples)
+                )
+            return self.read(inputs).cpu().numpy()
 
     def predict(self, rows: Any, ids: Any = None) -> np.ndarray:
         """The class or number for each row."""
         return self.target.spell(self.target.decide(self.scores(rows, ids)))
 
-    def read(self, inputs: Inputs) -> np.ndarray:
+    def read(self, inputs: Inputs) -> torch.Tensor:
         """``scores``, for rows that are scaled already."""
-        return self.readout(inputs).double().cpu().numpy() * self.spread + self.offset
+        return self.readout(inputs).double() * self.spread + self.offset
 
     def __repr__(self) -> str:
         return f"FittedProbe({self.target.name!r}, strength={self.strength:g})"

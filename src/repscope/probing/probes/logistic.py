@@ -94,10 +94,10 @@ def solve(
         direction = _direction(batch.gradient, guess, history)
         promise = -_dot(direction, batch.gradient)
         running = (promise > 2 * tolerance * batch.value).flatten()
-        if not running.all():
+        if len(kept := running.nonzero()[:, 0]) < len(running):
             solution[batch.index] = batch.weights
-            batch, direction, promise = batch.take(running), direction[running], promise[running]
-            history = [(s[running], y[running], rho[running]) for s, y, rho in history]
+            batch, direction, promise = batch.take(kept), direction[kept], promise[kept]
+            history = [(s[kept], y[kept], rho[kept]) for s, y, rho in history]
             if not len(batch.index):
                 break
         history = [*history[1 - _MEMORY :], _advance(design, batch, direction, promise)]

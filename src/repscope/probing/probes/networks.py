@@ -12,6 +12,7 @@ from itertools import islice
 import torch
 from torch.nn import functional
 
+from repscope.engine.room import sent
 from repscope.probing.probes.family import Family, Inputs, Problem, Readout
 
 Weights = list[torch.Tensor]
@@ -110,7 +111,7 @@ class Attentive(Network):
         owners = inputs.owners
         assert owners is not None
         logits = inputs.rows @ queries
-        empty = logits.new_zeros(len(logits), int(owners.max()) + 1, _HEADS)
+        empty = logits.new_zeros(len(logits), inputs.samples, _HEADS)
         places = owners[:, None].expand_as(logits)
         peaks = empty.scatter_reduce(1, places, logits.detach(), "amax", include_self=False)
         attention = (logits - peaks[:, owners]).exp()
@@ -124,13 +125,17 @@ def _batches(
     inputs: Inputs, count: int, generator: torch.Generator
 ) -> Iterator[tuple[torch.Tensor, Inputs]]:
     """Endless random batches of the ``count`` samples, each with its rows."""
-    owners = inputs.owners
-    members = () if owners is None else owners.argsort().split(owners.bincount().tolist())
+    owners, device = inputs.owners, inputs.rows.device
+    members: Sequence[torch.Tensor] = ()
+    if owners is not None:  # on the host, which has to know the size of each batch
+        members = owners.cpu().argsort(stable=True).split(owners.bincount().tolist())
     while True:
-        for chosen in torch.randperm(count, generator=generator).tensor_split(-(-count // _BATCH)):
+        for drawn in torch.randperm(count, generator=generator).tensor_split(-(-count // _BATCH)):
+            chosen = sent(drawn, device)
             if owners is None:
-                yield chosen, Inputs(inputs.rows[chosen])
+                yield chosen, Inputs(inputs.rows.index_select(0, chosen))
             else:
-                rows = [members[sample] for sample in chosen.tolist()]
-                sizes = owners.new_tensor([len(own) for own in rows])
-                yield chosen, Inputs(inputs.rows[torch.cat(rows)], torch.repeat_interleave(sizes))
+                own = [members[sample] for sample in drawn.tolist()]
+                places = torch.repeat_interleave(torch.tensor([len(rows) for rows in own]))
+                rows = inputs.rows.index_select(0, sent(torch.cat(own), device))
+                yield chosen, Inputs(rows, sent(places, device), len(own))

@@ -1,12 +1,14 @@
 """Nested validation of one layer: scale, tune and fit on training rows, and score the others."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from repscope.engine.layer import Layer
+from repscope.engine.room import sent
 from repscope.probing.labels import Target
 from repscope.probing.probes.family import Family, Inputs, Problem
 from repscope.probing.probes.fitted import FittedProbe
@@ -49,7 +51,7 @@ class Validation:
             inputs = self._inputs(test, probes[0].scaler)
             for outcome, probe in zip(outcomes, probes, strict=True):
                 outcome.probes.append(probe)
-                outcome.scores[test] = probe.read(inputs)
+                outcome.scores[test] = probe.read(inputs).cpu().numpy()
         return outcomes
 
     def _tune(self, variants: Sequence[Variant]) -> np.ndarray:
@@ -62,7 +64,9 @@ class Validation:
             for index, fold in judged:
                 dev = split.rows(fold)
                 inputs = self._inputs(dev, probes[0].scaler)
-                losses[index] += [_loss(p.read(inputs), p.target.take(dev)) for p in probes]
+                truth = {v.target: sent(v.target.values[dev], inputs.rows.device) for v in variants}
+                found = [_loss(p.read(inputs), truth[p.target], p.target) for p in probes]
+                losses[index] += torch.stack(found).tolist()
         return np.array(strengths)[losses.reshape(len(losses), len(variants), -1).argmin(2)]
 
     def _fit(
@@ -77,7 +81,7 @@ class Validation:
             if variant.target.is_numeric:
                 offset, spread = float(values.mean()), float(values.std()) or 1.0
                 values = (values - offset) / spread
-            labels = torch.from_numpy(values).to(self._layer.device)
+            labels = sent(values, self._layer.device)
             problems.append(Problem(labels, strength, variant.components))
             units.append((offset, spread))
         readouts = self._family.fit(self._inputs(train, scaler), problems, rough=rough)
@@ -96,18 +100,17 @@ class Validation:
         if self._owners is None:
             return inputs
         owners = np.searchsorted(items, self._owners[rows.numpy()])
-        return replace(inputs, owners=torch.from_numpy(owners).to(self._layer.device))
+        return Inputs(inputs.rows, sent(owners, self._layer.device), len(items))
 
 
-def _loss(scores: np.ndarray, target: Target) -> float:
+def _loss(scores: torch.Tensor, truth: torch.Tensor, target: Target) -> torch.Tensor:
     """The squared error: of the probabilities, for classes.
 
     Accuracy moves in steps too coarse to rank strengths, and cross-entropy lets a few confident
     mistakes on one held-out group outvote all the other rows.
     """
     if target.is_numeric:
-        return float(((scores[:, 0] - target.values) ** 2).sum())
-    logits = torch.from_numpy(scores if target.outputs > 1 else np.pad(scores, ((0, 0), (1, 0))))
-    errors = logits.softmax(1).numpy()
-    errors[np.arange(len(errors)), target.values] -= 1
-    return float((errors**2).sum())
+        return (scores[:, 0] - truth).square().sum()
+    errors = (scores if target.outputs > 1 else pad(scores, (1, 0))).softmax(1)
+    errors.scatter_add_(1, truth[:, None], torch.full_like(errors[:, :1], -1))
+    return errors.square_().sum()

@@ -12,6 +12,7 @@ from functools import cached_property
 import torch
 from torch.nn.functional import one_hot
 
+from repscope.engine.room import sent
 from repscope.probing.scaling import principal_axes
 
 _RANK_TOLERANCE = 1e-9
@@ -54,9 +55,19 @@ class Labels:
         weights = self.by_unit(self.contrasts.square().sum(1, keepdim=True))
         return max(float(weights.sum() ** 2 / weights.square().sum()) - 1, 0.5)
 
-    def by_unit(self, rows: torch.Tensor) -> torch.Tensor:
+    @cached_property
+    def units(self) -> tuple[int, torch.Tensor]:
+        """How many units there are among these rows, and each row's, counting from 0."""
         distinct, index = self.unit.unique(return_inverse=True)
-        return rows.new_zeros(len(distinct), rows.shape[1]).index_add_(0, index, rows)
+        return len(distinct), index
+
+    @cached_property
+    def targets_present(self) -> int:
+        return len(self.target.unique())
+
+    def by_unit(self, rows: torch.Tensor) -> torch.Tensor:
+        count, index = self.units
+        return rows.new_zeros(count, rows.shape[1]).index_add_(0, index, rows)
 
 
 class Concept:
@@ -93,12 +104,12 @@ class Concept:
     def errors(self, count: int, generator: torch.Generator) -> torch.Tensor:
         """Draws of how far ``offsets`` may be from the truth: a wild bootstrap over units."""
         labels, rows = self.labels, len(self.residuals)
-        index = labels.unit.unique(return_inverse=True)[1]
-        signs = 2 * torch.randint(2, (count, int(index.max()) + 1), generator=generator) - 1
+        units, index = labels.units
+        signs = 2 * torch.randint(2, (count, units), generator=generator) - 1
         # Residuals are smaller than the errors behind them, by the means that were fitted.
-        fitted = len(labels.target.unique()) / rows
+        fitted = labels.targets_present / rows
         inflation = ((1 + 1 / labels.freedom) / max(1 - fitted, 1 / rows)) ** 0.5
-        weights = signs.to(self.residuals)[:, None, index] * labels.contrasts.T
+        weights = sent(signs, index.device).to(self.residuals)[:, None, index] * labels.contrasts.T
         return inflation * weights @ self.residuals
 
     @cached_property

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from repscope.core import memory
+from repscope.engine import room
 from repscope.engine.layer import ALL, CONSTANT, Layer
 from repscope.engine.precision import exact_products
 from repscope.probing.intervals import share_interval
@@ -45,7 +45,8 @@ class Experiment:
             regions = interventions.choose_regions(views, design)
             layer = views[regions]
             way_out = "Use fewer rows, or a narrower layer."
-            memory.require(64 * layer.n * layer.dim, f"Intervening at {name!r}", way_out)
+            for device in {room.CPU, layer.device}:
+                room.require(device, 64 * layer.n * layer.dim, f"Intervening at {name!r}", way_out)
             plan = interventions.plan(layer, design, self._seed)
         self.regions[name] = regions.name
         weights = design.cell_weights()

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from repscope.engine.layer import Layer, spans
+from repscope.engine.room import sent
 from repscope.probing.reliance.concept import Concept, Labels, row_basis
 from repscope.probing.reliance.design import Design
 from repscope.probing.reliance.regions import Regions
@@ -95,7 +96,7 @@ def swap_noise(
 ) -> torch.Tensor:
     """For each row, a draw of the error in its swap: what a swap is when there is no cue."""
     noise = concept.offsets.new_empty(len(cue), concept.offsets.shape[1])
-    for rows in _parts(len(cue), generator):
+    for rows in _parts(cue, generator):
         (error,) = concept.errors(1, generator)
         noise[rows] = error[other[rows]] - error[cue[rows]]
     return noise
@@ -116,7 +117,7 @@ def _moves(
     taken = row_basis(torch.cat([basis, concept.centres - concept.centres.mean(0)]))
     if len(basis) and len(taken) + len(basis) <= rows.shape[1]:
         moves |= {RANDOM_ERASE: torch.empty_like(rows), RANDOM_SWAP: torch.empty_like(rows)}
-        for part in _parts(len(rows), generator):
+        for part in _parts(rows, generator):
             # The same coordinates in another basis: each row moves exactly as far, in equal rank.
             elsewhere = _random_basis(concept, taken, generator)
             moves[RANDOM_ERASE][part] = erase[part] @ elsewhere
@@ -130,13 +131,17 @@ def _random_basis(
     """Random mixtures of the residuals, since a model may never have met other directions."""
     residuals, rank = concept.residuals, len(concept.basis)
     n, dim = residuals.shape
-    mixing, anywhere = (torch.randn(rank, size, generator=generator) for size in (n, dim))
-    drawn = mixing.to(residuals) @ residuals / n**0.5 + _ISOTROPIC * anywhere.to(residuals)
+    mixing, anywhere = (
+        sent(torch.randn(rank, size, generator=generator), residuals.device).to(residuals)
+        for size in (n, dim)
+    )
+    drawn = mixing @ residuals / n**0.5 + _ISOTROPIC * anywhere
     return torch.linalg.qr((drawn - drawn @ taken.T @ taken).T).Q.T
 
 
-def _parts(count: int, generator: torch.Generator) -> list[torch.Tensor]:
-    order = torch.randperm(count, generator=generator)
+def _parts(rows: torch.Tensor, generator: torch.Generator) -> list[torch.Tensor]:
+    count = len(rows)
+    order = sent(torch.randperm(count, generator=generator), rows.device)
     return [order[span] for span in spans(count, -(-count // _DRAWS))]
 
 
@@ -144,7 +149,7 @@ def _read(rows: torch.Tensor, labels: Labels, folds: np.ndarray) -> np.ndarray:
     """Whether a cross-validated linear probe, told each row's class, gets its cue right."""
     right = np.zeros(len(rows), dtype=bool)
     for fold in np.unique(folds):
-        held = torch.from_numpy(folds == fold).to(rows.device)
-        guesses = Concept(rows[~held], labels[~held]).decode(rows[held], labels.target[held])
+        held, rest = (sent(np.flatnonzero(m), rows.device) for m in (folds == fold, folds != fold))
+        guesses = Concept(rows[rest], labels[rest]).decode(rows[held], labels.target[held])
         right[folds == fold] = (guesses == labels.cue[held]).cpu().numpy()
     return right

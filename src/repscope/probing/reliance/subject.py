@@ -22,6 +22,7 @@ from repscope.core.errors import InputError
 from repscope.core.progress import task
 from repscope.data.inputs.samples import Rejects, Samples
 from repscope.engine.layer import Layer, Source, profile
+from repscope.engine.room import sent
 from repscope.probing.reliance.regions import Regions, candidates
 from repscope.probing.reliance.sites import find_sites
 
@@ -155,7 +156,7 @@ class Subject:
             _, real = self._pipeline.arranged(layer, tensor, pieces)
             edited = tensor.clone(memory_format=torch.contiguous_format)
             view = layout.by_sample(edited, len(pieces)).movedim(layout.feature + 1, -1)
-            view += regions.spread(shift.to(tensor.device), real).view(view.shape)
+            view += regions.spread(sent(shift, tensor.device), real).view(view.shape)
             return edited
 
         def keep(batch: Batch, outputs: torch.Tensor, _: Tap, tensor: torch.Tensor) -> None:
