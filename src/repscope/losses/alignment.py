@@ -1,5 +1,7 @@
 """CKA that gradients flow through, for distillation."""
 
+import math
+
 import torch
 
 from repscope.core.errors import InputError, UndefinedError
@@ -19,6 +21,8 @@ def cka(x: torch.Tensor, y: torch.Tensor, *, debiased: bool = True) -> torch.Ten
         UndefinedError: If a side is constant, where there is no gradient to follow either.
     """
     x, y = torch.as_tensor(x), torch.as_tensor(y)
+    # A teacher's stored features may still be in main memory.
+    x, y = (x.to(y.device), y) if x.is_cpu else (x, y.to(x.device))
     fewest = 4 if debiased else 2
     if x.shape[:1] != y.shape[:1] or x.ndim == 0 or len(x) < fewest:
         raise InputError(
@@ -41,7 +45,7 @@ def cka(x: torch.Tensor, y: torch.Tensor, *, debiased: bool = True) -> torch.Ten
                 total - n / (n - 2) * u @ v + u.sum() * v.sum() / ((n - 1) * (n - 2))
                 for total, (u, v) in zip(totals, ((a, b), (a, a), (b, b)), strict=True)
             )
-            if xx <= 1e-11 * totals[1] or yy <= 1e-11 * totals[2]:
+            if (xx <= 1e-11 * totals[1]) | (yy <= 1e-11 * totals[2]):
                 raise UndefinedError(
                     "A side's rows are all equally far apart, or only one differs."
                 )
@@ -51,8 +55,8 @@ def cka(x: torch.Tensor, y: torch.Tensor, *, debiased: bool = True) -> torch.Ten
 def _centred(rows: torch.Tensor, name: str) -> torch.Tensor:
     rows = rows.reshape(len(rows), -1).to(torch.float32 if rows.is_mps else torch.float64)
     rows = rows - rows[:1].detach()
-    peak = rows.detach().abs().max()
-    if not peak.isfinite():
+    peak = float(rows.detach().abs().max())
+    if not math.isfinite(peak):
         row = int((~rows.isfinite()).any(1).nonzero()[0])
         raise InputError(
             f"{name} holds NaN or infinity at row {row}. Check the model that made it."

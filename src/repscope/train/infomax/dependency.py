@@ -21,6 +21,7 @@ from repscope.core.errors import InputError, UndefinedError, check_count, counte
 from repscope.core.estimate import Estimate
 from repscope.engine.devices import pick_device
 from repscope.engine.precision import exact_products
+from repscope.engine.room import sent
 from repscope.measures.information.variables import Points, as_variable
 from repscope.train.randomness import private_generators
 
@@ -50,14 +51,16 @@ def neural_dependency(
         points = as_variable(codes, "codes", False, place, (seed,))
         assert isinstance(points, Points)
         notes = _check(points)
-        scores = points.normal.columns
+        scores = sent(points.normal.columns, place)
         n, dim = scores.shape
-        spectrum, axes = np.linalg.eigh(scores.T @ scores / n)
+        # On the host, so that the axes have the same signs on every device.
+        spectrum, axes = np.linalg.eigh((scores.T @ scores / n).cpu().numpy())
         # Ranks cannot resolve a closer tie than this. Any critic gives a bound, so it is safe.
         floored = spectrum.clip(min=1 / n)
-        white = scores @ (axes / np.sqrt(floored))
-        gaussian = (np.square(scores).sum(1) - np.square(white).sum(1) - np.log(floored).sum()) / 2
-        rest = _held_out_terms(torch.from_numpy(white).to(place, torch.float32))
+        white = scores @ sent(axes / np.sqrt(floored), place)
+        radii = (scores.square().sum(1) - white.square().sum(1)).cpu().numpy()
+        gaussian = (radii - np.log(floored).sum()) / 2
+        rest = _held_out_terms(white.float())
 
     if saturated := bool(spectrum[0] < floored[0]):
         notes.append("Some coordinates are all but fixed by the others; the truth may be infinite.")
@@ -103,7 +106,8 @@ def _held_out_terms(white: torch.Tensor) -> np.ndarray:
     best, chosen, stale = 0.0, None, 0
     for _ in range(_MOST_CHECKS):
         with torch.enable_grad():
-            for rows in torch.randint(len(train), (_CHECK, min(_BATCH, len(train)))):
+            batches = torch.randint(len(train), (_CHECK, min(_BATCH, len(train))))
+            for rows in sent(batches, white.device):
                 # The logistic loss has the same optimum as the bound, and a steadier gradient.
                 real = train[rows]
                 on_real, on_noise = critic(torch.cat([real, torch.randn_like(real)])).chunk(2)

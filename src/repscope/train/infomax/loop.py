@@ -1,5 +1,6 @@
 """The optimisation, in steps that can stop and resume without changing a bit of the result."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -104,7 +105,7 @@ class Loop:
         # Only learned tensors are checked: a fixed buffer, such as a mask, may hold infinity.
         learned: list[torch.Tensor] = [*self.encoder.parameters(), *self.objective.parameters()]
         learned += [b for name, b in self.encoder.named_buffers() if "running_" in name]
-        if not all(value.isfinite().all() for value in learned):
+        if not torch.stack([value.isfinite().all().to(self.device) for value in learned]).all():
             raise self._diverged("The weights", self.step)
         moments: Tensors = {
             f"{index}.{name}": value
@@ -145,13 +146,17 @@ class Loop:
             except InputError as error:
                 # The shapes were checked at the start, which leaves scores that are not finite.
                 raise self._diverged("The loss", self.step + 1) from error
-        if not loss.isfinite():
+        # One read for all, and before the step, so that a card works while the next batch is made.
+        absent = loss.new_full((), math.nan)
+        parts = [absent if part is None else part.detach() for part in (loss, *terms)]
+        total, *values = torch.stack(parts).tolist()
+        if not math.isfinite(total):
             raise self._diverged("The loss", self.step + 1)
         self.optimizer.zero_grad()
         self.scaler.scale(loss).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.losses.append([torch.nan if term is None else term.item() for term in terms])
+        self.losses.append(values)
         self.average.update(self.step)
 
     def _diverged(self, what: str, step: int) -> DivergenceError:
