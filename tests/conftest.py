@@ -27,6 +27,14 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _leaves_gradients_on():
+    yield
+    enabled = torch.is_grad_enabled()
+    torch.set_grad_enabled(True)
+    assert enabled
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

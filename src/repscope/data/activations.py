@@ -270,6 +270,8 @@ def as_table(labels: Any) -> pd.DataFrame:
     def values(column: Any) -> Any:
         if isinstance(column, torch.Tensor):
             return column.detach().cpu().tolist()
+        if isinstance(column, list | tuple) and any(map(torch.is_tensor, column[:1])):
+            return [item.tolist() if torch.is_tensor(item) else item for item in column]
         return column.reset_index(drop=True) if isinstance(column, pd.Series) else column
 
     try:

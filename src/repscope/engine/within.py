@@ -14,6 +14,7 @@ from repscope.engine.alignment import shuffled_mean
 from repscope.engine.devices import Mapper
 from repscope.engine.panels import Slots
 from repscope.engine.precision import Arithmetic
+from repscope.engine.room import sent
 from repscope.engine.source import spans
 from repscope.engine.team import Team
 from repscope.engine.tiles import inner_products
@@ -127,7 +128,7 @@ class Within:
         sizes, starts = self._groups.sizes[bucket], self._groups.starts[bucket] - rows.start
         offsets = np.arange(sizes.max())
         index = np.where(offsets < sizes[:, None], starts[:, None] + offsets, len(padded) - 1)
-        stacked = padded.index_select(0, _sent(index.ravel(), device)).unflatten(0, index.shape)
+        stacked = padded.index_select(0, sent(index.ravel(), device)).unflatten(0, index.shape)
         blocks = [stacked[:, :, self._slots.own(place)] for place in range(count)]
 
         products, trace = self.sums.new_zeros(count, count), self.sums.new_zeros(count)
@@ -140,7 +141,7 @@ class Within:
             products += inner_products(kernels.flatten(1))
             trace += kernels.diagonal(strip.start, 2, 3).sum((1, 2), dtype=torch.float64)
             q[:, :, strip] = kernels.sum(3)
-        w = _sent(self._groups.weights(bucket)[0], device)
+        w = sent(self._groups.weights(bucket)[0], device)
         qq = (q * w[:, None]).flatten(1) @ q.flatten(1).T
         return self._packed(bucket, products, qq, q.sum(2), trace)
 
@@ -157,10 +158,6 @@ class Within:
         w, v, sizes = self._groups.weights(groups)
         largest = groups == self._groups.largest
         factors = np.stack([w * v, np.ones_like(w), v, w * (v * sizes + 1) * ~largest, largest])
-        sent = _sent(factors, totals.device)
-        weighted = qq + (totals * sent[0]) @ totals.T
-        return torch.cat([products, weighted, trace[None], sent[1:] @ totals.T])
-
-
-def _sent(values: np.ndarray, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(values).to(device, non_blocking=True)
+        weights = sent(factors, totals.device)
+        weighted = qq + (totals * weights[0]) @ totals.T
+        return torch.cat([products, weighted, trace[None], weights[1:] @ totals.T])

@@ -86,7 +86,7 @@ def compare_on_the_fly(
         sample_rate=sample_rate,
         feature_axis=feature_axis,
     )
-    with teaming("compare_on_the_fly") as ranks, ExitStack() as stack, exact_products():
+    with teaming("compare_on_the_fly") as ranks, exact_products(), ExitStack() as stack:
         rejects, jobs = Rejects(skip_bad), []
         samples = steady(open_samples(data, rejects, column=column, root=root))
         for model, patterns, prepare in sides:

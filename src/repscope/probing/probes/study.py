@@ -1,6 +1,6 @@
 """What ``probe`` and ``probe_components`` share: checked input, splits, and the run over layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from repscope.core import memory
 from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.progress import track
 from repscope.data.loading import as_activations
@@ -16,6 +15,7 @@ from repscope.engine.devices import workers
 from repscope.engine.layer import CONSTANT, Layer, open_layers
 from repscope.engine.precision import exact_products, is_narrow
 from repscope.engine.rendezvous import teaming
+from repscope.engine.room import require
 from repscope.engine.source import ALL
 from repscope.engine.team import ALONE
 from repscope.probing.dependence import count_distinct, find_units, left_out_note
@@ -75,7 +75,7 @@ class Study:
             self.layers = open_layers(acts, device, names=layers)
             for layer in self.layers:
                 way_out = "Use fewer rows, or pool the layer to fewer features."
-                memory.require(_bytes(layer), f"Probing layer {layer.name!r}", way_out)
+                require(layer.device, _bytes(layer), f"Probing layer {layer.name!r}", way_out)
             units = find_units(acts, self.layers, groups)
 
         # A probe that pools answers once for each sample, so a sample's first row stands for it.
@@ -99,10 +99,10 @@ class Study:
         small = all(_bytes(layer) < _LARGEST_SIDE_BY_SIDE for layer in live)
         device, numbers = self.layers[0].device, sum(layer.n * layer.dim for layer in live)
 
-        def validate(own: Sequence[Layer]) -> Iterator[list[Outcome]]:
+        def validate(own: Sequence[Layer]) -> list[list[Outcome]]:
             with exact_products(), workers(device, len(own) if small else 1, 2e3 * numbers) as run:
                 outcomes = run(partial(self._validate, question, variants), own)
-                yield from track(outcomes, f"Probing for {question.target.name}", len(own))
+                return list(track(outcomes, f"Probing for {question.target.name}", len(own)))
 
         def job() -> Any:
             asked = [(v.target.values, v.target.classes, v.components) for v in variants]

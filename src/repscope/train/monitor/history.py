@@ -14,6 +14,7 @@ from repscope.core.errors import UndefinedError
 from repscope.core.results import Result
 from repscope.data.activations import Activations
 from repscope.engine.precision import exact_products
+from repscope.engine.rendezvous import share_work
 from repscope.losses import cka
 from repscope.measures.geometry.api import geometry
 from repscope.train.monitor.alarms import RULES, Alarm, Peaks
@@ -118,7 +119,8 @@ class Journal:
 
 def _measure(now: Activations, start: Activations, last: Activations | None) -> list[Row]:
     # No column that compares pairs of rows is kept, so those get as few rows as they accept.
-    found = geometry(now, subsample=2, device="cpu")
+    with share_work(False):  # each rank watches its own batch, at its own pace
+        found = geometry(now, subsample=2, device="cpu")
     rows: list[Row] = found.table[_FROM_GEOMETRY].reset_index().to_dict("records")
     for row in rows:
         layer, notes = row["layer"], []

@@ -76,10 +76,10 @@ class Statistic(ABC):
         """Refuse, before any row is read, what no plan fits in memory."""
 
 
-def attempt(prepare: Callable[..., Any], *arguments: Any) -> Any:
+def attempt(prepare: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """A layer's preparation, or the reason why there is none."""
     try:
-        return prepare(*arguments)
+        return prepare(*arguments, **options)
     except UndefinedError as reason:
         return reason
 
