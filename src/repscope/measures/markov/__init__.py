@@ -1,0 +1,1 @@
+"""Effective information of a system with a finite number of states."""

@@ -1,0 +1,159 @@
+"""EI of a grouping, and of every grouping one move away from it, in nats.
+
+``rows`` has a row for each state to be grouped. Its first columns are those same states, and any
+further ones are dead ends, which stay apart: joining outcomes never adds information.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+# Moves are scored in pieces of about this many numbers, which stay in the cache.
+_PIECE = 2**15
+# A round scores about this many. Past that, each part tries only the likeliest groups.
+_ROUND = 2**19
+_FEWEST_TARGETS = 4
+# A dense product beats a sparse one up to about this many groups.
+_DENSE_GROUPS = 48
+
+
+class Moves(NamedTuple):
+    """For each part that could move: its group, its best other group, and the EI after."""
+
+    sources: np.ndarray
+    targets: np.ndarray
+    values: np.ndarray
+
+
+def entropies(rows: np.ndarray) -> np.ndarray:
+    """Along the last axis. Entries that rounding left just below 0 count as 0."""
+    rows = np.maximum(rows, 1e-300)
+    return -np.einsum("...i,...i->...", rows, np.log(rows))
+
+
+class Grouped:
+    """The flow between groups. One empty group is kept last, for a state to move into."""
+
+    def __init__(self, rows: np.ndarray, labels: np.ndarray) -> None:
+        self.rows = rows
+        self.labels = np.unique(labels, return_inverse=True)[1]
+        self.count = int(self.labels.max()) + 1
+        self.sizes = np.bincount(self.labels, minlength=self.count + 1)
+        self._members = self._membership()
+        self._arriving = self._members @ rows
+        self._flows = self._by_group(self._arriving)
+        self._matrix = self._flows / np.maximum(self.sizes, 1)[:, None]
+        self._entropies = entropies(self._matrix)
+        self._totals = self._matrix.sum(0)
+        self.value = float(
+            entropies(self._totals / self.count) - self._entropies.sum() / self.count
+        )
+
+    @property
+    def cost(self) -> int:
+        """About how many numbers one round of moves touches."""
+        n, width = len(self.rows), self._flows.shape[1]
+        return n * width * self._breadth(n) + self.rows.size // 4
+
+    def state_moves(self, rng: np.random.Generator) -> Moves:
+        n = len(self.rows)
+        leaving, arriving = self._by_group(self.rows), self._arriving[:, :n].T
+        return self._best(
+            leaving, arriving, self.rows.diagonal(), np.ones(n, int), self.labels, rng
+        )
+
+    def mergers(self, rng: np.random.Generator) -> Moves:
+        k, flows = self.count, self._flows
+        return self._best(
+            flows[:k], flows[:, :k].T, flows.diagonal()[:k], self.sizes[:k], np.arange(k), rng
+        )
+
+    def _membership(self) -> Any:
+        n = len(self.labels)
+        if self.count <= _DENSE_GROUPS:
+            return (np.arange(self.count + 1)[:, None] == self.labels).astype(float)
+        return sparse.csr_array((np.ones(n), (self.labels, np.arange(n))), (self.count + 1, n))
+
+    def _by_group(self, flows: np.ndarray) -> np.ndarray:
+        n = len(self.rows)
+        return np.hstack([flows[:, :n] @ self._members.T, flows[:, n:]])
+
+    def _breadth(self, parts: int) -> int:
+        return min(self.count + 1, max(_FEWEST_TARGETS + 3, _ROUND // parts // len(self._totals)))
+
+    def _best(
+        self,
+        leaving: np.ndarray,
+        arriving: np.ndarray,
+        staying: np.ndarray,
+        sizes: np.ndarray,
+        sources: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Moves:
+        """The best move of each part, given its flow to each group, from each, and to itself."""
+        parts, breadth = len(sources), self._breadth(len(sources))
+        if breadth > self.count:
+            targets = np.tile(np.arange(breadth), (parts, 1))
+        else:
+            own = leaving / sizes[:, None]
+            roots = [np.sqrt(side, dtype=np.float32) for side in (own, self._matrix)]
+            likeness = roots[0] @ roots[1].T + own[:, : self.count + 1]
+            likeness += arriving / np.maximum(self.sizes, 1)
+            likeness[np.arange(parts), sources] = -1
+            targets = np.argpartition(-likeness, breadth - 3, axis=1)[:, :breadth]
+            # Noisy states gain from sharing one group, however unlike they are.
+            targets[:, -3:-1] = self.sizes.argmax(), self.count
+            targets[:, -1] = rng.integers(self.count, size=parts)
+        part, flat = np.repeat(np.arange(parts), breadth), targets.ravel()
+        values = np.full(len(part), -np.inf)
+        alone = sizes[part] == self.sizes[sources[part]]
+        real = np.flatnonzero((flat != sources[part]) & ~(alone & (flat == self.count)))
+        columns = np.ascontiguousarray(self._matrix[:, : self.count + 1].T)
+        column_entropies = entropies(columns)
+        step = max(1, _PIECE // len(self._totals))
+        for start in range(0, len(real), step):
+            at = real[start : start + step]
+            p, a, b = part[at], sources[part[at]], flat[at]
+            change, totals, count = self._after(
+                leaving[p], arriving[p], staying[p], sizes[p], a, b, columns
+            )
+            noise = self._entropies.sum() + change - column_entropies[a] - column_entropies[b]
+            values[at] = (entropies(totals) - noise) / count + np.log(count)
+        values = values.reshape(parts, breadth)
+        best = np.arange(parts), values.argmax(1)
+        return Moves(sources, targets[best], values[best])
+
+    def _after(
+        self,
+        leaving: np.ndarray,
+        arriving: np.ndarray,
+        staying: np.ndarray,
+        size: np.ndarray,
+        a: np.ndarray,
+        b: np.ndarray,
+        columns: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Moving a part from group a to b changes two rows and two columns, and nothing else.
+
+        Returns the entropy of those as they become, less that of the two rows as they were; the
+        sum of all rows; and the number of groups.
+        """
+        each = np.arange(len(a))
+        change = -self._entropies[a] - self._entropies[b]
+        totals = self._totals - self._matrix[a] - self._matrix[b]
+        for group, sign in ((a, -1), (b, 1)):
+            row = self._flows[group] + sign * leaving
+            redirected = arriving[each, group] + sign * staying
+            row[each, a] -= redirected
+            row[each, b] += redirected
+            row /= np.maximum(self.sizes[group] + sign * size, 1)[:, None]
+            change += entropies(row)
+            totals += row
+        shift = arriving / np.maximum(self.sizes, 1)
+        shift[each, a] = shift[each, b] = 0
+        change += entropies(columns[a] - shift) + entropies(columns[b] + shift)
+        shifted = shift.sum(1)
+        totals[each, a] -= shifted
+        totals[each, b] += shifted
+        return change, totals, self.count - (self.sizes[a] == size) + (self.sizes[b] == 0)
