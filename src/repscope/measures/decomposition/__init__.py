@@ -1,0 +1,1 @@
+"""What two discrete sources tell about a target, split into parts."""
