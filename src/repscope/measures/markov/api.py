@@ -1,5 +1,8 @@
 """``markov_ei``: from whatever describes a discrete system to its effective information."""
 
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -70,7 +73,7 @@ def markov_ei(
     found: dict[str, Any] = {"micro": measure(apart)}
     meta: dict[str, Any] = {"source": path.name} if path else {}
     meta |= {"kind": chain.kind, "states": len(chain.states), "unit": "bits"}
-    notes = [*chain.notes, *_dead_ends(chain)]
+    notes = [*chain.notes, *_lookalikes(chain), *_dead_ends(chain)]
     if chain.sampled:
         meta |= {"n": int(chain.totals.sum()), "row_unit": "transition", "correction": correction}
     if isinstance(grouping, str):
@@ -88,6 +91,8 @@ def markov_ei(
         found["grouping"] = [groups.names[code] for code in groups.codes]
         meta["grouping"] = dict(zip(map(str, chain.states), found["grouping"], strict=True))
         meta["emergence_interval"] = found.get("emergence_interval")
+    if chain.sampled and correction == "none":
+        notes.append("This is the EI of the frequencies. That of the system lies from low to high.")
     if found["micro"].lower_bound:
         notes.append(_too_few(chain))
     return MarkovEI(
@@ -105,12 +110,11 @@ def _open(value: Any, kind: str, column: Columns, trajectory: Any) -> Chain:
             raise InputError(f"column and trajectory describe a sequence, and kind is {kind!r}.")
         kind = "sequence"
     if isinstance(value, Path):
-        named = [*([column] if isinstance(column, str) else column or ()), trajectory]
-        content = read_system(value, kind, [name for name in named if isinstance(name, str)])
+        content = read_system(value, kind, column, trajectory)
         return _open(content.value, content.kind, column, trajectory).noting(*content.notes)
-    if isinstance(value, MarkovEI):
-        raise InputError("This is a result already. Pass its .tpm.")
     if kind != "sequence":
+        if isinstance(value, Mapping):
+            return graphs.from_rows(value, "matrix" if kind == "auto" else kind)
         if graphs.is_graph(value):
             return graphs.from_graph(value, kind)
         if isinstance(value, pd.DataFrame) and graphs.end_columns(value):
@@ -126,9 +130,9 @@ def _is_sequence(value: Any) -> bool:
         long = len(value) > value.shape[1] + 1
         return long and len(state_columns(value)) <= 1
     if isinstance(value, list | tuple):
-        first = value[0] if value else None
+        first: Any = value[0] if value else None
         nested = isinstance(first, list | tuple) or getattr(first, "ndim", 0) > 0
-        return not nested or all(isinstance(step, str) for step in first)  # type: ignore[union-attr]
+        return not nested or all(isinstance(step, str) for step in first)
     return getattr(value, "ndim", 1) == 1
 
 
@@ -158,6 +162,17 @@ def _search(
     return found.grouping, outcome | {"emergence_interval": interval}
 
 
+def _lookalikes(chain: Chain) -> list[str]:
+    """Case can tell real states apart, as with alleles, so these are named and not merged."""
+    spellings = defaultdict(list)
+    for state in chain.states:
+        if isinstance(state, str):
+            spellings[unicodedata.normalize("NFKC", state).casefold().strip(" .")].append(state)
+    if alike := [state for group in spellings.values() if len(group) > 1 for state in group]:
+        return [f"These count as separate states: {listing(alike, 6)}. Spell any slip as its twin."]
+    return []
+
+
 def _dead_ends(chain: Chain) -> list[str]:
     ends = [chain.states[index] for index in np.flatnonzero(chain.totals == 0)]
     if not ends:
@@ -173,7 +188,7 @@ def _too_few(chain: Chain) -> str:
     rarest = np.where(chain.totals > 0, chain.totals, np.inf).argmin()
     return (
         f"There are too few steps to know the matrix of {len(chain.states):,} states, so its EI "
-        f"and determinism are only lower bounds. State {chain.states[rarest]!r} was left "
+        f"and both parts are only lower bounds. State {chain.states[rarest]!r} was left "
         f"{counted(int(chain.totals[rarest]), 'time')}, and counts as much as any other. Observe "
         "more, or relabel rare states as one."
     )

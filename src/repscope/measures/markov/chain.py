@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -145,6 +146,11 @@ def _check_no_totals(values: np.ndarray) -> None:
 
 def _numbers(value: Any) -> tuple[sparse.coo_array, float]:
     """The entries in float64, and the precision that they came in."""
+    if isinstance(value, list | tuple) and len({length_hint(row) for row in value}) > 1:
+        raise InputError(
+            "The rows differ in length, and a matrix needs a number for each state in every row. "
+            "If these are trajectories, set kind to 'sequence'."
+        )
     if isinstance(value, torch.Tensor) and value.layout != torch.strided and value.ndim == 2:
         cells = value.detach().cpu().to_sparse_coo().coalesce()
         places = tuple(cells.indices().numpy())
@@ -203,7 +209,7 @@ def _check_sums(chain: Chain, eps: float) -> list[str]:
     """Refuse rows that do not sum to 1, and say so where rounding explains the miss."""
     misses, weights = chain.totals - 1, chain.weights
     off = np.flatnonzero(np.abs(misses) > eps)
-    for row in off:
+    for row in off.tolist():
         entries = weights.data[weights.indptr[row] : weights.indptr[row + 1]]
         zeros = len(misses) - len(entries) if misses[row] < 0 else 0
         if abs(misses[row]) > eps + _rounding(entries, zeros):

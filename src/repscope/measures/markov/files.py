@@ -1,7 +1,8 @@
 """A matrix, an edge list or a sequence, from a file as people save it."""
 
 import re
-from collections.abc import Collection
+import unicodedata
+from dataclasses import replace
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +12,9 @@ import pandas as pd
 from scipy import sparse
 
 from repscope.core.errors import InputError, counted
-from repscope.core.text import column_key
+from repscope.core.text import column_key, natural_key
 from repscope.data.loading import is_array_file, read_arrays
-from repscope.data.tables.headers import NUMBER, SNIFFED, Row, filled
+from repscope.data.tables.headers import SNIFFED, Row, filled
 from repscope.data.tables.reading import Cells, _delimiter, _split, parse_cells
 from repscope.data.tables.text import Text, read_text
 from repscope.data.tables.values import typed_column
@@ -22,10 +23,11 @@ from repscope.measures.markov.sequences import (
     STATE_COLUMNS,
     TIME_COLUMNS,
     TRAJECTORY_COLUMNS,
+    Columns,
     state_columns,
 )
 
-_HEADERS = (*STATE_COLUMNS, *TIME_COLUMNS, *TRAJECTORY_COLUMNS)
+_ORDERING = (*TIME_COLUMNS, *TRAJECTORY_COLUMNS)
 
 
 class Content(NamedTuple):
@@ -36,13 +38,13 @@ class Content(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def read_system(path: Path, kind: str, named: Collection[str]) -> Content:
-    """``named`` holds the columns that the caller asked for."""
+def read_system(path: Path, kind: str, column: Columns, trajectory: Any) -> Content:
     if is_array_file(path) and path.suffix.lower() not in (".csv", ".tsv"):
         return Content(_only_array(path), kind)
     file = read_text(path)
+    file = file._replace(content=unicodedata.normalize("NFC", file.content))
     if kind == "sequence":
-        return _sequence(file, named)
+        return _sequence(file, column, trajectory)
     rows = _rows(file)
     if any(end_columns(cells) for _, cells in rows[:SNIFFED]):
         cells = parse_cells(file, [name for pair in ENDS for name in pair])
@@ -54,9 +56,10 @@ def read_system(path: Path, kind: str, named: Collection[str]) -> Content:
         table = pd.DataFrame([cells for _, cells in rows], [line for line, _ in rows], dtype=object)
         table.columns = ["source", "target", "weight"][:width]
         return Content(_edges(Cells(path, table)), kind, file.notes)
-    if kind == "auto" and (len(rows) > width + 1 or not _all_numbers(rows[-1][1][1:])):
-        steps = _sequence(file, named)
-        if len(state_columns(steps.value)) <= 1:
+    last = rows[-1][1]
+    if kind == "auto" and (len(rows) > width + 1 or (len(rows) == 1 and len(set(last)) < width)):
+        steps = _sequence(file, column, trajectory)
+        if isinstance(steps.value, list) or len(state_columns(steps.value)) <= 1:
             return steps
     raise InputError(
         f"{path} has {counted(len(rows), 'row')} of {counted(width, 'cell')}, which is no square "
@@ -108,6 +111,8 @@ def _matrix(rows: list[Row], file: Text) -> Content | None:
     grid = [cells for _, cells in rows]
     if len(grid) == width == len(grid[0]) + 1:
         grid[0] = ["", *grid[0]]  # R writes no cell for the corner
+    if len(grid) != width > 2 and {grid[0][-1].lower(), grid[-1][0].lower()} & {"total", "sum"}:
+        raise InputError(f"The last row or column of {file.path} holds totals. Remove it.")
     if len(grid) < 2 or width < 2 or abs(len(grid) - width) > 1:
         return None
     for (line, _), cells in zip(rows, grid, strict=True):
@@ -121,7 +126,9 @@ def _matrix(rows: list[Row], file: Text) -> Content | None:
         header = index = _number(top[0]) is None and _are_names(top[1:]) and _are_names(side[1:])
     else:
         header, index = len(grid) > width, len(grid) < width
-        if not _are_names(top if header else side):
+        edge = top if header else side
+        # A row of 0s and 1s in a matrix that is not square must not pass for names.
+        if not _are_names(edge) or (_all_numbers(edge) and edge != sorted(edge, key=natural_key)):
             return None
     body = [cells[index:] for cells in grid[header:]]
     if not any(map(_all_numbers, body)):
@@ -210,22 +217,27 @@ def _edges(cells: Cells) -> pd.DataFrame:
     return table
 
 
-def _sequence(file: Text, named: Collection[str]) -> Content:
-    words = file.content.replace(",", " ").split()
+def _sequence(file: Text, column: Columns, trajectory: Any) -> Content:
+    asked = [column, trajectory] if isinstance(column, str) else [*(column or ()), trajectory]
+    named = [name for name in asked if isinstance(name, str)]
+    words = re.split(r"[,;\s]+", file.content.strip())
     if "\n" not in file.content.strip() and len(words) > 2:
         return Content(_names(words), "sequence", file.notes)
-    cells = parse_cells(file, [*_HEADERS, *named])
+    first, _, rest = file.content.partition("\n")
+    if first == ",0" or (first == "0" and "0" not in rest.split()):
+        file = file._replace(content=f"{first[:-1]}state\n{rest}")  # pandas' name for a bare column
+    cells = parse_cells(file, [*STATE_COLUMNS, *_ORDERING, *named])
+    name, *others = cells.table
+    if not others and (repeats := cells.table[name].map(column_key) == name).any():
+        if name in (*STATE_COLUMNS, *map(column_key, named)):  # files that were joined
+            cells = replace(cells, table=cells.table[~repeats])
+        else:  # what looked like a header is the first state
+            cells = parse_cells(file._replace(content=f"state\n{file.content}"), STATE_COLUMNS)
     table = pd.DataFrame({name: typed_column(cells, name) for name in cells.table})
-    if table.shape[1] > 1:
-        return Content(table, "sequence", cells.notes)
-    name, steps = table.columns[0], table.iloc[:, 0]
-    if name in map(column_key, map(str, steps.unique())) and not NUMBER.fullmatch(name):
-        raise InputError(
-            f"The header of {file.path}, {name!r}, is also one of its states. Head it 'state'."
-        )
-    # In one column, a blank line is a missing step or the end of a trajectory, unless the file is
-    # double-spaced.
+    # Where no column keeps order, a blank line or a repeated header may end a trajectory, unless
+    # the whole file is double-spaced.
+    ordered = trajectory is not None or table.columns.isin(_ORDERING).any()
     gaps = table.index[1:][np.diff(table.index) > 1] - 1
-    if 0 < len(gaps) < len(table) - 1:
+    if not ordered and 0 < len(gaps) < len(table) - 1:
         table = table.astype(object).reindex(table.index.union(gaps))
     return Content(table, "sequence", cells.notes)

@@ -1,13 +1,16 @@
-"""A chain from a list of edges, or from a networkx graph."""
+"""A chain from a table of edges, a dict of dicts, or a networkx graph."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from repscope.core.errors import InputError, listing
 from repscope.core.text import column_key
 from repscope.measures.markov.chain import Chain, from_edges
+from repscope.measures.markov.sequences import TIME_COLUMNS, TRAJECTORY_COLUMNS
 
 ENDS = (
     ("source", "target"),
@@ -40,7 +43,12 @@ def from_edge_table(table: pd.DataFrame, kind: str) -> Chain:
     ends = list(end_columns(table) or table.columns[:2])
     if (empty := table[ends].isna().any(axis=1)).any():
         raise InputError(f"The edge in row {empty.idxmax()} lacks an end. Fill it in, or drop it.")
-    numeric = [n for n in table.drop(columns=ends).select_dtypes("number") if n != "id"]
+    if "type" in table:  # as Gephi marks its edges
+        both = table["type"].astype(str).str.lower().eq("undirected")
+        back = table[both & table[ends[0]].ne(table[ends[1]])]
+        table = pd.concat([table, back.rename(columns={ends[0]: ends[1], ends[1]: ends[0]})])
+    others = table.drop(columns=[*ends, *TRAJECTORY_COLUMNS, *TIME_COLUMNS], errors="ignore")
+    numeric = list(others.select_dtypes("number"))
     values = [name for name in _VALUES if name in table][:1] or numeric
     if len(values) > 1:
         raise InputError(f"Any of {listing(values)} could weigh the edges. Name one 'weight'.")
@@ -56,11 +64,19 @@ def from_edge_table(table: pd.DataFrame, kind: str) -> Chain:
         weights,
         kind if kind != "auto" else implied,
     )
-    if chain.kind == "weights" and not chain.weights.multiply(chain.weights.T).nnz:
+    if chain.kind == "weights" and not sparse.triu(chain.weights * chain.weights.T, 1).nnz:
         return chain.noting(
             "Each edge was read as leading one way. For an undirected graph, list it both ways."
         )
     return chain
+
+
+def from_rows(rows: Mapping[Any, Any], kind: str) -> Chain:
+    if not rows or not all(isinstance(row, Mapping) and row for row in rows.values()):
+        raise InputError("A dict must give each state a dict from next state to its probability.")
+    edges = [(now, after, value) for now, row in rows.items() for after, value in row.items()]
+    sources, targets, weights = zip(*edges, strict=True)
+    return from_edges(sources, targets, weights, kind, list(dict.fromkeys([*rows, *targets])))
 
 
 def is_graph(value: Any) -> bool:

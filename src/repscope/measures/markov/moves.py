@@ -14,6 +14,8 @@ _PIECE = 2**15
 # A round scores about this many. Past that, each part tries only the likeliest groups.
 _ROUND = 2**19
 _FEWEST_TARGETS = 4
+# The calls of one round take as long as scoring this many numbers.
+_OVERHEAD = 10_000
 # A dense product beats a sparse one up to about this many groups.
 _DENSE_GROUPS = 48
 
@@ -54,7 +56,7 @@ class Grouped:
     def cost(self) -> int:
         """About how many numbers one round of moves touches."""
         n, width = len(self.rows), self._flows.shape[1]
-        return n * width * self._breadth(n) + self.rows.size // 4
+        return n * width * self._breadth(n) + self.rows.size // 4 + _OVERHEAD
 
     def state_moves(self, rng: np.random.Generator) -> Moves:
         n = len(self.rows)
@@ -77,7 +79,12 @@ class Grouped:
 
     def _by_group(self, flows: np.ndarray) -> np.ndarray:
         n = len(self.rows)
-        return np.hstack([flows[:, :n] @ self._members.T, flows[:, n:]])
+        if self.count <= _DENSE_GROUPS:
+            return np.hstack([flows[:, :n] @ self._members.T, flows[:, n:]])
+        # A sparse product from the right would transpose the flows first, which takes longer.
+        ordered = flows.take(self._members.indices, axis=1)
+        summed = np.add.reduceat(ordered, self._members.indptr[: self.count], axis=1)
+        return np.hstack([summed, np.zeros((len(flows), 1)), flows[:, n:]])
 
     def _breadth(self, parts: int) -> int:
         return min(self.count + 1, max(_FEWEST_TARGETS + 3, _ROUND // parts // len(self._totals)))
@@ -120,9 +127,8 @@ class Grouped:
             )
             noise = self._entropies.sum() + change - column_entropies[a] - column_entropies[b]
             values[at] = (entropies(totals) - noise) / count + np.log(count)
-        values = values.reshape(parts, breadth)
-        best = np.arange(parts), values.argmax(1)
-        return Moves(sources, targets[best], values[best])
+        best = values.reshape(parts, breadth).argmax(1) + breadth * np.arange(parts)
+        return Moves(sources, flat[best], values[best])
 
     def _after(
         self,

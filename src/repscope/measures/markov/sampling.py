@@ -21,7 +21,7 @@ from repscope.measures.markov.scales import BIT, Grouping, Scale, exact_scale
 _SPARSE = 0.15
 # Nor can it where a few seldom-visited states may leave this many nats of bias.
 _MOST_DOUBT = 0.04
-_Z = 1.96
+_Z, _ONE_SIDED = 1.96, 1.645
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,11 +126,14 @@ class Steps:
 
     def scale(self, corrected: bool) -> Scale:
         plain = exact_scale(self.chain, self.grouping)
-        degeneracy = max(0.0, plain.degeneracy - self._shortfalls[0] / BIT)
+        degeneracy = plain.degeneracy - self._shortfalls[0] / BIT
+        if self.too_few:
+            degeneracy = self._degeneracy_at_least() / BIT
+        degeneracy = max(0.0, degeneracy)
         most = min(math.log2(len(plain.states)) - degeneracy, math.log2(self._rows))
         reach = math.hypot(_Z * self.error(self.influence), self.hidden_reach)
         if self.too_few:
-            ends = (self.at_least(1.645),) * 2 + (self.counted + reach,)
+            ends = (self.at_least(_ONE_SIDED),) * 2 + (self.counted + reach,)
         else:
             ends = (self.corrected, self.corrected - reach - self._doubt, self.corrected + reach)
         ei, low, high = (min(max(0.0, end / BIT), most) for end in ends)
@@ -141,24 +144,39 @@ class Steps:
         )
 
     def at_least(self, errors: float) -> float:
-        """Score each step by the matrix of all the others, blended with independence."""
-        alone = self._own > 1 - 1e-9
-        entry = np.maximum(self._entry - self._own, 0) / np.where(alone, 1, 1 - self._own)
-        mean_entry = self._mean_entry + (entry - self._entry) / self._rows
-        known = ~alone & (mean_entry > 1e-14)
-        ratios = np.divide(entry, mean_entry, out=np.ones(len(entry)), where=known)
+        """A lower bound on EI that holds however few the steps are.
 
-        def terms(trust: float) -> np.ndarray:
-            return np.log1p(trust * (ratios - 1))
+        A row that is one step cannot be checked against another, so it is given no credit.
+        """
+        checked = self._own < 1 - 1e-9
+        rows = max(1, self._rows - int(np.count_nonzero(~checked)))
+        mean_entry = _sum_by(self._targets, self._weight * checked) * self._rows
+        mean_entry = (mean_entry + self._held_out - self._entry) / rows
+        known = checked & (mean_entry > 1e-14)
+        ratios = np.divide(self._held_out, mean_entry, np.ones(len(known)), where=known)
+        return self._bound(ratios, errors, checked)
 
-        def bound(trust: float) -> float:
+    def _degeneracy_at_least(self) -> float:
+        mean_entry = np.maximum(self._mean_entry + (self._held_out - self._entry) / self._rows, 0)
+        return self._bound(mean_entry * len(self.grouping.names), _ONE_SIDED, np.True_)
+
+    @cached_property
+    def _held_out(self) -> np.ndarray:
+        """A step's entry, by all the other steps."""
+        return np.maximum(self._entry - self._own, 0) / np.maximum(1 - self._own, 1e-9)
+
+    def _bound(self, ratios: np.ndarray, errors: float, varying: np.ndarray | np.bool) -> float:
+        """A divergence is at least the mean log of any guess at its ratio, here blended with 1."""
+        floor = math.sqrt(self._weight @ (varying * self._own / self._rows / self._visits))
+
+        def shortfall(trust: float) -> float:
+            terms = np.log1p(trust * (ratios - 1))
             # Steps of one kind vouch for each other, so each coincidence is counted twice.
-            error = math.sqrt(2) * self.error(self._deviations(terms(trust)))
-            return float(self._weight @ terms(trust)) - errors * math.hypot(error, floor)
+            error = math.sqrt(2) * self.error(varying * self._deviations(terms))
+            return errors * math.hypot(error, floor) - float(self._weight @ terms)
 
-        floor = math.sqrt(self._weight @ (self._own / self._rows / self._visits))
         most = 1 - 1 / max(2, self._cells.data.sum())
-        return -scipy.optimize.minimize_scalar(lambda t: -bound(t), bounds=(0, most)).fun
+        return -scipy.optimize.minimize_scalar(shortfall, bounds=(0, most)).fun
 
     def _deviations(self, terms: np.ndarray) -> np.ndarray:
         """Each step's pull on the weighted sum of ``terms``, away from what its state gives."""

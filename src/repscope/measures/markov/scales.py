@@ -24,8 +24,8 @@ class Scale:
     Attributes:
         matrix: The transition matrix, sparse. ``tpm`` is the same as a labelled table.
         low, high: A 95% interval for ``ei``. For a known matrix, both equal it.
-        lower_bound: Whether there were so few steps that ``ei`` and ``determinism`` mean only
-            "at least this much".
+        lower_bound: Whether there were so few steps that ``ei``, ``determinism`` and
+            ``degeneracy`` mean only "at least this much".
     """
 
     states: tuple[Hashable, ...]

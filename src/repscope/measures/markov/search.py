@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from repscope.core.errors import InputError
@@ -20,7 +21,7 @@ MOST_STATES = 2048
 _TIE = 1e-10
 # Restarts end after this many in a row have gained nothing, or this many numbers were touched.
 _PATIENCE = 150
-_BUDGET = 4e7
+_BUDGET = 6e7
 _STARTS = 6
 
 
@@ -53,8 +54,9 @@ def best_grouping(chain: Chain, rng: np.random.Generator, left: np.ndarray | Non
     labels = np.arange(len(order))
     if best.value > apart.value + _TIE:
         labels[: len(rows)] = best.labels
-    codes = Grouping.of(labels[np.argsort(order)].astype(str)).codes
-    return Found(Grouping.of(codes.tolist()), best.value > ceiling - 1e-8, ceiling / BIT)
+    codes = pd.factorize(labels[np.argsort(order)])[0]
+    exact = bool(best.value > ceiling - 1e-8)
+    return Found(Grouping.of(codes.tolist()), exact, max(0.0, float(ceiling), best.value) / BIT)
 
 
 def exhaustive(rows: np.ndarray) -> np.ndarray:
@@ -102,15 +104,19 @@ def heuristic(rows: np.ndarray, rng: np.random.Generator) -> tuple[Grouped, floa
         return best, ceiling
     with task("Searching groupings", _BUDGET) as advance:
         starts = _starts(rows)
-        while starts or (idle < _PATIENCE and spent < _BUDGET):
-            found, cost = _climb(starts.pop() if starts else _shaken(best, rng), rng)
-            spent, idle = spent + cost, idle + 1
-            advance(cost)
+        while idle < _PATIENCE and spent < _BUDGET:
+            start = Grouped(rows, starts.pop() if starts else _shaken(best, rng))
+            # Among thousands of groups a climb can take hundreds of slow rounds, so one that has
+            # not caught up with the best gives way to the next.
+            found, cost = _climb(start, rng, _BUDGET / 10)
             if found.value > best.value + _TIE:
-                best, idle = found, 0
+                found, more = _climb(found, rng, _BUDGET / 2)
+                best, idle, cost = found, -1, cost + more
                 ceiling = min(ceiling, _farthest(rows, 1 / best.sizes[best.labels]).max())
                 if best.value > ceiling - _TIE:
                     break
+            spent, idle = spent + cost, idle + 1
+            advance(cost)
     return best, ceiling
 
 
@@ -134,7 +140,7 @@ def _farthest(rows: np.ndarray, weights: np.ndarray, noise: np.ndarray | None = 
     return -rows @ np.log(mean) - (entropies(rows) if noise is None else noise)
 
 
-def _starts(rows: np.ndarray) -> list[Grouped]:
+def _starts(rows: np.ndarray) -> list[np.ndarray]:
     """The best groupings that the trees offer, one for each range of sizes. The best is last."""
     best: dict[int, tuple[float, np.ndarray]] = {}
     for labels in _cuts(rows):
@@ -143,7 +149,7 @@ def _starts(rows: np.ndarray) -> list[Grouped]:
         if octave not in best or cut.value > best[octave][0]:
             best[octave] = cut.value, labels
     ranked = sorted(best.values(), key=lambda pair: pair[0])
-    return [Grouped(rows, labels) for _, labels in ranked[-_STARTS:]]
+    return [labels for _, labels in ranked[-_STARTS:]]
 
 
 def _cuts(rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -167,22 +173,23 @@ def _cuts(rows: np.ndarray) -> Iterator[np.ndarray]:
                 yield labels
 
 
-def _climb(current: Grouped, rng: np.random.Generator) -> tuple[Grouped, int]:
+def _climb(current: Grouped, rng: np.random.Generator, allowance: float) -> tuple[Grouped, int]:
     """Move states and merge groups until neither gains. Also returns what that cost."""
     cost = 0
-    while True:
+    while cost < allowance:
         cost += current.cost
         moves = current.state_moves(rng)
         better = _apply(current, moves, np.arange(len(current.labels)))
         if better is current:
             better = _apply(current, current.mergers(rng), current.labels)
         if better is current:
-            return current, cost
+            break
         current = better
+    return current, cost
 
 
 def _apply(current: Grouped, moves: Moves, parts: np.ndarray) -> Grouped:
-    """Make as many of the gaining moves at once as still gain. ``parts`` says who moves with whom."""
+    """Make as many gaining moves at once as still gain. ``parts`` says who moves with whom."""
     gaining = np.flatnonzero(moves.values > current.value + _TIE)
     chosen, giving, taking = [], set(), set()
     for part in gaining[np.argsort(-moves.values[gaining], kind="stable")]:
@@ -207,7 +214,7 @@ def _apply(current: Grouped, moves: Moves, parts: np.ndarray) -> Grouped:
     return best
 
 
-def _shaken(best: Grouped, rng: np.random.Generator) -> Grouped:
+def _shaken(best: Grouped, rng: np.random.Generator) -> np.ndarray:
     """A grouping that differs by more than single moves can undo."""
     labels, n = best.labels.copy(), len(best.labels)
     state = rng.integers(n)
@@ -226,4 +233,4 @@ def _shaken(best: Grouped, rng: np.random.Generator) -> Grouped:
         labels[scattered] = rng.integers(best.count + 1, size=scattered.sum())
     else:
         labels = rng.integers(rng.integers(2, best.count + 3), size=n)
-    return Grouped(best.rows, labels)
+    return labels

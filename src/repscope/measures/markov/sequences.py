@@ -161,7 +161,7 @@ def _count(steps: list[Any], trajectory: Any, time: pd.Series | None = None) -> 
     counts = sparse.coo_array((np.ones(len(ends[0])), ends), (len(states),) * 2).tocsr()
     chain = Chain(counts, tuple(states), "sequence")
     if gaps := int((codes < 0).sum()):
-        return chain.noting(f"No states were paired across the {counted(gaps, 'empty step')}.")
+        return chain.noting(f"No states were paired across {counted(gaps, 'gap')} in the sequence.")
     return chain
 
 

@@ -100,10 +100,11 @@ class MarkovView(View[MarkovEI]):
     def findings(self) -> list[str]:
         result, micro = self.result, self.result.micro
         count = len(micro.states)
+        least = "at least " * micro.lower_bound
         said = [
             f"Effective information is {self._reading(micro)}, of the {np.log2(count):.3f} that "
-            f"{counted(count, 'state')} could carry: determinism {micro.determinism:.3f}, less "
-            f"degeneracy {micro.degeneracy:.3f}."
+            f"{counted(count, 'state')} could carry. Determinism is {least}"
+            f"{micro.determinism:.3f}, and degeneracy {least}{micro.degeneracy:.3f}."
         ]
         if result.macro is micro:
             said.append(
