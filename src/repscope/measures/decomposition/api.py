@@ -225,7 +225,7 @@ def _resampled(
     """The Bayesian bootstrap, in which no outcome drops out, so that all share one structure."""
     effort = broja.effort(joint) if method == "broja" else len(counts)
     count = int(np.clip(_EFFORT / effort, _FEWEST_RESAMPLES, _MOST_RESAMPLES))
-    # Solving more finely than a thousandth of the sampling error would be wasted.
+    # Sampling error is above 1/n, so solving much more finely would be wasted.
     tolerance = max(_TOLERANCE, 1e-2 / counts.sum())
     batches = np.array_split(np.arange(count), min(count, 1 + int(count * effort / 2e7)))
     found = []
@@ -251,10 +251,12 @@ def _corrected(
 def _intervals(
     corrected: np.ndarray, counted: np.ndarray, resamples: np.ndarray, joint: Outcomes, n: int
 ) -> np.ndarray:
-    centre = _parts(corrected)[0]
-    spread = stdtrit(len(resamples) - 1, 0.975) * _parts(resamples).std(0, ddof=1)
+    centre, plain, varied = _parts(corrected)[0], _parts(counted)[0], _parts(resamples)
+    spread = stdtrit(len(varied) - 1, 0.975) * varied.std(0, ddof=1)
     # The correction is itself off by a part of its size, and outcomes rarer than 1/n were missed.
-    doubt = np.hypot(np.abs(centre - _parts(counted)[0]) / 2, 2 / n / _BIT)
-    reach = np.hypot(spread, doubt)
-    most = max(math.log2(joint.target.max() + 1), centre[-1])
-    return np.clip(np.column_stack([centre - reach, centre + reach]), 0, most)
+    reach = np.hypot(spread, np.hypot((centre - plain) / 2, 2 / n / _BIT))
+    # Where the sources are about equally good, chance favours one, and a bias stays that no
+    # correction removes. Resampling shows about half of it.
+    left = 2 * (varied.mean(0) - plain - (plain - centre))
+    ends = centre - reach - np.maximum(left, 0), centre + reach - np.minimum(left, 0)
+    return np.clip(np.column_stack(ends), 0, max(math.log2(joint.target.max() + 1), centre[-1]))
