@@ -1,4 +1,5 @@
 PYTHON ?= python3
+DEVICE ?= cpu
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
@@ -17,7 +18,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks.cka
+	$(BIN)/python -m benchmarks.cka --device $(DEVICE)
 
 # The page tests drive the system's Chromium. Only root can install it; without it they skip.
 browser:

@@ -1,4 +1,7 @@
-"""CKA against pytorch-cka and ckatorch, side by side: python -m benchmarks.cka"""
+"""CKA against pytorch-cka and ckatorch, side by side: python -m benchmarks.cka
+
+With --device cuda it runs the two cases that are sized for an 80 GB card.
+"""
 
 import numpy as np
 import torch
@@ -16,6 +19,7 @@ CASES = {
     "tall": (4, 200_000, 256),
     "wide": (4, 1000, 100_000),
 }
+CARD_CASES = {"grid": (24, 10_240, 768), "long": (12, 262_144, 768)}
 
 
 def product_rate(device):
@@ -47,14 +51,15 @@ def float64_cka(x, y):
 
 
 def run(name, device):
-    layers, n, dim = CASES[name]
+    layers, n, dim = (CASES | CARD_CASES)[name]
     a, b = related_layers(layers, n, dim, device)
     print(f"\n{name}: {layers}×{layers} layers, n = {n:,}, d = {dim:,}, float32")
-    peers_fit = 20 * layers * n * n < memory.available()
+    on_card = "cuda" in device
+    free = torch.cuda.mem_get_info(device)[0] if on_card else memory.available()
+    peers_fit = 20 * layers * n * n < free
     ours = theirs = float("inf")
-    for _ in range(
-        5 if name == "small" else 3 if name == "main" else 1
-    ):  # by turns, to share any drift
+    turns = 10 if on_card or name == "small" else 3
+    for _ in range(turns):  # by turns, to share any drift
         seconds, result = timed(lambda: rs.compare(a, b, device=device))
         ours = min(ours, seconds)
         if peers_fit:
@@ -62,22 +67,25 @@ def run(name, device):
 
     grids = np.stack([result.matrix("cka"), result.matrix("cka_debiased")], -1)
     cells = [(0, 0), (0, layers - 1), (layers - 1, layers // 2)]
+    if on_card:
+        cells = list(np.ndindex(layers, layers))
     error = max(np.abs(grids[i, j] - float64_cka(a[i], b[j])).max() for i, j in cells)
     route, rate = result.meta["route"], product_rate(device)
     share = needed_flops(route, layers, n, dim) / ours / rate
     print(
-        f"  repscope     {ours:7.2f} s  {route} route, error {error:.0e} on 3 cells against float64"
+        f"  repscope     {ours:7.3f} s  {route} route in {result.meta['arithmetic']}, "
+        f"error {error:.0e} on {len(cells)} cells against float64"
     )
     print(f"               {share:7.0%} of the machine's {rate / 1e9:,.0f} GFLOP/s")
     if not peers_fit:
         print(f"  both peers need n×n matrices, of {memory.size(4 * n * n)} each")
         return
-    print(f"  pytorch-cka  {theirs:7.2f} s  {theirs / ours:.1f}× as long")
+    print(f"  pytorch-cka  {theirs:7.3f} s  {theirs / ours:.1f}× as long")
     grid = layers**2 * timed(lambda: cka_base(a[0], b[0], unbiased=True), 2)[0]
-    print(f"  ckatorch     {grid:7.2f} s  {grid / ours:.0f}× as long (one pair, times {layers**2})")
+    print(f"  ckatorch     {grid:7.3f} s  {grid / ours:.0f}× as long (one pair, times {layers**2})")
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, CASES)
+    options = arguments(__doc__, CASES | CARD_CASES, lambda d: CARD_CASES if "cuda" in d else CASES)
     for case in options.cases:
         run(case, options.device)

@@ -10,14 +10,15 @@ from pathlib import Path
 import torch
 
 
-def arguments(description, cases):
+def arguments(description, cases, usual=None):
+    """``usual`` gives, for a device, the cases that run if none is named."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; all by default")
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}")
     parser.add_argument("--device", default="cpu")
     parsed = parser.parse_args()
     if unknown := set(parsed.cases) - set(cases):
         parser.error(f"no such case: {', '.join(unknown)}")
-    parsed.cases = parsed.cases or list(cases)
+    parsed.cases = parsed.cases or list(usual(parsed.device) if usual else cases)
     print(machine(parsed.device))
     return parsed
 

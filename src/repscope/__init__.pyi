@@ -14,6 +14,8 @@ from .data.loading import load as load
 from .demo import run_demo as run_demo
 from .engine.rendezvous import launched as launched
 from .engine.rendezvous import share_work as share_work
+from .measures.decomposition.api import pid as pid
+from .measures.decomposition.result import Decomposition as Decomposition
 from .measures.geometry.api import geometry as geometry
 from .measures.geometry.result import Geometry as Geometry
 from .measures.information.api import mutual_information as mutual_information
@@ -29,6 +31,8 @@ from .measures.information.discrete import entropy as entropy
 from .measures.information.discrete import kl_divergence as kl_divergence
 from .measures.information.layers import Information as Information
 from .measures.information.layers import information as information
+from .measures.markov.api import markov_ei as markov_ei
+from .measures.markov.result import MarkovEI as MarkovEI
 from .measures.similarity.api import compare as compare
 from .measures.similarity.api import similarity as similarity
 from .measures.similarity.catalogue import list_measures as list_measures

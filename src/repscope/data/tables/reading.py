@@ -47,7 +47,7 @@ def parse_cells(file: Text, expected: Collection[str] = (), delimiter: str | Non
     known = _KNOWN | {column_key(name) for name in expected}
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
         delimiter, text = declared.group(1), text[declared.end() - 1 :]
-    rows = _split(text, delimiter or _delimiter(text, known), path)
+    rows = split_rows(text, delimiter or find_delimiter(text, known), path)
     if not rows:
         raise InputError(f"{path} is empty. It needs a row for each sample.")
 
@@ -103,7 +103,7 @@ def parse_cells(file: Text, expected: Collection[str] = (), delimiter: str | Non
     return Cells(path, table[used].set_axis(names, axis=1), tuple(notes))
 
 
-def _delimiter(text: str, known: set[str]) -> str:
+def find_delimiter(text: str, known: set[str]) -> str:
     lines = [line for line in text[:100_000].split("\n") if line.strip()][:SNIFFED]
     # Under a header of one column, commas belong to the text.
     if not lines or any(column_key(line.strip('"')) in known for line in lines[:5]):
@@ -122,7 +122,7 @@ def _delimiter(text: str, known: set[str]) -> str:
     return (dialect and dialect.delimiter) or "\0"
 
 
-def _split(text: str, delimiter: str, path: Path) -> list[Row]:
+def split_rows(text: str, delimiter: str, path: Path) -> list[Row]:
     """Rows that are not empty. Quotes are syntax where they parse, and text where they stray."""
 
     def parse(quoting: Literal[0, 3]) -> list[Row]:

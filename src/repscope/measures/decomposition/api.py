@@ -14,12 +14,12 @@ from repscope.core.progress import track
 from repscope.measures.decomposition import broja, williams_beer
 from repscope.measures.decomposition.outcomes import Outcomes
 from repscope.measures.decomposition.result import PARTS, Decomposition
-from repscope.measures.information.counting import _SPARSE
+from repscope.measures.information.counting import SPARSE
 from repscope.measures.information.discrete import (
-    _CORRECTIONS,
-    _is_distribution,
-    _probabilities,
+    CORRECTIONS,
+    as_probabilities,
     discrete_mutual_information,
+    is_distribution,
 )
 from repscope.measures.information.variables import (
     as_classes,
@@ -60,7 +60,7 @@ def pid(
         seed: For the resampling behind a sample's intervals.
     """
     check_choice("method", method, METHODS)
-    check_choice("correction", correction, _CORRECTIONS)
+    check_choice("correction", correction, CORRECTIONS)
     check_count("seed", seed, 0)
     method, names = METHODS[method], _names(a, b, target)
     if b is None and target is None and probabilities is None:
@@ -77,7 +77,7 @@ def pid(
                 "The rows list each case equally often, so they were read as a truth table: an "
                 "exact distribution, and not a sample."
             )
-        elif (lone := (counts == 1).sum() / counts.sum()) > _SPARSE:
+        elif (lone := (counts == 1).sum() / counts.sum()) > SPARSE:
             notes.append(_too_few(joint, lone, correction))
             sampled = False
     else:
@@ -118,9 +118,9 @@ def _listed(distribution: Any) -> tuple[Any, ...]:
             sides = (
                 pd.factorize(pd.Series(side, dtype=object))[0] for side in zip(*cases, strict=True)
             )
-            return *sides, _probabilities(list(cases.values()), "The distribution")
-    elif _is_distribution(distribution) and not isinstance(distribution, pd.DataFrame):
-        table = _probabilities(distribution, "The distribution")
+            return *sides, as_probabilities(list(cases.values()), "The distribution")
+    elif is_distribution(distribution) and not isinstance(distribution, pd.DataFrame):
+        table = as_probabilities(distribution, "The distribution")
         if table.ndim == 3:
             return *table.nonzero(), table[table > 0]
     raise InputError(
@@ -147,7 +147,7 @@ def _codes(*variables: Any) -> list[np.ndarray]:
 
 
 def _shares(probabilities: Any, rows: int) -> np.ndarray:
-    shares = _probabilities(probabilities, "probabilities")
+    shares = as_probabilities(probabilities, "probabilities")
     if shares.shape != (rows,):
         raise InputError(
             f"probabilities has shape {shares.shape}. Give one for each of the {rows:,} rows."

@@ -10,7 +10,7 @@ from repscope.measures.information.reading import Reading, reach_of_mean
 from repscope.measures.information.variables import MEASUREMENT_HINT, Classes, joint_codes
 
 # Past this share of rows in cells that only one unit visits, no correction can be trusted.
-_SPARSE = 0.15
+SPARSE = 0.15
 
 
 def plug_in(codes: np.ndarray) -> float:
@@ -46,7 +46,7 @@ def table_information(x: Classes, y: Classes, units: np.ndarray) -> Reading:
         count - _own_counts(codes, units)
         for count, codes in zip(counts, (cells, x.codes, y.codes), strict=True)
     ]
-    if (others[0] == 0).mean() > _SPARSE:
+    if (others[0] == 0).mean() > SPARSE:
         return _smoothed_bound(others, units).as_bound(
             few_rows=f"There are too few rows for a table of {len(x.counts):,} by "
             f"{len(y.counts):,} classes, so this is only a lower bound. {MEASUREMENT_HINT}"
@@ -61,7 +61,7 @@ def table_information(x: Classes, y: Classes, units: np.ndarray) -> Reading:
 def entropy_ceiling(side: Classes, units: np.ndarray) -> float:
     """The most that the true entropy can plausibly be. Classes seen once hint at unseen ones."""
     lone = lone_share(side.codes, units)
-    if lone > _SPARSE:
+    if lone > SPARSE:
         return math.inf
     surprise = np.log(side.n / side.counts[side.codes])
     ceiling = jackknife(side.codes, units) + reach_of_mean(surprise, units)

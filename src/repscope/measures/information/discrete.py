@@ -29,7 +29,7 @@ from repscope.measures.information.variables import (
     joint_codes,
 )
 
-_CORRECTIONS: dict[str, Callable[[np.ndarray], float]] = {
+CORRECTIONS: dict[str, Callable[[np.ndarray], float]] = {
     "jackknife": counting.jackknife,
     "miller_madow": counting.miller_madow,
     "none": counting.plug_in,
@@ -41,8 +41,8 @@ _SLACK = 5e-3
 
 def entropy(x: Any, *, correction: str = "jackknife", unit: str = "nats") -> float:
     """H(X), from samples or from a distribution of any shape."""
-    if _is_distribution(x):
-        x = _probabilities(x, "x").ravel()
+    if is_distribution(x):
+        x = as_probabilities(x, "x").ravel()
     h = _joint({"x": x}, correction)
     return min(h.of(_X), h.ceiling) / nats_per(unit)
 
@@ -85,8 +85,8 @@ def kl_divergence(p: Any, q: Any, *, correction: str = "jackknife", unit: str = 
         UndefinedError: If the sample of ``p`` holds a value that the sample of ``q`` lacks. That
             shows only that it is rare under ``q``, and not how rare.
     """
-    check_choice("correction", correction, _CORRECTIONS)
-    if _is_distribution(p) or _is_distribution(q):
+    check_choice("correction", correction, CORRECTIONS)
+    if is_distribution(p) or is_distribution(q):
         return _kl_of_distributions(p, q) / nats_per(unit)
     first, second = _samples(p, "p"), _samples(q, "q")
     if first.shape[1] != second.shape[1]:
@@ -107,7 +107,7 @@ def kl_divergence(p: Any, q: Any, *, correction: str = "jackknife", unit: str = 
         surprise = np.log(len(theirs) / matches)
     else:  # unlike the log of a count, its digamma is nearly unbiased
         surprise = digamma(len(theirs) + 1) - digamma(matches + 1)
-    return max(0.0, float(surprise.mean()) - _CORRECTIONS[correction](ours)) / nats_per(unit)
+    return max(0.0, float(surprise.mean()) - CORRECTIONS[correction](ours)) / nats_per(unit)
 
 
 @dataclass(frozen=True)
@@ -125,10 +125,10 @@ class _Entropies:
 
 
 def _joint(given: dict[str, Any], correction: str) -> _Entropies:
-    check_choice("correction", correction, _CORRECTIONS)
+    check_choice("correction", correction, CORRECTIONS)
     first, *others = given.values()
-    if all(other is None for other in others) and (others or _is_distribution(first)):
-        table = _probabilities(first, "The distribution")
+    if all(other is None for other in others) and (others or is_distribution(first)):
+        table = as_probabilities(first, "The distribution")
         if table.ndim != len(given):
             raise InputError(
                 f"A joint distribution of {', '.join(given)} has {len(given)} axes, and this has "
@@ -145,13 +145,13 @@ def _joint(given: dict[str, Any], correction: str) -> _Entropies:
     # With no class seen only once, there is no sign of any that the sample missed.
     complete = sides[0].counts.min() > 1
     return _Entropies(
-        lambda *axes: _CORRECTIONS[correction](joint_codes(*(sides[i].codes for i in axes))),
+        lambda *axes: CORRECTIONS[correction](joint_codes(*(sides[i].codes for i in axes))),
         [counting.plug_in(side.codes) for side in sides],
         math.log(len(sides[0].counts)) if complete else math.inf,
     )
 
 
-def _is_distribution(value: Any) -> bool:
+def is_distribution(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
         return value.is_floating_point()
     if isinstance(value, Mapping):
@@ -161,7 +161,7 @@ def _is_distribution(value: Any) -> bool:
     if hasattr(value, "dtype"):
         return pd.api.types.is_float_dtype(value.dtype)
     return isinstance(value, list | tuple) and any(
-        isinstance(item, float) or (not isinstance(item, int | str) and _is_distribution(item))
+        isinstance(item, float) or (not isinstance(item, int | str) and is_distribution(item))
         for item in value
     )
 
@@ -176,7 +176,7 @@ def _samples(value: Any, name: str) -> pd.DataFrame:
     return table
 
 
-def _probabilities(value: Any, name: str) -> np.ndarray:
+def as_probabilities(value: Any, name: str) -> np.ndarray:
     value = pd.Series(value) if isinstance(value, Mapping) else value
     table = as_tensor(value, name).double().cpu().numpy()
     table = table[:, 0] if isinstance(value, pd.Series) else table
@@ -193,7 +193,7 @@ def _probabilities(value: Any, name: str) -> np.ndarray:
 def _kl_of_distributions(p: Any, q: Any) -> float:
     if isinstance(p, Mapping | pd.Series) and isinstance(q, Mapping | pd.Series):
         p, q = pd.Series(p).align(pd.Series(q), fill_value=0.0)
-    first, second = _probabilities(p, "p"), _probabilities(q, "q")
+    first, second = as_probabilities(p, "p"), as_probabilities(q, "q")
     if first.shape != second.shape:
         raise InputError(
             f"p has shape {first.shape} and q has {second.shape}. They need a probability for each "

@@ -15,7 +15,7 @@ from repscope.core.errors import InputError, counted
 from repscope.core.text import column_key, natural_key
 from repscope.data.loading import is_array_file, read_arrays
 from repscope.data.tables.headers import SNIFFED, Row, filled
-from repscope.data.tables.reading import Cells, _delimiter, _split, parse_cells
+from repscope.data.tables.reading import Cells, find_delimiter, parse_cells, split_rows
 from repscope.data.tables.text import Text, read_text
 from repscope.data.tables.values import typed_column
 from repscope.measures.markov.graphs import ENDS, end_columns
@@ -83,10 +83,10 @@ def _rows(file: Text) -> list[Row]:
     """The cells, less comments, titles and the empty columns that a spreadsheet leaves."""
     # A header of names may start with #, as numpy.savetxt writes it, and is then not needed.
     text = re.sub(r'^"?(# |sep=).*', "", file.content, flags=re.MULTILINE | re.IGNORECASE)
-    delimiter = _delimiter(text, set())
+    delimiter = find_delimiter(text, set())
     rows = [
         (line, [cell.strip() for cell in cells])
-        for line, cells in _split(text, " " if delimiter == "\0" else delimiter, file.path)
+        for line, cells in split_rows(text, " " if delimiter == "\0" else delimiter, file.path)
     ]
     if not rows:
         raise InputError(f"{file.path} is empty. It needs a matrix, an edge list or a sequence.")

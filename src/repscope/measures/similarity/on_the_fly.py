@@ -71,8 +71,8 @@ def compare_on_the_fly(
 
     The other arguments are those of ``rs.capture``.
     """
-    if asked := options.keys() & {"groups", "permutations", "intervals"}:
-        raise InputError(f"{listing(sorted(asked))} cannot be had on the fly. {_NEEDS_STORES}")
+    if refused := options.keys() & {"groups", "permutations", "intervals"}:
+        raise InputError(f"{listing(sorted(refused))} cannot be had on the fly. {_NEEDS_STORES}")
     chosen, settings = choose_measures(measures), Settings.of(options)
     if not keep:
         _check_streams(chosen, settings)
