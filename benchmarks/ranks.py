@@ -46,9 +46,7 @@ def rate(folder, device):
         halves = [[*capture, folder / f"{h}.csv", "-o", folder / f"{turn}-{h}"] for h in (0, 1)]
         apart = seconds_for(*(command(1, *words) for words in halves))
         together = seconds_for(command(2, *capture, SENTENCES, "-o", folder / f"{turn}"))
-        print(
-            f"apart {apart:.1f} s, as ranks {together:.1f} s: {apart / together:.0%} of the rate"
-        )
+        print(f"apart {apart:.1f} s, as ranks {together:.1f} s: {apart / together:.0%} of the rate")
 
 
 def agreement(folder, device):

@@ -52,7 +52,7 @@ def align_by_covariance(
         slots = Slots(dims, used_by(part))
         within = Within(slots, groups, arithmetic.plain, device)
         wanted = [] if known else part
-        run = partial(multiply, layers, slots, wanted, plan.side, chunks, arithmetic, team)
+        run = partial(multiply, layers, slots, wanted, plan, chunks, arithmetic, team)
         total += _mirrored(run(within.observe).squared_norms(len(dims), device))
         for group in team.share(groups.large) if groups else ():
             assert groups is not None
@@ -90,7 +90,7 @@ def _large_group(
     def add_up(_: slice, padded: torch.Tensor, *rest: object) -> None:
         summed.add_(padded.sum(0, dtype=arithmetic.result))
 
-    products = multiply(layers, slots, pairs, plan.side, chunks, arithmetic, observer=add_up)
+    products = multiply(layers, slots, pairs, plan, chunks, arithmetic, observer=add_up)
     squares = _mirrored(products.squared_norms(len(layers), device))[slots.used][:, slots.used]
     qq, (totals, trace) = torch.zeros_like(squares), squares.new_zeros(2, len(used))
     for chunk in scan(used, chunks):

@@ -11,7 +11,7 @@ from repscope.engine.devices import Mapper, workers
 from repscope.engine.panels import Panel, Products, Slots
 from repscope.engine.precision import Arithmetic
 from repscope.engine.scanning import Chunk, scan, side_by_side
-from repscope.engine.schedule import Pair, flops_per_row, schedule, used_by
+from repscope.engine.schedule import Pair, Schedule, flops_per_row, schedule, used_by
 from repscope.engine.source import Source, spans
 from repscope.engine.team import ALONE, Team
 
@@ -40,7 +40,7 @@ def cross_products(
     plan = schedule(dims, pairs, arithmetic.footprint, first.device.type, room)
     for part in plan.passes:
         slots, chunks = Slots(dims, used_by(part)), list(spans(first.n, plan.step))
-        products = multiply(layers, slots, part, plan.side, chunks, arithmetic, team)
+        products = multiply(layers, slots, part, plan, chunks, arithmetic, team)
         yield products
         products.totals.clear()
 
@@ -49,7 +49,7 @@ def multiply(
     layers: Sequence[Rows],
     slots: Slots,
     pairs: Sequence[Pair],
-    side: int,
+    plan: Schedule,
     chunks: Sequence[slice],
     arithmetic: Arithmetic,
     team: Team = ALONE,
@@ -58,34 +58,41 @@ def multiply(
     """One pass, in which each rank reads its share of the chunks."""
     sources = [layers[index].source for index in slots.used]
     device, own = sources[0].device, team.share(chunks)
-    products = Products(slots, pairs, side)
-    height = max(rows.stop - rows.start for rows in chunks)
-    shape = arithmetic.copies * height + 1, slots.edges[-1]
+    products, count = Products(slots, pairs, plan.side), sum(r.stop - r.start for r in own)
+    depth = max(1, min(plan.depth, count))
+    shape = arithmetic.copies * depth + 1, slots.edges[-1]
     buffer = torch.zeros(shape, dtype=arithmetic.operand, device=device)
+    first = (arithmetic.copies - 1) * depth
 
     def fill(chunk: Chunk, operands: torch.Tensor, place: int) -> None:
         layers[slots.used[place]].fill(chunk.raw(place), chunk.rows, operands[:, slots.own(place)])
 
     def add(operands: torch.Tensor, panel: Panel) -> None:
-        alone = len(chunks) == 1 and team.size == 1
+        alone = count <= depth and team.size == 1
         products.add(panel, panel.multiply(slots, operands, arithmetic), last=alone)
 
-    count = sum(rows.stop - rows.start for rows in own)
+    def add_all(height: int) -> None:
+        filled = buffer[first + height - arithmetic.copies * height : first + height]
+        with arithmetic.operands(filled, run) as operands:
+            list(run(partial(add, operands), products.panels))
+
     flops = count * (flops_per_row([layer.dim for layer in layers], pairs) + 50 * slots.edges[-1])
-    tasks = side_by_side(sources, max(len(sources), len(products.panels)))
+    tasks, waiting = side_by_side(sources, max(len(sources), len(products.panels))), 0
     with workers(device, tasks, flops) as run, task("Multiplying layers", count) as advance:
         for chunk in scan(sources, own):
             height = chunk.rows.stop - chunk.rows.start
-            padded = buffer[-1 - height :]
+            if waiting + height > depth:
+                add_all(waiting)
+                waiting = 0
+            padded = buffer[first + waiting : first + waiting + height + 1]
             list(run(partial(fill, chunk, padded[:-1]), range(len(sources))))
             if observer:
+                padded[-1].zero_()
                 observer(chunk.rows, padded, run)
-            with arithmetic.operands(buffer[-1 - arithmetic.copies * height : -1], run) as operands:
-                list(run(partial(add, operands), products.panels))
+            waiting += height
             team.check()
             advance(height)
-        if not own:  # a rank with no rows still has its zeros to add
-            list(map(partial(add, buffer[: arithmetic.copies]), products.panels))
+        add_all(max(1, waiting))  # a rank with no rows still has its zeros to add
     products.totals = {panel: products.totals[panel] for panel in products.panels}
     team.sum(*products.totals.values())
     return products

@@ -1,8 +1,8 @@
 """Many pairs of layers as a few large matrix products, and their running totals."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 
@@ -33,8 +33,7 @@ class Slots:
         return chunk[:, self.edges[places.start] : self.edges[places.stop]]
 
 
-@dataclass(frozen=True)
-class Panel:
+class Panel(NamedTuple):
     """Each of ``xs`` with each of ``ys`` or, if ``own``, each of ``xs`` with itself."""
 
     xs: range
@@ -128,13 +127,13 @@ def _panels(slots: Slots, pairs: Sequence[Pair], side: int) -> list[Panel]:
     strips: list[Panel] = []
     for x, y in sorted(pair for pair in pairs if pair[0] != pair[1]):
         if strips and strips[-1].xs.start == x and (ys := grown(strips[-1].ys, y)):
-            strips[-1] = replace(strips[-1], ys=ys)
+            strips[-1] = Panel(strips[-1].xs, ys, own=False)
         else:
             strips.append(Panel(range(x, x + 1), range(y, y + 1), own=False))
     panels: list[Panel] = []
     for strip in sorted(strips, key=lambda strip: (strip.ys.start, strip.ys.stop)):
         if panels and panels[-1].ys == strip.ys and (xs := grown(panels[-1].xs, strip.xs.start)):
-            panels[-1] = replace(panels[-1], xs=xs)
+            panels[-1] = Panel(xs, strip.ys, own=False)
         else:
             panels.append(strip)
     for x in used_by([pair for pair in pairs if pair[0] == pair[1]]):

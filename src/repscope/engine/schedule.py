@@ -26,13 +26,15 @@ class Schedule:
 
     Attributes:
         passes: The pairs of each reading of the rows.
-        step: The most rows in a chunk.
+        step: The most rows in a chunk, which is read at once.
+        depth: The most rows in a product, which may take several chunks.
         side: The most columns a side of one matrix product, unless a single layer has more.
         peak: The bytes held in the largest pass.
     """
 
     passes: list[list[Pair]]
     step: int
+    depth: int
     side: int
     peak: int
 
@@ -51,16 +53,18 @@ def schedule(
     """
     room = 2 * budget
     # Beside the operands: their copy in order of group, and on a card three chunks in transit.
-    per_number = 2.25 * itemsize + (12 if device_type == "cuda" else 0)
-    row_bytes = per_number * sum(dims[i] for i in used_by(pairs))
+    width, on_card = sum(dims[i] for i in used_by(pairs)), device_type == "cuda"
+    row_bytes = width * (2.25 * itemsize + 12 * on_card)
     liked = max(_CHUNK_BYTES[device_type] / row_bytes, _ENOUGH_ROWS)
     step = max(min(liked, room / 8 / row_bytes), min(whole, room / 2 / row_bytes), _FEWEST_ROWS)
-    step = int(min(step, CHUNK_ROWS[device_type]))
+    step = depth = int(min(step, CHUNK_ROWS[device_type]))
+    if on_card:  # tensor cores finish a shallow product sooner than it is added to the totals
+        depth = step * max(1, int(min(CHUNK_ROWS["cuda"], room / 6 / width / itemsize)) // step)
 
     side = min(_PANEL_SIDE[device_type], int((room / 128) ** 0.5))
     largest = max(pairs, key=lambda pair: dims[pair[0]] * dims[pair[1]])
     entries = dims[largest[0]] * dims[largest[1]]
-    working = int(step * row_bytes) + 8 * max(entries, side**2)
+    working = int(step * row_bytes) + (depth - step) * width * itemsize + 8 * max(entries, side**2)
     if working + 8 * entries > room:
         raise InputError(
             f"The product of two layers of widths {dims[largest[0]]:,} and {dims[largest[1]]:,} "
@@ -77,7 +81,7 @@ def schedule(
             held.append(0)
         passes[-1].append((i, j))
         held[-1] += needed
-    return Schedule(passes, step, side, working + max(held))
+    return Schedule(passes, step, depth, side, working + max(held))
 
 
 def used_by(pairs: Sequence[Pair]) -> list[int]:
