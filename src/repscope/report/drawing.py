@@ -3,26 +3,43 @@
 import io
 import math
 import re
-import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from repscope.core.text import printable
-from repscope.report.phrases import short_name
+from repscope.report.names import label as label
+from repscope.report.names import length
+from repscope.report.names import model_label as model_label
+from repscope.report.names import short_names as short_names
+from repscope.report.theme import contrast
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 GREY = "#777777"
+# For things in an order, such as layers. Unlike viridis, no part of it fades on white or on black.
+RAMP = LinearSegmentedColormap.from_list(
+    "layers", ["#8a4fd3", "#2f74d0", "#0f9a96", "#55a12b", "#c98a00", "#e0512f"]
+)
+
+_CJK_FONTS = re.compile(
+    r"Noto Sans (CJK .*|JP|KR|SC|TC)|Source Han Sans.*|WenQuanYi \w+ Hei|Droid Sans Fallback"
+    r"|Arial Unicode MS|Hiragino Sans|PingFang SC|Microsoft YaHei|Malgun Gothic|Yu Gothic"
+)
+# The mean width of a letter, in inches for each point of its size.
+_LETTER = 0.008
 
 _STYLE: Any = {
     # A layer named $x$ is text, not mathematics.
@@ -53,16 +70,53 @@ class Plot(Figure):
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE | {"font.family": ["sans-serif", *_cjk_fonts()]}):
+        yield
+
+
+@cache
+def _cjk_fonts() -> list[str]:
+    """The installed fonts to fall back on for the scripts that matplotlib's own font lacks."""
+    regular = (font for font in fontManager.ttflist if font.weight in (400, "normal", "regular"))
+    return sorted({font.name for font in regular if _CJK_FONTS.fullmatch(font.name)})
+
+
+@contextmanager
+def rendering() -> Iterator[None]:
+    with house_style(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        warnings.filterwarnings("ignore", "Matplotlib currently does not support .* natively")
         yield
 
 
 def render(figure: Figure, extension: str, **options: Any) -> bytes:
     content = io.BytesIO()
-    with house_style(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with rendering():
         figure.savefig(content, format=extension, bbox_inches="tight", **options)
     return content.getvalue()
+
+
+def describe(artist: Any, columns: Mapping[str, Any] | pd.DataFrame) -> None:
+    """Say what the page shows on hover, in place of what it would read from the artist.
+
+    A column is one value, or a value for each point, bar or cell (row by row). ``low`` and ``high``
+    are shown as one interval. With no columns, the artist is a guide and shows nothing.
+    """
+    artist.repscope_columns = dict(columns)
+
+
+def described(artist: Any) -> dict[str, Any] | None:
+    return getattr(artist, "repscope_columns", None)
+
+
+def layers_along(axis: Axis) -> list[str]:
+    """The full names of the layers that ``layer_ticks`` put on this axis."""
+    return getattr(axis, "repscope_layers", [])
+
+
+def ramp(count: int) -> np.ndarray:
+    """Colours for things in an order."""
+    return RAMP(np.linspace(0, 1, count))
 
 
 def panels(
@@ -74,47 +128,49 @@ def panels(
     return figure, [figure.add_subplot(down, across, index + 1) for index in range(count)]
 
 
-def label(text: object, most: int = 28) -> str:
-    """A user's text, short enough for a tick or a legend."""
-    text = printable(text)
-    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"
-
-
-def model_label(name: str, width: int = 52) -> str:
-    return textwrap.fill(label(name, 3 * width), width)
-
-
-def short_names(layers: Sequence[str]) -> list[str]:
-    """Names that fit a tick and still differ: long ones lose the parts that they all share."""
-    names = [short_name(layer) for layer in layers]
-    if len(names) > 1 and max(map(len, names)) > 18:
-        parts = [name.split(".") for name in names]
-        for end in (0, -1):
-            while min(map(len, parts)) > 1 and len({part[end] for part in parts}) == 1:
-                for part in parts:
-                    del part[end]
-        names = [".".join(part) for part in parts]
-    return [label(name) for name in names]
-
-
 def layer_ticks(axes: Axes, layers: Sequence[str], side: str = "x", most: int = 14) -> None:
-    """Name the layers along an axis, thinned out where there are many."""
+    """Name the layers along an axis, thinned out where there are many. Long names get room."""
     names = short_names(layers)
     places = list(range(0, len(names), math.ceil(len(names) / most)))
-    slanted = side == "x" and max(map(len, names)) > 3
-    style: dict[str, Any] = (
-        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    )
-    axis = axes.xaxis if side == "x" else axes.yaxis
+    longest, crowded = max(length(names[place]) for place in places), len(places) > 26
+    style: dict[str, Any] = {"fontsize": 7 if crowded else 8 if longest > 12 else 9}
+    reach = longest * style["fontsize"] * _LETTER
+    if side == "x" and longest > (2 if crowded else 3):
+        upright = crowded or (longest > 12 and len(places) > 4)
+        style |= {"rotation": 90 if upright else 40, "ha": "right", "rotation_mode": "anchor"}
+        style |= {"va": "center"} if upright else {}
+        reach *= 1 if upright else 0.65
+    axis: Any = axes.xaxis if side == "x" else axes.yaxis
     axis.set_ticks(places, [names[place] for place in places], **style)
+    axis.repscope_layers = list(layers)
+    _make_room(axes, side, reach - 0.5)
+
+
+def _make_room(axes: Axes, side: str, inches: float) -> None:
+    """Grow the figure once for each row or column of panels, or the names would crush them."""
+    figure: Any = axes.get_figure(root=True)
+    made = vars(figure).setdefault("repscope_room", {"x": 0.0, "y": 0.0})
+    more, made[side] = max(0, inches - made[side]), max(inches, made[side])
+    down, across = grid.get_geometry() if (grid := axes.get_gridspec()) else (1, 1)
+    growth = (0, more * down) if side == "x" else (more * across, 0)
+    figure.set_size_inches(figure.get_size_inches() + growth)
 
 
 def layer_axis(axes: Axes, layers: Sequence[str]) -> None:
-    """Set up the x axis of a curve over layers."""
+    """Set up the x axis of a curve over layers. Call it last: it thins crowded marks."""
     layer_ticks(axes, layers)
-    axes.set_xlim(-0.4, len(layers) - 0.6)
+    margin = max(0.4, len(layers) / 60)
+    axes.set_xlim(-margin, len(layers) - 1 + margin)
     axes.set_xlabel("layer")
+    axes.set_axisbelow(True)
     axes.grid(axis="y", color="#e6e6e6", linewidth=0.6)
+    if len(layers) > 30:
+        shrink = max(0.4, 30 / len(layers))
+        for line in axes.lines:
+            line.set_markersize(line.get_markersize() * shrink)
+            line.set_linewidth(min(line.get_linewidth(), 1))
+        for strokes in axes.collections:
+            strokes.set_linewidth(np.multiply(strokes.get_linewidth(), shrink).tolist())
 
 
 def log_scale(axes: Axes, side: str = "y") -> None:
@@ -130,7 +186,7 @@ def draw_grid(
 ) -> None:
     """A heatmap with its colour bar, its values where they fit, and undefined cells in grey."""
     values = grid.to_numpy(dtype=float)
-    colours = matplotlib.colormaps["magma_r" if reverse else "magma"].with_extremes(bad="#d9d9d9")
+    colours = matplotlib.colormaps["magma_r" if reverse else "magma"].with_extremes(bad="#b4b4b4")
     image = axes.pcolormesh(
         np.arange(values.shape[1] + 1) - 0.5,
         np.arange(values.shape[0] + 1) - 0.5,
@@ -142,7 +198,8 @@ def draw_grid(
         linewidth=0.2,
     )
     axes.set_box_aspect(np.clip(values.shape[0] / values.shape[1], 0.25, 4))
-    axes.spines[:].set_visible(False)
+    # One end of the colours is close to the page's, in either scheme.
+    axes.spines[:].set(visible=True, color=GREY, linewidth=0.5)
     axes.tick_params(length=0)
     below = bool((values < limits[0] - 0.005).any())
     bar = axes.figure.colorbar(
@@ -151,12 +208,12 @@ def draw_grid(
         label=title,
         extend="min" if below else "neither",
     )
-    bar.ax.spines[:].set_visible(False)
+    bar.ax.spines["outline"].set(edgecolor=GREY, linewidth=0.5)
     if max(values.shape) > 14:
         return
     for (row, column), value in np.ndenumerate(values):
         red, green, blue, _ = colours(image.norm(value))
-        dark = 0.3 * red + 0.6 * green + 0.1 * blue < 0.55
+        dark = contrast((red, green, blue), (1, 1, 1)) > contrast((red, green, blue), (0, 0, 0))
         axes.text(
             column,
             row,

@@ -1,19 +1,25 @@
 """Several results as one page, or as one file of another kind."""
 
 import base64
-from collections.abc import Iterable, Mapping
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from repscope.core.errors import InputError
 from repscope.core.files import check_output, write_atomically
 from repscope.core.results import Result
 from repscope.core.text import printable
 from repscope.report import tables
-from repscope.report.drawing import render
+from repscope.report.drawing import label, render
+from repscope.report.embedding import embed
+from repscope.report.overview import overviews
+from repscope.report.theme import Stylesheet
 from repscope.report.view import View, view_of
 
 TEMPLATES = jinja2.Environment(
@@ -25,14 +31,25 @@ TEMPLATES = jinja2.Environment(
 )
 TEMPLATES.filters["printable"] = printable
 
+# A table is shown up to this size, which a grid of 64 by 64 layers has. Its CSV is always whole.
+_MOST_CELLS = 4096
+# A table that is wider than this starts folded, since its plot reads better.
+_MOST_OPEN_COLUMNS = 20
+
 
 class Report:
     """One self-contained page for several results, with all their findings at the top.
 
     A format that holds one table or one figure (.csv, .png, .svg, .pdf) gets the first result's.
+
+    Args:
+        notes: Sentences of your own, shown before the results' notes.
     """
 
-    def __init__(self, results: Iterable[Result], title: str | None = None) -> None:
+    def __init__(
+        self, results: Iterable[Result], title: str | None = None, *, notes: Iterable[str] = ()
+    ) -> None:
+        self._notes = [notes] if isinstance(notes, str) else list(notes)
         self.results = list(results)
         if not self.results or not all(isinstance(result, Result) for result in self.results):
             raise InputError("A report takes a list of results, such as [rs.geometry(acts)].")
@@ -45,14 +62,22 @@ class Report:
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for result in self.results for note in result.notes))
+        theirs = (note for result in self.results for note in result.notes)
+        return list(dict.fromkeys([*self._notes, *theirs]))
 
     def html(self) -> str:
+        sheet = Stylesheet()
+        sections = [
+            section(view) | _for_the_page(view, sheet) | {"name": name}
+            for view, name in zip(self._views, _names(self._views), strict=True)
+        ]
         return TEMPLATES.get_template("page.html").render(
             title=self.title,
-            findings=self.findings,
             notes=self.notes,
-            sections=[section(view, figures=True) for view in self._views],
+            overviews=overviews([view.tracks() for view in self._views]),
+            sections=sections,
+            style=_inline("page.css", str(sheet)),
+            script=_inline("page.js"),
         )
 
     def save(self, path: str | PathLike[str]) -> Path:
@@ -76,12 +101,20 @@ class Report:
     def __str__(self) -> str:
         return "\n\n".join(tables.as_text(view.tables()) for view in self._views)
 
+    def _repr_html_(self) -> str:
+        return TEMPLATES.get_template("notebook.html").render(
+            notes=self.notes, sections=[section(view) for view in self._views]
+        )
 
-def section(view: View[Any], figures: bool) -> dict[str, Any]:
-    """What the templates need to show one result."""
+
+def section(view: View[Any]) -> dict[str, Any]:
+    """What the page and a notebook both show of one result."""
     shown = []
     for caption, table in view.tables().items():
-        cells, footnotes = tables.for_people(table)
+        rows = max(1, _MOST_CELLS // max(1, table.shape[1]))
+        cells, footnotes = tables.for_people(table.iloc[:rows])
+        if len(table) > rows:
+            footnotes.append(f"The first {rows:,} of {len(table):,} rows. A CSV has them all.")
         shown.append(
             {
                 "caption": caption,
@@ -92,14 +125,12 @@ def section(view: View[Any], figures: bool) -> dict[str, Any]:
                 "columns": list(cells.columns),
                 "rows": [(_spelt(name), row) for name, *row in cells.itertuples()],
                 "footnotes": footnotes,
+                "narrow": table.shape[1] <= _MOST_OPEN_COLUMNS,
             }
         )
     return {
         "heading": view.heading,
-        "figures": [
-            {"caption": caption, "svg": base64.b64encode(render(figure, "svg", dpi=150)).decode()}
-            for caption, figure in (view.figures() if figures else ())
-        ],
+        "findings": view.findings(),
         "tables": shown,
         "caveats": view.caveats(),
         "made": {
@@ -108,6 +139,43 @@ def section(view: View[Any], figures: bool) -> dict[str, Any]:
             if value is not None and value != {}
         },
     }
+
+
+def _for_the_page(view: View[Any], sheet: Stylesheet) -> dict[str, Any]:
+    whole, shown = view.result.table, view.tables()
+    by_layer = whole.index.name == "layer" and whole.index.is_unique and "note" in whole
+    notes = whole["note"].to_dict() if by_layer else {}
+    complete = any(table.equals(whole) for table in shown.values())
+    return {
+        "figures": [
+            {"caption": caption, "pieces": embed(figure, sheet, notes)}
+            for caption, figure in view.figures()
+        ],
+        "downloads": [tables.download(caption, table) for caption, table in shown.items()],
+        "whole": None if complete else tables.download(f"{view.title} whole", whole),
+    }
+
+
+def _names(views: Sequence[View[Any]]) -> list[str]:
+    """Short names for links: a section's title, and what else it takes to tell it apart."""
+    titles = [view.title for view in views]
+    names = [
+        f"{view.title}: {label(view.subject)}"
+        if view.subject and titles.count(view.title) > 1
+        else view.title
+        for view in views
+    ]
+    return [
+        f"{name} ({names[:place].count(name) + 1})" if names.count(name) > 1 else name
+        for place, name in enumerate(names)
+    ]
+
+
+def _inline(name: str, more: str = "") -> dict[str, str]:
+    """A script or stylesheet, with the hash by which the page's policy allows it and no other."""
+    text = (files("repscope.report") / "templates" / name).read_text("utf-8") + more
+    digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+    return {"text": Markup(text), "hash": f"sha256-{digest}"}
 
 
 def _spelt(value: Any) -> str:

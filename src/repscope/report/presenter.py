@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from repscope.core.results import Result
 from repscope.core.text import printable
-from repscope.report.page import TEMPLATES, Report, section
+from repscope.report.page import Report
 from repscope.report.view import view_of
 
 
@@ -24,7 +24,4 @@ def as_text(result: Result) -> str:
 
 
 def as_html(result: Result) -> str:
-    view = view_of(result)
-    return TEMPLATES.get_template("notebook.html").render(
-        findings=view.findings(), notes=result.notes, section=section(view, figures=False)
-    )
+    return Report([result])._repr_html_()

@@ -1,7 +1,9 @@
 """Tables as text, CSV and JSON. Users' text stays text in each."""
 
+import base64
 import json
 import math
+import re
 import shutil
 import sys
 from collections.abc import Mapping
@@ -12,8 +14,10 @@ import pandas as pd
 from repscope.core.jsonable import plain
 from repscope.core.results import Result
 from repscope.core.text import printable
+from repscope.report.tips import squeezed
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_PLAIN_BYTES = 20_000
 
 
 def number(value: Any) -> str:
@@ -34,7 +38,8 @@ def for_people(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         index=[name and printable(name) for name in table.index.names],
         columns=[name and printable(name) for name in table.columns.names],
     )
-    if "note" not in shown:
+    # In a grid, a column of that name is a layer's.
+    if "note" not in shown or table.columns.name:
         return shown, []
     marks = {note: f"[{i}]" for i, note in enumerate(dict.fromkeys(filter(None, shown["note"])), 1)}
     if not marks:
@@ -73,6 +78,18 @@ def as_csv(table: pd.DataFrame) -> str:
     return flat.to_csv(index=False, lineterminator="\n", quoting=2)
 
 
+def download(caption: str, table: pd.DataFrame) -> dict[str, str]:
+    """A file's name and a link that holds its CSV. The page's script unpacks a large one."""
+    name = "-".join(re.findall(r"\w+", caption.lower()))[:60].strip("-") or "table"
+    text = as_csv(table)
+    # Without the byte order mark, Excel reads any other script as Latin letters.
+    content = text.encode("ascii" if text.isascii() else "utf-8-sig")
+    if len(content) > _PLAIN_BYTES:
+        return {"name": f"{name}.csv.gz", "url": f"data:application/gzip;base64,{squeezed(content)}"}
+    url = f"data:text/csv;charset=utf-8;base64,{base64.b64encode(content).decode()}"
+    return {"name": f"{name}.csv", "url": url}
+
+
 def as_record(result: Result) -> dict[str, Any]:
     return {
         "kind": type(result).__name__,
@@ -87,4 +104,4 @@ def as_json(content: Any) -> str:
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
-    return table.reset_index() if has_index(table) else table
+    return table.reset_index(allow_duplicates=True) if has_index(table) else table

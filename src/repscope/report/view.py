@@ -1,6 +1,7 @@
 """How one kind of result is shown. Each file in ``views/`` registers a subclass."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from inspect import signature
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -14,6 +15,23 @@ from repscope.report.drawing import house_style
 
 R = TypeVar("R", bound=Result)
 V = TypeVar("V", bound="type[View[Any]]")
+
+
+@dataclass(frozen=True)
+class Track:
+    """One number for each layer: a column of the page's overview.
+
+    Attributes:
+        rows: By layer, ``value`` and whatever else its hover should show. ``low``, ``high``,
+            ``chance`` and ``lower_bound`` are drawn too, and a ``remark`` is written under the bar.
+        subject: The model or store that the layers belong to.
+        top: The value of a full bar. By default, the largest there is.
+    """
+
+    title: str
+    rows: pd.DataFrame
+    subject: str | None
+    top: float | None = None
 
 
 class View(Generic[R]):
@@ -31,9 +49,13 @@ class View(Generic[R]):
         self.result = result
 
     @property
+    def subject(self) -> str | None:
+        name = self.result.meta.get("source") or self.result.meta.get("model")
+        return name if isinstance(name, str) else None
+
+    @property
     def heading(self) -> str:
-        subject = self.result.meta.get("source") or self.result.meta.get("model")
-        return f"{self.title} of {subject}" if isinstance(subject, str) else self.title
+        return f"{self.title} of {self.subject}" if self.subject else self.title
 
     def findings(self) -> list[str]:
         """What the numbers say, in plain sentences."""
@@ -50,6 +72,10 @@ class View(Generic[R]):
     def figures(self) -> Iterator[tuple[str, Figure]]:
         """The page's figures, each after its caption."""
         yield self.title, self.plot()
+
+    def tracks(self) -> list[Track]:
+        """What this result adds to the overview of the layers."""
+        return []
 
     def plot(self, kind: str | None = None, **options: Any) -> Figure:
         """With no ``kind``, the first plot that takes these options."""

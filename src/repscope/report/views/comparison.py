@@ -12,10 +12,11 @@ from repscope.core.registry import lookup
 from repscope.measures.similarity.result import Comparison
 from repscope.report import drawing
 from repscope.report.phrases import figure, layer_phrase, measure_title, sentence, short_name
-from repscope.report.view import View, shows
+from repscope.report.view import Track, View, shows
 
 # Matching layers count as alike while they keep this share of the way from chance to 1.
 _ALIKE = 0.8
+_MOST_NAMED = 52
 
 
 _CAVEATS = {
@@ -33,15 +34,25 @@ _CAVEATS = {
 
 def heatmap(result: Comparison, measure: str | None = None) -> Figure:
     grid, declared = result.matrix(measure), lookup(measure or result.measures[0])
-    side = 4.2 if max(grid.shape) < 10 else 5.4
+    side = 4.2 if max(grid.shape) < 10 else float(np.clip(0.135 * max(grid.shape), 5.4, 7))
     page, (axes,) = drawing.panels(1, size=(side + 0.9, side))
     top = 1 if declared.range[1] == 1 else float(np.nan_to_num(grid.max().max())) or 1
     drawing.draw_grid(axes, grid, (0, top), measure_title(declared.name), reverse=declared.distance)
-    drawing.layer_ticks(axes, list(grid.columns), "x", most=26)
-    drawing.layer_ticks(axes, list(grid.index), "y", most=26)
+    drawing.layer_ticks(axes, list(grid.columns), "x", most=_MOST_NAMED)
+    drawing.layer_ticks(axes, list(grid.index), "y", most=_MOST_NAMED)
     a, b = (drawing.model_label(f"Layer of {name.rsplit('/', 1)[-1]}", 60) for name in result.names)
     axes.set(ylabel=a, xlabel=b)
+    cells = result.table[result.table.measure == declared.name].set_index(["layer_a", "layer_b"])
+    cells = cells.reindex(pd.MultiIndex.from_product([grid.index, grid.columns]))
+    drawing.describe(axes.collections[0], _told(result, cells.reset_index(), declared.name))
     return page
+
+
+def _told(result: Comparison, cells: pd.DataFrame, measure: str) -> dict[str, Any]:
+    a, b = (drawing.label(name.rsplit("/", 1)[-1], 40) for name in result.names)
+    sides = ("layer", "against") if result.within_one_model or a == b else (f"in {a}", f"in {b}")
+    names = dict(zip(("layer_a", "layer_b"), sides, strict=True), value=measure_title(measure))
+    return dict(cells.drop(columns="measure").rename(columns=names))
 
 
 def curves(result: Comparison, measure: str | None = None) -> Figure:
@@ -50,7 +61,8 @@ def curves(result: Comparison, measure: str | None = None) -> Figure:
     rows, what = _counterparts(result, measure)
     page, (axes,) = drawing.panels(1, size=(5.6, 3.2))
     places = np.arange(len(rows))
-    axes.plot(places, rows.value, marker="o", label=what)
+    (line,) = axes.plot(places, rows.value, marker="o", label=what)
+    drawing.describe(line, _told(result, rows.reset_index(), measure))
     if "low" in rows:
         axes.fill_between(places, rows.low, rows.high, alpha=0.2, linewidth=0, label="95% interval")
     if rows.chance.notna().any():
@@ -83,6 +95,11 @@ def _counterparts(result: Comparison, measure: str) -> tuple[pd.DataFrame, str]:
 class ComparisonView(View[Comparison]):
     title = "Similarity"
     plots: ClassVar = {"heatmap": heatmap, "curves": curves}
+
+    @property
+    def subject(self) -> str | None:
+        a, b = self.result.names
+        return f"{a} and {b}" if not self.result.within_one_model else a if a != "A" else None
 
     @property
     def heading(self) -> str:
@@ -175,6 +192,13 @@ class ComparisonView(View[Comparison]):
             )
             if index == 0 and len(self.result.matrix()) > 1:
                 yield f"{name}, layer by layer.", self.plot("curves")
+
+    def tracks(self) -> list[Track]:
+        measure = self.result.measures[0]
+        rows, what = _counterparts(self.result, measure)
+        rows = rows.drop(columns="measure").rename(columns={"layer_b": "against"})
+        title = f"{sentence(measure_title(measure))} with the {what.removeprefix('the ')}"
+        return [Track(title, rows, self.subject, 1 if lookup(measure).range[1] == 1 else None)]
 
     def caveats(self) -> dict[str, str]:
         said = {}

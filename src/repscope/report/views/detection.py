@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -15,6 +14,7 @@ from repscope.report import drawing
 from repscope.report.view import View, shows
 
 _PERCENTS = np.array([0.001, 0.01, 0.1, 1, 5, 10, 20, 40, 60, 80, 95])
+_RATES = ["false_acceptance", "false_rejection"]
 
 
 def draw_det(axes: Axes, curves: Mapping[str, Det]) -> None:
@@ -22,12 +22,14 @@ def draw_det(axes: Axes, curves: Mapping[str, Det]) -> None:
     rows = max(max(curve.meta["positives"], curve.meta["negatives"]) for curve in curves.values())
     least = min(0.5 / rows, 0.04)
     most = 0.65 if all(curve.eer < 0.4 for curve in curves.values()) else 0.97
-    ramp = matplotlib.colormaps["viridis"](np.linspace(0, 0.92, len(curves)))
-    shades = drawing.COLOURS if len(curves) < 5 else ramp
+    shades = drawing.COLOURS if len(curves) < 5 else drawing.ramp(len(curves))
     for (name, curve), shade in zip(curves.items(), shades, strict=False):
-        rates = curve.table[["false_acceptance", "false_rejection"]].to_numpy()
-        axes.plot(*ndtri(rates.clip(least, 1 - least)).T, color=shade, label=f" {name}")
-        axes.plot(*2 * [ndtri(np.clip(curve.eer, least, most))], marker="o", color=shade)
+        rates = curve.table[_RATES].to_numpy()
+        (line,) = axes.plot(*ndtri(rates.clip(least, 1 - least)).T, color=shade, label=f" {name}")
+        drawing.describe(line, curve.table[[*_RATES, "threshold"]])
+        (dot,) = axes.plot(*2 * [ndtri(np.clip(curve.eer, least, most))], marker="o", color=shade)
+        point = {"equal error rate": curve.eer, "threshold": curve.threshold}
+        drawing.describe(dot, {"curve": name} | point)
     ends = ndtri(least) - 0.08, ndtri(most)
     axes.plot(ends, ends, color=drawing.GREY, linestyle=":", linewidth=0.8)
     ticks = _PERCENTS[(100 * least <= _PERCENTS) & (100 * most >= _PERCENTS)]

@@ -28,16 +28,21 @@ def scores(result: Evaluation) -> Figure:
         for index, (measure, rows) in enumerate(classified.groupby("measure")):
             reach = np.abs([rows.value - rows.low, rows.high - rows.value])
             places = np.arange(len(layers)) + 0.06 * index
-            axes.errorbar(places, rows.value, reach, marker="o", label=_CLASSIFIERS[measure])
+            bars = axes.errorbar(places, rows.value, reach, marker="o", label=_CLASSIFIERS[measure])
+            told = rows[["value", "low", "high", "chance", "note"]].reset_index()
+            drawing.describe(bars.lines[0], told.rename(columns={"value": "accuracy"}))
         axes.axhline(classified.chance.iloc[0], color=drawing.GREY, linestyle=":", label="chance")
         drawing.layer_axis(axes, layers)
         axes.set(ylim=(0, 1.03), title="held-out accuracy")
         axes.legend()
     if len(estimated):
         axes = panels[-1]
-        bars = axes.bar(estimated.measure.str.upper(), estimated.value.fillna(0), width=0.5)
+        columns = axes.bar(estimated.measure.str.upper(), estimated.value.fillna(0), width=0.5)
         words = ["undefined" if np.isnan(v) else f"≥ {figure(v)}" for v in estimated.value]
-        axes.bar_label(bars, words)
+        axes.bar_label(columns, words)
+        about = {"estimate": estimated.measure.map(_ESTIMATES), "nats, at least": estimated.value}
+        drawing.describe(columns, about | {"note": estimated.note})
+        axes.margins(y=0.1)
         axes.set(ylabel="nats", title=drawing.label(layer_phrase(result.meta["code"]), 36))
     return page
 

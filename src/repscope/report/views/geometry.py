@@ -14,7 +14,7 @@ from repscope.measures.geometry.result import Geometry
 from repscope.measures.geometry.spectral import DIMENSIONAL_RULE
 from repscope.report import drawing
 from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentence
-from repscope.report.view import View, shows
+from repscope.report.view import Track, View, shows
 
 _CURVES = ("effective_rank", "participation_ratio", "twonn", "variance", "cosine_mean", "norm_mean")
 _RANKS = (
@@ -30,6 +30,13 @@ _RANKS = (
 )
 _MOST_POINTS = 5000
 _MOST_CLASSES = 20
+# Matplotlib's ten, and then ten others. Its own second ten are pale twins, which a page would
+# darken until they matched the first.
+_MANY_COLOURS = (
+    *matplotlib.colors.TABLEAU_COLORS.values(),
+    *("#000000", "#e6007e", "#00a087", "#3d3dff", "#b8860b"),
+    *("#c000ff", "#556b2f", "#ff6f61", "#5f7f9f", "#800040"),
+)
 
 
 def curves(result: Geometry, columns: Sequence[str] = _CURVES) -> Figure:
@@ -38,7 +45,8 @@ def curves(result: Geometry, columns: Sequence[str] = _CURVES) -> Figure:
     for axes, column in zip(panels, columns, strict=True):
         check_choice("column", column, list(table.select_dtypes("number")))
         values = table[column].to_numpy(float)
-        axes.plot(values, marker="o")
+        (line,) = axes.plot(values, marker="o")
+        drawing.describe(line, {"layer": table.index, column: values, "note": table["note"]})
         drawing.layer_axis(axes, list(table.index))
         axes.set_title(column)
         finite = values[np.isfinite(values)]
@@ -57,14 +65,17 @@ def curves(result: Geometry, columns: Sequence[str] = _CURVES) -> Figure:
 def spectra(result: Geometry) -> Figure:
     page, (axes,) = drawing.panels(1, size=(6, 3.6))
     layers = list(result.table.index)
-    shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.92, len(layers)))
+    shades = drawing.ramp(len(layers))
     legend = []
     for layer, name, shade in zip(layers, drawing.short_names(layers), shades, strict=True):
         if rank := int(result.table["rank"][layer]):
             values = result.singular_values[layer]
             shares = (values / values[0]) ** 2 / ((values / values[0]) ** 2).sum()
-            marker = "o" if rank < 25 else None
-            (line,) = axes.plot(np.arange(rank) + 1, shares[:rank], color=shade, marker=marker)
+            places, crowded = np.arange(rank) + 1, len(layers) > 20
+            style = {"marker": "o" if rank < 25 and not crowded else "", "lw": 1.5 - 0.7 * crowded}
+            (line,) = axes.plot(places, shares[:rank], color=shade, **style)
+            told = {"layer": layer, "component": places, "share of the variance": shares[:rank]}
+            drawing.describe(line, told)
             legend.append((line, name))
     axes.set(xlabel="principal component", ylabel="share of the variance")
     if legend:
@@ -84,14 +95,20 @@ def pca(result: Geometry, layer: str | Sequence[str] | None = None, color: Any =
     colours = _colour_column(result, color)
     # Drawing in a random order keeps the last class from covering the others.
     shown = np.random.default_rng(0).permutation(len(result.activations))[:_MOST_POINTS]
+    ids = result.activations.ids
+    titles = dict(zip(result.table.index, drawing.short_names(result.table.index), strict=True))
     page, panels = drawing.panels(len(layers), size=(3.3, 3.1) if len(layers) > 1 else (5.2, 4))
     for axes, name in zip(panels, layers, strict=True):
         found = result.pca(name)
         points = np.pad(found.scores[shown], ((0, 0), (0, 2 - len(found.share))))
-        _scatter(axes, points, None if colours is None else colours.iloc[shown], axes is panels[-1])
+        values = None if colours is None else colours.iloc[shown]
+        _scatter(axes, points, values, axes is panels[-1])
+        told = {"sample": [str(ids[row]) for row in shown], "PC1": points[:, 0], "PC2": points[:, 1]}
+        told |= {} if values is None else {f"label {values.name}": values}
+        drawing.describe(axes.collections[0], told)
         shares = [f"PC{i + 1} ({share:.0%} of variance)" for i, share in enumerate(found.share)]
         axes.set(xlabel=shares[0], ylabel=shares[1] if shares[1:] else "(rank 1)")
-        axes.set_title(drawing.label(layer_phrase(name), 36))
+        axes.set_title(layer_phrase(titles[name]))
     return page
 
 
@@ -111,7 +128,7 @@ def _scatter(axes: Axes, points: np.ndarray, values: pd.Series | None, with_key:
     style: dict[str, Any] = {
         "s": 7 if len(points) > 500 else 16,
         "linewidths": 0,
-        "alpha": 0.75,
+        "alpha": 0.8,
         "rasterized": True,
     }
     if values is None:
@@ -120,14 +137,14 @@ def _scatter(axes: Axes, points: np.ndarray, values: pd.Series | None, with_key:
     title, numeric = drawing.label(values.name), pd.api.types.is_numeric_dtype(values)
     values = values if numeric else values.astype(str)
     if numeric and values.nunique() > _MOST_CLASSES:
-        dots = axes.scatter(points[:, 0], points[:, 1], c=values, **style)
+        dots = axes.scatter(points[:, 0], points[:, 1], c=values, cmap=drawing.RAMP, **style)
         if with_key:
             axes.figure.colorbar(dots, ax=axes, label=title)
         return
     classes = sorted(values.value_counts().index[:_MOST_CLASSES])
     palette: Any = drawing.COLOURS
     if len(classes) > 7:
-        palette = [matplotlib.colormaps["tab20"](i) for i in [*range(0, 20, 2), *range(1, 20, 2)]]
+        palette = _MANY_COLOURS
     key = {value: palette[index] for index, value in enumerate(classes)}
     shades = matplotlib.colors.to_rgba_array([key.get(value, "#dddddd") for value in values])
     axes.scatter(points[:, 0], points[:, 1], c=shades, **style)
@@ -193,6 +210,14 @@ class GeometryView(View[Geometry]):
             yield "The covariance's eigenvalues, up to each layer's rank.", self.plot("spectra")
             some = f", for {_MOST_POINTS:,} random rows" if n > _MOST_POINTS else ""
             yield f"The first two principal components{some}.", self.plot("pca")
+
+    def tracks(self) -> list[Track]:
+        table = self.result.table
+        rows = table[["effective_rank", "rank", "max_rank", "collapse", "note"]].assign(
+            remark=[f"{kind} collapse" * (kind != "none") for kind in table["collapse"]]
+        )
+        rows = rows.rename(columns={"effective_rank": "value"})
+        return [Track("Effective rank", rows, self.subject)]
 
     def caveats(self) -> dict[str, str]:
         return {

@@ -31,11 +31,13 @@ def curves(result: LossCurves) -> Figure:
     steps = result.steps.iloc[:: len(result.steps) // _MOST_POINTS + 1]
     for axes, term in zip(panels, terms, strict=True):
         progress = steps.index / result.meta["steps_per_epoch"]
-        axes.plot(progress, steps[term], color=drawing.COLOURS[5], linewidth=0.6, label="step")
-        marker = "o" if len(result.table) <= 30 else None
-        axes.plot(result.table.index - 0.5, result.table[term], marker=marker, label="epoch mean")
+        (each,) = axes.plot(progress, steps[term], color=drawing.GREY, lw=0.5, label="step")
+        drawing.describe(each, {"step": steps.index, term: steps[term]})
+        epochs, marker = result.table, "o" if len(result.table) <= 30 else None
+        (means,) = axes.plot(epochs.index - 0.5, epochs[term], marker=marker, label="epoch mean")
+        drawing.describe(means, {"epoch": epochs.index, term: epochs[term]})
         if term == "discriminator":
-            axes.axhline(_DRAW, color=drawing.GREY, linestyle=":", label="a draw")
+            axes.axhline(_DRAW, color=drawing.COLOURS[1], linestyle=":", label="a draw")
         axes.set(title=_TITLES[term], xlabel="epochs")
         axes.set_xlim(left=0)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

@@ -1,7 +1,7 @@
 """Information by layer: the curve, and the information plane."""
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ from repscope.core.errors import InputError
 from repscope.measures.information.layers import Information
 from repscope.report import drawing
 from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentence
-from repscope.report.view import View, shows
+from repscope.report.tips import UNDEFINED, exact, span
+from repscope.report.view import Track, View, shows
 
 _MOST_NAMED = 16
 
@@ -21,7 +22,7 @@ def curves(result: Information) -> Figure:
     about = {"": result.target} | ({"input_": "the input"} if _has_inputs(result) else {})
     page, panels = drawing.panels(len(about), size=(5.2, 3.4))
     for axes, (prefix, subject) in zip(panels, about.items(), strict=True):
-        _curve(axes, result.table, prefix)
+        _curve(axes, result, prefix)
         axes.set_ylabel(_axis_title(subject, result))
         _finish(axes, None if prefix else result.entropy)
     return page
@@ -35,8 +36,15 @@ def plane(result: Information) -> Figure:
         )
     table = result.table
     page, (axes,) = drawing.panels(1, size=(5.6, 4.2))
-    axes.plot(table.input_value, table.value, color=drawing.GREY, linewidth=0.8, zorder=1)
-    dots = axes.scatter(table.input_value, table.value, c=np.arange(len(table)), s=36, zorder=2)
+    (path,) = axes.plot(table.input_value, table.value, color=drawing.GREY, linewidth=0.8, zorder=1)
+    drawing.describe(path, {})
+    depth = np.arange(len(table))
+    dots = axes.scatter(table.input_value, table.value, 36, depth, cmap=drawing.RAMP, zorder=2)
+    amounts = {
+        f"about {subject}": list(map(_spelt, _side(result, prefix).itertuples()))
+        for prefix, subject in (("", result.target), ("input_", "the input"))
+    }
+    drawing.describe(dots, {"layer": table.index, **amounts, "note": table.note})
     bar = page.colorbar(dots, ax=axes, label="layer")
     drawing.layer_ticks(bar.ax, list(table.index), "y", most=_MOST_NAMED)
     titles = [
@@ -61,18 +69,37 @@ def _axis_title(subject: str, result: Information) -> str:
     return f"information about {drawing.label(subject, 20)} ({result.unit})"
 
 
-def _curve(axes: Axes, table: pd.DataFrame, prefix: str) -> None:
+def _side(result: Information, prefix: str) -> pd.DataFrame:
+    """The columns about the target, or about the input, without their prefix."""
+    names = ("value", "low", "high", "lower_bound", "method", "p_value")
+    table = result.table
+    own = {name: table[prefix + name] for name in names if prefix + name in table}
+    return pd.DataFrame(own | {"note": table.note})
+
+
+def _spelt(row: Any) -> str:
+    if np.isnan(row.value):
+        return UNDEFINED
+    return f"{'at least ' * bool(row.lower_bound)}{exact(row.value)} ({span(row.low, row.high)})"
+
+
+def _curve(axes: Axes, result: Information, prefix: str) -> None:
+    table, told = result.table, _side(result, prefix).reset_index()
+    told = told.rename(columns={"value": result.unit})
     value, low, high = (table[prefix + name].to_numpy(float) for name in ("value", "low", "high"))
     places, bound, colour = np.arange(len(table)), _bounds(table, prefix), drawing.COLOURS[0]
-    axes.plot(places, value, color=colour)
+    (line,) = axes.plot(places, value, color=colour)
+    drawing.describe(line, told)
     if bound.any():
-        axes.plot(places[bound], value[bound], "^", color=colour, markersize=6, label="at least")
+        (marks,) = axes.plot(places[bound], value[bound], "^", color=colour, ms=6, label="at least")
+        drawing.describe(marks, {})
     if (sure := ~bound & np.isfinite(value)).any():
         top = np.where(np.isfinite(high), high, value)
         reach = np.stack([value - low, top - value])[:, sure]
-        axes.errorbar(
+        bars = axes.errorbar(
             places[sure], value[sure], reach, fmt="o", color=colour, label="estimate, 95% interval"
         )
+        drawing.describe(bars.lines[0], {})
     drawing.layer_axis(axes, list(table.index))
 
 
@@ -92,8 +119,7 @@ class InformationView(View[Information]):
 
     @property
     def heading(self) -> str:
-        name = self.result.meta.get("source") or self.result.meta.get("model")
-        where = f" in {name}" if isinstance(name, str) else ""
+        where = f" in {self.subject}" if self.subject else ""
         return f"Information about {self.result.target}{where}, in {self.result.unit}"
 
     def findings(self) -> list[str]:
@@ -123,6 +149,10 @@ class InformationView(View[Information]):
         yield f"Each layer's information, on {self.result.meta['n']:,} rows.", self.plot("curves")
         if _has_inputs(self.result):
             yield "The information plane.", self.plot("plane")
+
+    def tracks(self) -> list[Track]:
+        title = f"Information about {self.result.target} ({self.result.unit})"
+        return [Track(title, _side(self.result, ""), self.subject, self.result.entropy)]
 
     def caveats(self) -> dict[str, str]:
         said = {

@@ -1,6 +1,7 @@
 """Distances between models: a dendrogram, a map and the matrix."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import ClassVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
+from repscope.core.errors import listing
 from repscope.measures.similarity.models import ModelDistances
 from repscope.report import drawing
 from repscope.report.phrases import figure, measure_title
@@ -27,8 +29,17 @@ def dendrogram(result: ModelDistances) -> Figure:
     tree = hierarchy.linkage(squareform(result.defined_matrix()), "average")
     drawn = hierarchy.dendrogram(tree, no_plot=True)
     page, (axes,) = drawing.panels(1, size=(6, 1.2 + 0.32 * len(result.models)))
+    leaves = np.array(result.models)[drawn["leaves"]]
+    # Each cluster, by the place of its stem. The joins come in an order that puts parts first.
+    clusters = {5.0 + 10 * place: [name] for place, name in enumerate(leaves)}
     for places, distances in zip(drawn["icoord"], drawn["dcoord"], strict=True):
-        axes.plot(distances, places, color=drawing.COLOURS[0])
+        (link,) = axes.plot(distances, places, color=drawing.COLOURS[0])
+        drawing.describe(link, {})
+        one, other, middle = clusters[places[0]], clusters[places[3]], (places[0] + places[3]) / 2
+        clusters[middle] = one + other
+        (join,) = axes.plot(distances[1], middle, "o", color=drawing.COLOURS[0])
+        told = {"joins": listing(one), "with": listing(other), "average distance": distances[1]}
+        drawing.describe(join, told)
     names = _names(result)
     axes.set_yticks(5 + 10 * np.arange(len(names)), [names[leaf] for leaf in drawn["leaves"]])
     axes.set(xlabel=_axis_title(result), xlim=(0, None), ylim=(10 * len(names), 0))
@@ -43,7 +54,8 @@ def model_map(result: ModelDistances) -> Figure:
     points = vectors[:, :-3:-1] * np.sqrt(values[:-3:-1].clip(min=0))
     page, (axes,) = drawing.panels(1, size=(5.6, 4))
     for index, (point, name) in enumerate(zip(points, _names(result), strict=True)):
-        axes.plot(*point, "os^Dv"[index // 8 % 5], markersize=7, alpha=0.85, label=name)
+        (dot,) = axes.plot(*point, "os^Dv"[index // 8 % 5], markersize=7, alpha=0.85, label=name)
+        drawing.describe(dot, {"model": result.models[index], "x": point[0], "y": point[1]})
     page.legend(axes.lines, _names(result), loc="outside right center")
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_xlabel(_axis_title(result))
@@ -58,6 +70,13 @@ def heatmap(result: ModelDistances) -> Figure:
     drawing.draw_grid(axes, result.matrix(), (0, top), _axis_title(result), reverse=True)
     for side in "xy":
         drawing.layer_ticks(axes, _names(result), side, most=40)
+    notes = {frozenset((row.model_a, row.model_b)): row.note for row in result.table.itertuples()}
+    pairs = list(product(result.models, repeat=2))
+    told = pd.DataFrame(pairs, columns=["model", "against"]).assign(
+        distance=result.matrix().to_numpy().ravel(),
+        note=[notes.get(frozenset(pair), "") for pair in pairs],
+    )
+    drawing.describe(axes.collections[0], told)
     return page
 
 

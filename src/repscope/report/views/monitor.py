@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-import matplotlib
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -17,7 +15,7 @@ from repscope.report.view import View, shows
 from repscope.train.monitor.alarms import RULES, Alarm
 from repscope.train.monitor.history import FIGURES, MonitorHistory
 
-_ALARM: dict[str, Any] = {"marker": "x", "color": "#c00000", "linestyle": "", "markersize": 6}
+_ALARM: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": "", "markersize": 6}
 
 
 def curves(
@@ -32,15 +30,18 @@ def curves(
     layers = [layers] if isinstance(layers, str) else layers or known
     for layer in layers:
         check_choice("layer", layer, known)
-    shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.92, len(layers)))
+    shades = drawing.ramp(len(layers))
     page, panels = drawing.panels(len(columns), size=(3.4, 2.6))
     for axes, column in zip(panels, columns, strict=True):
         check_choice("column", column, FIGURES)
         for layer, shade in zip(layers, shades, strict=True):
             rows = table[table.layer == layer]
-            axes.plot(rows.step, rows[column], color=shade, marker="." if len(rows) < 40 else None)
-            alarmed = rows[rows.alarm != ""]
-            axes.plot(alarmed.step, alarmed[column], **_ALARM, zorder=3)
+            marker = "." if len(rows) < 40 else None
+            (line,) = axes.plot(rows.step, rows[column], color=shade, marker=marker)
+            drawing.describe(line, rows[["layer", "step", column, "alarm", "note"]])
+            if len(alarmed := rows[rows.alarm != ""]):
+                (marks,) = axes.plot(alarmed.step, alarmed[column], **_ALARM, zorder=3)
+                drawing.describe(marks, {})
         values = table[column][table.layer.isin(layers)]
         if column.startswith(("cka", "cosine")):
             axes.set_ylim(min(0, values.fillna(0).min()) - 0.03, 1.03)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,7 +12,7 @@ from repscope.core.errors import UndefinedError
 from repscope.probing.probes.result import ComponentProbes, Probes
 from repscope.report import drawing
 from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentence
-from repscope.report.view import View, shows
+from repscope.report.view import Track, View, shows
 from repscope.report.views.detection import draw_det
 
 _NAMES = {"accuracy": "accuracy", "r2": "R²"}
@@ -36,6 +35,11 @@ def _by_target(result: Probes | ComponentProbes) -> Iterator[tuple[str, str, pd.
         yield name, "r2" if classes == "numbers" else "accuracy", rows
 
 
+def _told(rows: pd.DataFrame, score: str) -> pd.DataFrame:
+    columns = ["components", score, "low", "high", "chance", "control", "note"]
+    return rows[[name for name in columns if name in rows]].reset_index()
+
+
 def _frame(axes: Axes, result: Probes | ComponentProbes, name: str, rows: pd.DataFrame) -> None:
     chance = rows["chance"].iloc[0]
     axes.axhline(chance, color=drawing.GREY, linestyle="--", linewidth=0.9, label="chance")
@@ -45,10 +49,12 @@ def _frame(axes: Axes, result: Probes | ComponentProbes, name: str, rows: pd.Dat
 
 def curves(result: Probes) -> Figure:
     targets = list(_by_target(result))
-    page, panels = drawing.panels(len(targets), across=2, size=(5, 3.4))
+    wide = len(targets) == 1 and len(targets[0][2]) > 25
+    page, panels = drawing.panels(len(targets), across=2, size=(6 if wide else 5, 3.4))
     for axes, (name, score, rows) in zip(panels, targets, strict=True):
         places = np.arange(len(rows))
-        axes.plot(places, rows[score], marker="o", label="held out, with 95% interval")
+        (line,) = axes.plot(places, rows[score], marker="o", label="held out, with 95% interval")
+        drawing.describe(line, _told(rows, score))
         axes.vlines(places, rows["low"], rows["high"], alpha=0.35, linewidth=4)
         axes.plot(places, rows["control"], marker="x", linewidth=0.9, label="shuffled labels")
         _frame(axes, result, name, rows)
@@ -70,9 +76,8 @@ def det(
         layer = [n for n in rates.index if n in (rates.index[0], rates.idxmin(), rates.index[-1])]
     found = {own: result.det(own, name) for own in ([layer] if isinstance(layer, str) else layer)}
     page, (axes,) = drawing.panels(1, size=(4.4, 4.4 + 0.2 * len(found)))
-    draw_det(
-        axes, {f"{drawing.label(layer_phrase(n))}, EER {c.eer:.1%}": c for n, c in found.items()}
-    )
+    short = dict(zip(result.meta["layers"], drawing.short_names(result.meta["layers"]), strict=True))
+    draw_det(axes, {f"{layer_phrase(short[n])}, EER {c.eer:.1%}": c for n, c in found.items()})
     axes.set_title(f"{drawing.label(name)}: {result.meta['probe']} probe")
     page.legend(loc="outside lower center")
     return page
@@ -81,12 +86,15 @@ def det(
 def components(result: ComponentProbes) -> Figure:
     targets, layers = list(_by_target(result)), result.meta["layers"]
     page, panels = drawing.panels(len(targets), across=2, size=(5.6, 3.6))
-    shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.92, len(layers)))
+    shades = drawing.ramp(len(layers))
     for axes, (name, score, rows) in zip(panels, targets, strict=True):
         lines = [
             axes.plot("components", score, "o-", data=rows.loc[[layer]], color=shade)[0]
             for layer, shade in zip(layers, shades, strict=True)
         ]
+        for line, layer in zip(lines, layers, strict=True):
+            line.set_label("")
+            drawing.describe(line, _told(rows.loc[[layer]], score))
         _frame(axes, result, name, rows)
         counts = sorted(set(rows["components"]))
         axes.set_xlim(counts[0] / 1.2, counts[-1] * 1.2)
@@ -143,6 +151,17 @@ class ProbesView(View[Probes]):
                 positive = self.result.meta["targets"][name][1]
                 caption = f"Errors on {name} at each threshold, with {positive} as the positive."
                 yield caption, self.plot("det", target=name)
+
+    def tracks(self) -> list[Track]:
+        return [
+            Track(
+                f"Probe {_NAMES[score]} for {name}",
+                _told(rows, score).set_index("layer").rename(columns={score: "value"}),
+                self.subject,
+                top=1,
+            )
+            for name, score, rows in _by_target(self.result)
+        ]
 
     def caveats(self) -> dict[str, str]:
         return _CAVEATS | {

@@ -13,7 +13,7 @@ from repscope.probing.reliance.result import ERASURE_COLUMNS, Reliance
 from repscope.probing.reliance.verdict import INCONCLUSIVE, LARGE_SHIFT, NO_RELIANCE, RELIES
 from repscope.report import drawing
 from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentence
-from repscope.report.view import View, shows
+from repscope.report.view import Track, View, shows
 
 _BLUE, _RED, _GREEN, *_ = drawing.COLOURS
 _VERDICTS = {RELIES: (_RED, "^"), NO_RELIANCE: (_GREEN, "o"), INCONCLUSIVE: (drawing.GREY, "X")}
@@ -50,11 +50,18 @@ def _held(axes: Axes, table: pd.DataFrame) -> None:
     axes.set(ylim=(-0.03, 1.03), ylabel="cue decodable, within a class")
 
 
+def _flips(table: pd.DataFrame, prefix: str) -> pd.DataFrame:
+    ends = {"": "flipped", "_low": "low", "_high": "high", "_random": "flipped at random"}
+    own = {name: table[f"{prefix}flipped{end}"] for end, name in ends.items()}
+    return pd.DataFrame(own).join(table[["verdict", "note"]])
+
+
 def _flipped(axes: Axes, table: pd.DataFrame) -> None:
     places = np.arange(len(table))
     for name, prefix, colour in (("swap", "swap_", _BLUE), ("erasure", "", _RED)):
         column = f"{prefix}flipped"
-        axes.plot(places, table[column], "o-", color=colour, label=name)
+        (line,) = axes.plot(places, table[column], "o-", color=colour, label=name)
+        drawing.describe(line, _flips(table, prefix).reset_index())
         low, high = table[f"{column}_low"], table[f"{column}_high"]
         axes.vlines(places, low, high, color=colour, alpha=0.35, linewidth=4)
         axes.plot(places, table[f"{column}_random"], "x:", color=colour, label=f"random {name}")
@@ -63,13 +70,16 @@ def _flipped(axes: Axes, table: pd.DataFrame) -> None:
 
 def _shifted(axes: Axes, table: pd.DataFrame) -> None:
     places = np.arange(len(table))
-    axes.plot(places, table["shift"], color=_BLUE, linewidth=1)
+    (line,) = axes.plot(places, table["shift"], color=_BLUE, linewidth=1)
+    told = table[["shift", "shift_random", "shift_noise", "verdict", "note"]]
+    drawing.describe(line, told.reset_index())
     axes.plot(places, table["shift_random"], "x:", color=_BLUE, label="random swap")
     axes.plot(places, table["shift_noise"], "_--", color="black", lw=0.8, label="estimation error")
     for verdict, (colour, marker) in _VERDICTS.items():
         if (own := (table["verdict"] == verdict).to_numpy()).any():
             shifts = table["shift"][own]
-            axes.plot(places[own], shifts, marker, color=colour, markersize=7, label=verdict)
+            (marks,) = axes.plot(places[own], shifts, marker, color=colour, ms=7, label=verdict)
+            drawing.describe(marks, {})
     top = max(1.0, table[["shift", "shift_random", "shift_noise"]].max().max())
     axes.set(ylim=(-0.03 * top, 1.05 * top), ylabel="logits' shift under a swap (s.d.)")
 
@@ -122,8 +132,20 @@ class RelianceView(View[Reliance]):
         return said
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
-        caption = "Left, what each layer holds. Middle and right, what the model does with it."
+        caption = "First, what each layer holds. Then, what the model does with it."
         yield caption, self.plot()
+
+    def tracks(self) -> list[Track]:
+        table, cue = self.result.table, self.result.meta["cue"]
+        held = table[["decodable", "chance", "decodable_after", "note"]]
+        flips = _flips(table, "swap_").assign(remark=table["verdict"].replace(NO_RELIANCE, ""))
+        return [
+            Track(title, rows.rename(columns={column: "value"}), self.subject, top=1)
+            for title, rows, column in (
+                (f"Accuracy of decoding {cue}", held, "decodable"),
+                (f"Decisions flipped by swapping {cue}", flips, "flipped"),
+            )
+        ]
 
     def caveats(self) -> dict[str, str]:
         return {

@@ -1,0 +1,308 @@
+"""The numbers behind each point, bar and cell of a plot, read from its artists.
+
+Any plot gets its values, the names on its axes, its intervals and its labelled reference lines.
+``drawing.describe`` replaces that reading for an artist whose view knows better.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.category import StrCategoryLocator
+from matplotlib.collections import (
+    FillBetweenPolyCollection,
+    LineCollection,
+    PathCollection,
+    QuadMesh,
+)
+from matplotlib.colors import to_rgb
+from matplotlib.container import BarContainer, ErrorbarContainer
+from matplotlib.lines import Line2D
+from matplotlib.patches import StepPatch
+from matplotlib.ticker import FixedLocator
+
+from repscope.core.text import printable
+from repscope.report import drawing
+from repscope.report.tips import exact, rows_of, span
+
+Layer = dict[str, Any]
+
+# The points of a bare line that lie closer than this, in points, cannot be told apart by a pointer.
+_FINEST = 1.5
+# Where a layer with no value is marked, as a share of the axes' height.
+_FOOT = 0.06
+
+
+@dataclass
+class _Series:
+    """Points in data coordinates. ``boxes`` are the bars that they are the ends of."""
+
+    artist: Any
+    points: np.ndarray
+    label: str
+    colour: Any = None
+    marked: bool = True
+    boxes: np.ndarray | None = None
+    sideways: bool = False
+    given: Mapping[str, Any] | None = None
+
+
+@dataclass
+class _Interval:
+    """A stroke or a slice of a band, along one axis, at ``place`` on the other."""
+
+    along: int
+    place: float
+    low: float
+    high: float
+    colour: Any
+
+
+def read(axes: Axes, notes: Mapping[str, str]) -> list[Layer]:
+    """The hover targets of axes that are laid out. ``notes`` are by layer.
+
+    A layer with no value has no point to hover over, so this draws a cross for it.
+    """
+    targets = [_grid(axes, artist) for artist in _grids(axes)]
+    series, intervals = list(_series(axes)), list(_intervals(axes))
+    # A line that only joins the points of another series would repeat what they say.
+    series.sort(key=lambda one: (drawing.described(one.artist) is None, not one.label))
+    taken: set[tuple[float, ...]] = set()
+    valued = {np.round(x) for one in series for x, y in one.points if np.isfinite(y)}
+    for one in series:
+        spots = list(map(tuple, one.points.tolist()))
+        told = drawing.described(one.artist)
+        kept = np.isfinite(one.points).all(1)
+        if told is None and not one.label:
+            kept &= np.array([spot not in taken for spot in spots], bool)
+        else:
+            taken.update(spots)
+        places = axes.transData.transform(one.points)
+        if drawing.layers_along(axes.xaxis):
+            gaps = np.array([np.round(x) not in valued for x in one.points[:, 0]], bool)
+            valued.update(np.round(one.points[:, 0]))
+            places[gaps] = _mark_gaps(axes, one.points[gaps, 0])
+            places[:, 1] = places[:, 1].clip(axes.bbox.ymin, axes.bbox.ymax)
+            kept |= gaps
+        kept &= ((places > axes.bbox.min - 1) & (places < axes.bbox.max + 1)).all(1)
+        if not one.marked and len(places) > axes.bbox.width:
+            kept[1:] &= np.diff(places // _FINEST, axis=0).any(1)
+        if kept.any():
+            columns = _columns(axes, one, intervals, notes) if told is None else told
+            targets.append(_target(axes, one, places[kept], kept, columns))
+    return targets
+
+
+def _target(
+    axes: Axes, one: _Series, places: np.ndarray, kept: np.ndarray, columns: Mapping[str, Any]
+) -> Layer:
+    title = [axes.get_title() if axes.get_title() not in columns else "", one.label]
+    target = {
+        "title": printable(": ".join(filter(None, title)).replace("\n", " ")),
+        "rows": rows_of(columns, kept),
+        "x": places[:, 0].round(1).tolist(),
+        "y": (-places[:, 1]).round(1).tolist(),
+    }
+    if one.boxes is not None:
+        corners = axes.transData.transform(one.boxes[kept].reshape(-1, 2))
+        corners = np.nan_to_num(corners).clip(axes.bbox.min, axes.bbox.max) * (1, -1)
+        target["boxes"] = np.sort(corners.reshape(-1, 2, 2), 1).reshape(-1, 4).round(1).tolist()
+    return target
+
+
+def _mark_gaps(axes: Axes, xs: np.ndarray) -> np.ndarray:
+    feet, placing = np.full(len(xs), _FOOT), axes.get_xaxis_transform()
+    if len(xs):
+        axes.add_artist(Line2D(xs, feet, ls="", marker="x", color=drawing.GREY, transform=placing))
+    return placing.transform(np.column_stack([xs, feet]))
+
+
+def _series(axes: Axes) -> Iterator[_Series]:
+    bars = [found for found in axes.containers if isinstance(found, BarContainer) and len(found)]
+    errors = [found for found in axes.containers if isinstance(found, ErrorbarContainer)]
+    owners = {found.lines[0]: found for found in errors}
+    caps = {cap for found in errors for cap in found.lines[1]}
+    for line in axes.lines:
+        told = drawing.described(line)
+        data = line.get_transform() == axes.transData and line.get_visible()
+        if data and line not in caps and told != {} and (told or not _is_stroke(line)):
+            label, points = _label(owners.get(line, line)), np.asarray(line.get_xydata())
+            yield _Series(line, points, label, to_rgb(line.get_color()), _is_marked(line))
+    for dots in axes.collections:
+        if isinstance(dots, PathCollection) and dots.get_offset_transform() == axes.transData:
+            points, values = np.ma.filled(dots.get_offsets(), np.nan), dots.get_array()
+            given = {} if values is None else {_scale_name(dots): np.ma.filled(values * 1.0, np.nan)}
+            yield _Series(dots, points, _label(dots), given=given)
+    for group in bars:
+        yield _bars(axes, group)
+    for patch in axes.patches:
+        if isinstance(patch, StepPatch):
+            heights, edges, _ = patch.get_data()
+            given = {_name(axes, 0): list(map(span, edges[:-1], edges[1:]))}
+            points = np.column_stack([(edges[:-1] + edges[1:]) / 2, heights])
+            yield _Series(patch, points, _label(patch), given=given)
+
+
+def _bars(axes: Axes, group: BarContainer) -> _Series:
+    boxes = np.array([bar.get_bbox().get_points() for bar in group], float)
+    along = 0 if group.orientation == "horizontal" else 1
+    points = boxes.mean(1)
+    points[:, along] = boxes[:, 1, along]
+    starts, ends = boxes[:, :, 1 - along].T
+    # A stacked bar's value is its length, not where it ends.
+    given: dict[str, Any] = {_name(axes, along): np.asarray(group.datavalues, float)}
+    histogram = len(boxes) > 1 and np.allclose(starts[1:], ends[:-1])
+    if (names := _names(axes, 1 - along, points[:, 1 - along], near=not histogram)) is not None:
+        given[_name(axes, 1 - along)] = names
+    elif histogram:
+        given[_name(axes, 1 - along)] = list(map(span, starts, ends))
+    return _Series(group, points, _label(group), boxes=boxes, sideways=not along, given=given)
+
+
+def _intervals(axes: Axes) -> Iterator[_Interval]:
+    strokes = [
+        (np.asarray(line.get_xydata()), line.get_color())
+        for line in axes.lines
+        if _is_stroke(line) and line.get_transform() == axes.transData
+    ]
+    for found in axes.collections:
+        if isinstance(found, LineCollection) and len(colours := found.get_edgecolor()):
+            segments = enumerate(found.get_segments())
+            strokes += [(ends, colours[i % len(colours)]) for i, ends in segments if len(ends) == 2]
+        elif isinstance(found, FillBetweenPolyCollection) and len(found.get_facecolor()):
+            along = int(found.t_direction == "x")
+            slices: dict[float, list[float]] = {}
+            for path in found.get_paths():
+                for corner in np.asarray(path.vertices).tolist():
+                    slices.setdefault(corner[1 - along], []).append(corner[along])
+            colour = to_rgb(found.get_facecolor()[0])  # type: ignore[arg-type]
+            for place, ends in slices.items():
+                yield _Interval(along, place, min(ends), max(ends), colour)
+    for ends, colour in strokes:
+        for along in (0, 1):
+            if ends[0, 1 - along] == ends[1, 1 - along] and ends[0, along] != ends[1, along]:
+                low, high = sorted(ends[:, along])
+                yield _Interval(along, ends[0, 1 - along], low, high, to_rgb(colour))
+
+
+def _columns(
+    axes: Axes, one: _Series, intervals: list[_Interval], notes: Mapping[str, str]
+) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for side in (1, 0) if one.sideways else (0, 1):
+        if len((axes.xaxis, axes.yaxis)[side].get_majorticklocs()):
+            names = _names(axes, side, one.points[:, side])
+            columns[_name(axes, side)] = one.points[:, side] if names is None else names
+    columns |= one.given or {}
+    by_place: dict[tuple[int, float], list[_Interval]] = {}
+    for interval in intervals:
+        by_place.setdefault((interval.along, round(interval.place, 9)), []).append(interval)
+    for along in sorted({along for along, _ in by_place}, reverse=True):
+        found = [
+            _interval_at(axes, one, point[along], by_place.get((along, round(point[1 - along], 9))))
+            for point in one.points.tolist()
+        ]
+        if any(found):
+            columns[f"interval of {_name(axes, along)}" if "interval" in columns else "interval"] = (
+                found
+            )
+    for line in axes.lines:
+        for side, level in enumerate((axes.get_xaxis_transform(), axes.get_yaxis_transform())):
+            if line.get_transform() == level and _label(line):
+                columns.setdefault(_label(line), np.asarray(line.get_xydata())[0, side])
+    for side, axis in enumerate((axes.xaxis, axes.yaxis)):
+        if drawing.layers_along(axis):
+            layers = _names(axes, side, one.points[:, side]) or []
+            columns["note"] = [notes.get(layer, "") for layer in layers]
+    return columns
+
+
+def _interval_at(axes: Axes, one: _Series, value: float, here: list[_Interval] | None) -> str:
+    """The interval drawn in the point's colour or, for a bar or a dot, the only one around it."""
+    own = [found for found in here or () if found.colour == one.colour]
+    if one.colour is None:
+        own = [found for found in here or () if found.low <= value <= found.high]
+    if len(own) != 1:
+        return ""
+    # An interval with no upper end is drawn up to the edge.
+    endless = own[0].high == (axes.get_xlim, axes.get_ylim)[own[0].along]()[1] != 1
+    return f"from {exact(own[0].low)}" if endless else span(own[0].low, own[0].high)
+
+
+def _grids(axes: Axes) -> list[Any]:
+    meshes = [mesh for mesh in axes.collections if isinstance(mesh, QuadMesh)]
+    return [grid for grid in (*meshes, *axes.images) if np.ndim(grid.get_array()) == 2]
+
+
+def _grid(axes: Axes, artist: Any) -> Layer:
+    values = np.ma.filled(artist.get_array().astype(float), np.nan)
+    down, across = values.shape
+    if isinstance(artist, QuadMesh):
+        corners = np.asarray(artist.get_coordinates())
+        xs, ys = corners[0, :, 0], corners[:, 0, 1]
+    else:
+        left, right, bottom, top = artist.get_extent()
+        xs = np.linspace(left, right, across + 1)
+        ys = np.linspace(*((top, bottom) if artist.origin == "upper" else (bottom, top)), down + 1)
+    if (columns := drawing.described(artist)) is None:
+        middles = [(edges[:-1] + edges[1:]) / 2 for edges in (xs, ys)]
+        x, y = (_names(axes, side, at) or list(map(exact, at)) for side, at in enumerate(middles))
+        columns = {
+            axes.get_ylabel() or "row": np.repeat(y, across),
+            _name(axes, 0, "column"): np.tile(x, down),
+            _scale_name(artist): values.ravel(),
+        }
+    place = axes.transData.transform
+    return {
+        "title": printable(axes.get_title()),
+        "rows": rows_of(columns),
+        "xs": place([(x, ys[0]) for x in xs])[:, 0].round(2).tolist(),
+        "ys": (-place([(xs[0], y) for y in ys])[:, 1]).round(2).tolist(),
+    }
+
+
+def _names(axes: Axes, side: int, values: np.ndarray, near: bool = False) -> list[str] | None:
+    """What the axis calls these places, if it has names. A series may stand a little to one side."""
+    axis = (axes.xaxis, axes.yaxis)[side]
+    if layers := drawing.layers_along(axis):
+        ticks, names, near = np.arange(len(layers)), layers, True
+    elif isinstance(axis.get_major_locator(), FixedLocator | StrCategoryLocator):
+        ticks = np.asarray(axis.get_majorticklocs())
+        names = axis.get_major_formatter().format_ticks(list(ticks))
+        near = near or any(name[:1].isalpha() for name in names)
+    else:
+        return None
+    if not len(ticks):
+        return None
+    distances = np.abs(values[:, None] - ticks)
+    if not (distances.min(1) <= (0.5 if near else 0)).all():
+        return None
+    return [names[nearest].replace("\n", " ") for nearest in distances.argmin(1)]
+
+
+def _name(axes: Axes, side: int, otherwise: str = "") -> str:
+    """A name for the axis, which is never the other one's."""
+    x, y = (text.replace("\n", " ") for text in (axes.get_xlabel(), axes.get_ylabel()))
+    y = y or (axes.get_title() if len(axes.get_yticks()) else "") or "y"
+    return y if side else f"{x} (across)" if x == y else x or otherwise or "x"
+
+
+def _scale_name(artist: Any) -> str:
+    bar = artist.colorbar
+    return (bar and (bar.ax.get_ylabel() or bar.ax.get_xlabel())) or "value"
+
+
+def _label(artist: Any) -> str:
+    label = str(artist.get_label() or "")
+    return "" if label.startswith("_") else label.strip()
+
+
+def _is_marked(line: Line2D) -> bool:
+    return line.get_marker() not in (None, "None", "none", "", " ")
+
+
+def _is_stroke(line: Line2D) -> bool:
+    """A bare straight piece is a guide or an interval, and its ends are not data."""
+    return len(np.asarray(line.get_xydata())) == 2 and not _is_marked(line)

@@ -1,0 +1,70 @@
+"""Users' names, cut to fit a tick or a legend."""
+
+import textwrap
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from os.path import commonprefix
+
+from repscope.core.text import printable
+from repscope.report.phrases import short_name
+
+_ROOMY = 18
+
+
+def is_wide(character: str) -> bool:
+    return unicodedata.east_asian_width(character) in "WF"
+
+
+def length(text: str) -> int:
+    """In Latin letters. A CJK character is as wide as two."""
+    return len(text) + sum(map(is_wide, text))
+
+
+def label(text: object, most: int = 28) -> str:
+    """A user's text, short enough for a tick or a legend."""
+    text = printable(text)
+    if length(text) <= most:
+        return text
+    half = max(2, most * len(text) // length(text) // 2)
+    return f"{text[: half - 1]}…{text[-half:]}"
+
+
+def model_label(name: str, width: int = 52) -> str:
+    return textwrap.fill(label(name, 3 * width), width)
+
+
+def short_names(layers: Sequence[str]) -> list[str]:
+    """Names that fit a tick and still differ: long ones lose the parts that they share."""
+    names = [short_name(layer) for layer in layers]
+    if len(set(names)) < len(set(layers)):
+        names = list(layers)
+    distinct = len(set(names))
+    for shorten in (_without_shared_ends, _without_common_parts):
+        if distinct > 1 and max(map(length, names)) > _ROOMY:
+            shorter = shorten(names)
+            names = shorter if len(set(shorter)) == distinct else names
+    cut = [label(name) for name in names]
+    if len(set(cut)) < distinct:
+        start = max(0, len(commonprefix(names)) - 4)
+        cut = [label("…" * bool(start) + name[start:]) for name in names]
+    if len(set(cut)) < distinct:
+        cut = [f"{label(name, 22)} #{place}" for place, name in enumerate(names, 1)]
+    return cut
+
+
+def _without_shared_ends(names: list[str]) -> list[str]:
+    parts = [name.split(".") for name in names]
+    for end in (0, -1):
+        while min(map(len, parts)) > 1 and len({part[end] for part in parts}) == 1:
+            for part in parts:
+                del part[end]
+    return [".".join(part) for part in parts]
+
+
+def _without_common_parts(names: list[str]) -> list[str]:
+    """One odd name, such as an embedding's, should not make all the others keep their prefix."""
+    parts = [name.split(".") for name in names]
+    counts = Counter(word for part in parts for word in set(part) if not word.isdigit())
+    kept = [[word for word in part if counts[word] < 0.75 * len(names)] for part in parts]
+    return [".".join(words or part) for words, part in zip(kept, parts, strict=True)]
