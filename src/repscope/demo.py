@@ -10,6 +10,7 @@ from torch import nn
 from repscope.capturing.api import capture
 from repscope.core.progress import track
 from repscope.measures.geometry.api import geometry
+from repscope.measures.information.layers import information
 from repscope.measures.similarity.api import compare
 from repscope.probing.probes.api import probe
 from repscope.probing.reliance.api import reliance
@@ -63,6 +64,7 @@ def run_demo(seed: int = 0) -> Report:
             *map(geometry, captured),
             probe(captured[1], "digit", layers=_HIDDEN[1:], seed=seed),
             *audits,
+            information(captured[1], "digit", layers=[*_HIDDEN[2:], "logits"], seed=seed),
         ],
         title="Three small CNNs: one names the digit, one tells odd from even, and one cheats",
     )

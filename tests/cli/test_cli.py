@@ -13,6 +13,7 @@ from tests import plain
 FACTORIES = """
 from torch import nn
 def small(): return nn.Sequential(nn.Linear(4, 5), nn.Tanh())
+def judge(): return nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 2))
 def deep(): return nn.Sequential(nn.Linear(4, 3), nn.ReLU(), nn.Linear(3, 6))
 """
 
@@ -59,6 +60,17 @@ def test_from_a_model_to_a_store_to_reports(cli):
     assert "Findings" in Path("both.html").read_text()
 
 
+def test_inspect_with_a_cue_gives_the_whole_report(cli, rng):
+    kind, stamp = np.arange(120) % 2, np.arange(120) // 2 % 2
+    rows = rng.normal(size=(120, 4)) + 4 * np.stack([kind, kind, stamp, stamp], 1)
+    np.savez("rows.npz", rows=rows.astype("f4"), kind=kind, stamp=stamp)
+    words = ("nets.py:judge", "rows.npz", "--target", "kind", "--cue", "stamp", "-o", "all.json")
+    assert cli("inspect", *words).exit_code == 0
+    saved = json.loads(Path("all.json").read_text())
+    kinds = [record["kind"] for record in (saved, *saved["more"])]
+    assert kinds == ["Geometry", "Probes", "Comparison", "Reliance", "Information"]
+
+
 def test_measures_and_their_parameters(cli):
     cli(
         "compare",
@@ -90,7 +102,9 @@ def test_three_sources_give_distances(cli):
 
 def test_the_demo_writes_a_report(cli):
     assert cli("demo").exit_code == 0
-    assert "The models part at" in Path("repscope-demo.html").read_text()
+    page = Path("repscope-demo.html").read_text()
+    assert "The models part at" in page
+    assert "Information about digit in parity-net" in page
 
 
 @pytest.mark.parametrize(
@@ -100,6 +114,7 @@ def test_the_demo_writes_a_report(cli):
         ("inspect x.npy --pool max", "do not apply"),
         ("inspect x.npy --color kind", "no label column"),
         ("inspect nets.py:small x.npy -l 7", "no layer '7'"),
+        ("inspect never/loaded x.npy --cue stamp", "need --target"),
         ("inspect nets.py x.npy", "nets.py:factory"),
         ("inspect never/loaded x.npy -o report.txt", "format"),
         ("compare never/loaded --data x.npy -m ckaa", "Did you mean 'cka'"),

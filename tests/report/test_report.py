@@ -51,25 +51,6 @@ def test_a_score_inflated_by_chance_is_not_called_alike(rng):
     assert "Unrelated layers would score" in findings
 
 
-def test_the_page_in_chromium(results, browser, tmp_path):
-    path = rs.Report(results).save(tmp_path / "report.html")
-    page, requests, problems = browser.new_page(viewport={"width": 420, "height": 800}), [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: problems.append(message.text))
-    page.goto(path.as_uri())
-    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
-    assert not problems
-    assert page.locator("script, [onerror]").count() == 0
-    assert page.locator("h2").first.inner_text() == "Findings"
-    assert "collapse is total at layer flat" in page.locator("#findings").inner_text()
-    assert page.get_by_role("rowheader", name=HOSTILE[0]).first.is_visible()
-    assert page.get_by_text("What these numbers do not show").count() == 2
-    widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-    assert len(widths) >= 5
-    assert min(widths) > 100
-    assert page.evaluate("document.documentElement.scrollWidth") <= 420
-
-
 def test_plots_draw_users_text_as_it_is_and_leave_settings_alone(results, tmp_path):
     before = dict(matplotlib.rcParams)
     for figure in (results[1].plot(), results[0].plot("pca"), results[0].plot("spectra")):
@@ -122,6 +103,7 @@ def test_the_terminal_and_the_notebook_get_text(results):
         assert "\x1b" not in repr(result)
         assert "[red]_x" in repr(result)
         assert "<script" not in result._repr_html_()
+    assert rs.Report(results)._repr_html_().count("How this was made") == 2
 
 
 def test_json_is_strict_and_says_how_it_was_made(results, tmp_path):

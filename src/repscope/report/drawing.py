@@ -18,7 +18,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter
 
 from repscope.report.names import label as label
 from repscope.report.names import length
@@ -135,15 +135,27 @@ def layer_ticks(axes: Axes, layers: Sequence[str], side: str = "x", most: int = 
     longest, crowded = max(length(names[place]) for place in places), len(places) > 26
     style: dict[str, Any] = {"fontsize": 7 if crowded else 8 if longest > 12 else 9}
     reach = longest * style["fontsize"] * _LETTER
-    if side == "x" and longest > (2 if crowded else 3):
-        upright = crowded or (longest > 12 and len(places) > 4)
+    figure: Any = axes.get_figure(root=True)
+    width = axes.get_position().width * figure.get_figwidth()
+    if side == "x" and longest > (2 if crowded else 3) and reach * len(places) > 0.8 * width:
+        upright = crowded or (longest > 12 and len(places) > 3.5 * width)
         style |= {"rotation": 90 if upright else 40, "ha": "right", "rotation_mode": "anchor"}
         style |= {"va": "center"} if upright else {}
         reach *= 1 if upright else 0.65
     axis: Any = axes.xaxis if side == "x" else axes.yaxis
     axis.set_ticks(places, [names[place] for place in places], **style)
     axis.repscope_layers = list(layers)
-    _make_room(axes, side, reach - 0.5)
+    _make_room(axes, side, reach - 0.5 if side == "y" or "rotation" in style else 0)
+
+
+def layer_key(figure: Figure, marks: Sequence[Any], names: Sequence[str]) -> None:
+    """A legend of layers at the right. Of many, it shows some, with the first and the last."""
+    places = np.unique(np.linspace(0, len(names) - 1, min(len(names), 13)).round().astype(int))
+    shown = [names[place] for place in places]
+    figure.legend(
+        [marks[place] for place in places], shown, title="layer", loc="outside right upper"
+    )
+    figure.set_figwidth(figure.get_figwidth() + max(0, max(map(length, shown)) * 9 * _LETTER - 0.5))
 
 
 def _make_room(axes: Axes, side: str, inches: float) -> None:
@@ -178,7 +190,15 @@ def log_scale(axes: Axes, side: str = "y") -> None:
     (axes.set_xscale if side == "x" else axes.set_yscale)("log")
     axis = axes.xaxis if side == "x" else axes.yaxis
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
+
+    def minor(value: float, _: int) -> str:
+        """A short axis may pass no power of ten, and would have no number on it."""
+        low, high = sorted(axis.get_view_interval())
+        return (
+            f"{value:g}" if high < 3 * low or (high < 20 * low and f"{value:e}"[0] in "25") else ""
+        )
+
+    axis.set_minor_formatter(FuncFormatter(minor))
 
 
 def draw_grid(

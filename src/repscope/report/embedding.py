@@ -18,17 +18,18 @@ from repscope.report.tips import packed
 _PIXELS_PER_POINT = 1.4
 # A piece shrinks to this share of its size, where text is about 8 pixels high, and then scrolls.
 _SMALLEST = 0.64
+_GAP = 8  # page.css has it too
 
 
 @dataclass
 class _Piece:
     artists: list[Any]
     panels: list[Axes] = field(default_factory=list)
-    whole_row: bool = False
+    place: str = "panels"
 
 
-def embed(figure: Figure, sheet: Stylesheet, notes: Mapping[str, str]) -> list[dict[str, Any]]:
-    """What the template needs for each piece. The figure is used up. ``notes`` are by layer."""
+def embed(figure: Figure, sheet: Stylesheet, notes: Mapping[str, str]) -> dict[str, Any]:
+    """The pieces above, among, beside and below the panels. The figure is used up."""
     renderer = Canvas(figure, sheet).renderer
     figure.set_dpi(72)
     figure.patch.set_visible(False)
@@ -36,31 +37,36 @@ def embed(figure: Figure, sheet: Stylesheet, notes: Mapping[str, str]) -> list[d
     with rendering():
         if (layout := figure.get_layout_engine()) is not None:
             layout.execute(figure)
+            figure.set_layout_engine("none")
         pieces = _split(figure, bars)
-        boxes = [
-            Bbox.union([artist.get_tightbbox(renderer) for artist in piece.artists])
-            for piece in pieces
-        ]
-        shown = []
+        boxes = [Bbox.union([_extent(one, renderer) for one in own.artists]) for own in pieces]
+        shown: dict[str, Any] = {"above": [], "panels": [], "beside": [], "below": []}
         for piece, box in zip(pieces, _lined_up(pieces, boxes), strict=True):
             panels = [own for axes in piece.panels for own in _with_insets(axes) if own not in bars]
             targets = [target for axes in panels for target in hover.read(axes, notes)]
             for artist in piece.artists:
                 artist.draw(renderer)
             width, height = (round(side * _PIXELS_PER_POINT) for side in box.size)
-            shown.append(
+            shown[piece.place].append(
                 {
                     "box": f"{box.x0:.1f} {-box.y1:.1f} {box.width:.1f} {box.height:.1f}",
                     "width": width,
                     "height": height,
                     "class": sheet.name(f"min-width:{width * _SMALLEST:.0f}px"),
-                    "whole_row": piece.whole_row,
                     # The renderer has escaped every text.
                     "markup": Markup(renderer.take()),
                     "tips": packed(targets) if targets else None,
                 }
             )
-    return shown
+    # Where there is room, the panels keep the rows that they were given.
+    grid = pieces[0].panels[0].get_gridspec() if len(pieces) > 1 else None
+    first_row = shown["panels"][: grid.ncols if grid else 1]
+    return shown | {"class": sheet.name(f"max-width:{sum(p['width'] + _GAP for p in first_row)}px")}
+
+
+def _extent(artist: Any, renderer: Any) -> Bbox:
+    box = artist.get_tightbbox(renderer)
+    return box.transformed(artist.dpi_scale_trans) if isinstance(artist, Figure) else box
 
 
 def _with_insets(axes: Any) -> list[Axes]:
@@ -93,13 +99,15 @@ def _split(figure: Figure, bars: Mapping[Axes, Axes]) -> list[_Piece]:
     around = Bbox.union([axes.bbox for axes in panels])
     for artist in (*figure.legends, *(text for text in figure.texts if text.get_text())):
         box = artist.get_window_extent()
-        above, below = box.y0 > around.y1, box.y1 < around.y0
-        pieces.insert(0 if above else len(pieces), _Piece([artist], whole_row=above or below))
+        place = "above" if box.y0 > around.y1 else "below" if box.y1 < around.y0 else "beside"
+        pieces.append(_Piece([artist], place=place))
     return pieces
 
 
 def _stands_alone(axes: Axes) -> bool:
-    shared = (group.get_siblings(axes) for group in (axes.get_shared_x_axes(), axes.get_shared_y_axes()))
+    shared = (
+        group.get_siblings(axes) for group in (axes.get_shared_x_axes(), axes.get_shared_y_axes())
+    )
     return axes.get_subplotspec() is not None and all(len(group) == 1 for group in shared)
 
 

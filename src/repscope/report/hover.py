@@ -5,7 +5,8 @@ Any plot gets its values, the names on its axes, its intervals and its labelled 
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,18 @@ from matplotlib.collections import (
 from matplotlib.colors import to_rgb
 from matplotlib.container import BarContainer, ErrorbarContainer
 from matplotlib.lines import Line2D
-from matplotlib.patches import StepPatch
+from matplotlib.patches import Rectangle, StepPatch
 from matplotlib.ticker import FixedLocator
 
 from repscope.core.text import printable
 from repscope.report import drawing
-from repscope.report.tips import exact, rows_of, span
+from repscope.report.svg import inside
+from repscope.report.tips import UNDEFINED, exact, rows_of, span
 
 Layer = dict[str, Any]
 
 # The points of a bare line that lie closer than this, in points, cannot be told apart by a pointer.
 _FINEST = 1.5
-# Where a layer with no value is marked, as a share of the axes' height.
-_FOOT = 0.06
 
 
 @dataclass
@@ -58,19 +58,22 @@ class _Interval:
     low: float
     high: float
     colour: Any
+    label: str
 
 
 def read(axes: Axes, notes: Mapping[str, str]) -> list[Layer]:
     """The hover targets of axes that are laid out. ``notes`` are by layer.
 
-    A layer with no value has no point to hover over, so this draws a cross for it.
+    A layer with no value has no point to hover over, so this shades its column.
     """
     targets = [_grid(axes, artist) for artist in _grids(axes)]
     series, intervals = list(_series(axes)), list(_intervals(axes))
     # A line that only joins the points of another series would repeat what they say.
     series.sort(key=lambda one: (drawing.described(one.artist) is None, not one.label))
     taken: set[tuple[float, ...]] = set()
-    valued = {np.round(x) for one in series for x, y in one.points if np.isfinite(y)}
+    valued = {round(x) for one in series for x, y in one.points if np.isfinite(x + y)}
+    shaded: set[int] = set()
+    blanks = []
     for one in series:
         spots = list(map(tuple, one.points.tolist()))
         told = drawing.described(one.artist)
@@ -80,25 +83,27 @@ def read(axes: Axes, notes: Mapping[str, str]) -> list[Layer]:
         else:
             taken.update(spots)
         places = axes.transData.transform(one.points)
+        columns = _columns(axes, one, intervals, notes) if told is None else told
         if drawing.layers_along(axes.xaxis):
-            gaps = np.array([np.round(x) not in valued for x in one.points[:, 0]], bool)
-            valued.update(np.round(one.points[:, 0]))
-            places[gaps] = _mark_gaps(axes, one.points[gaps, 0])
+            # A series read from its artist may skip the layers that another one draws.
+            settled = shaded | valued if told is None else shaded
+            gaps = ~np.isfinite(one.points[:, 1]) & ~np.isin(one.points[:, 0].round(), [*settled])
+            if gaps.any():
+                shaded.update(one.points[gaps, 0].round().astype(int))
+                blanks.append(_shade(axes, one, gaps, columns))
             places[:, 1] = places[:, 1].clip(axes.bbox.ymin, axes.bbox.ymax)
-            kept |= gaps
-        kept &= ((places > axes.bbox.min - 1) & (places < axes.bbox.max + 1)).all(1)
+        kept &= inside(places, axes.bbox, 1)
         if not one.marked and len(places) > axes.bbox.width:
             kept[1:] &= np.diff(places // _FINEST, axis=0).any(1)
         if kept.any():
-            columns = _columns(axes, one, intervals, notes) if told is None else told
             targets.append(_target(axes, one, places[kept], kept, columns))
-    return targets
+    return targets + blanks
 
 
 def _target(
     axes: Axes, one: _Series, places: np.ndarray, kept: np.ndarray, columns: Mapping[str, Any]
 ) -> Layer:
-    title = [axes.get_title() if axes.get_title() not in columns else "", one.label]
+    title = [_title(axes) if _title(axes) not in columns else "", one.label]
     target = {
         "title": printable(": ".join(filter(None, title)).replace("\n", " ")),
         "rows": rows_of(columns, kept),
@@ -112,11 +117,19 @@ def _target(
     return target
 
 
-def _mark_gaps(axes: Axes, xs: np.ndarray) -> np.ndarray:
-    feet, placing = np.full(len(xs), _FOOT), axes.get_xaxis_transform()
-    if len(xs):
-        axes.add_artist(Line2D(xs, feet, ls="", marker="x", color=drawing.GREY, transform=placing))
-    return placing.transform(np.column_stack([xs, feet]))
+def _shade(axes: Axes, one: _Series, gaps: np.ndarray, columns: Mapping[str, Any]) -> Layer:
+    """A band from foot to top, which unlike a marker cannot be taken for a value."""
+    xs, (foot, top), placing = one.points[:, 0].round(), axes.get_ylim(), axes.get_xaxis_transform()
+    half = max(0.2, min(0.5, len(xs) / 80))
+    for x in xs[gaps]:
+        band = Rectangle((x - half, 0), 2 * half, 1, transform=placing, fc="#e4e4e4", zorder=0)
+        axes.add_artist(band)
+        if len(xs) <= 14:
+            style: dict[str, Any] = {"ha": "center", "va": "center", "rotation": 90, "size": 7}
+            axes.text(x, 0.5, UNDEFINED, transform=placing, color="#555555", **style)
+    boxes = np.array([[(x - half, foot), (x + half, top)] for x in xs])
+    places = placing.transform([(x, 0.5) for x in xs[gaps]])
+    return _target(axes, replace(one, boxes=boxes), places, gaps, columns)
 
 
 def _series(axes: Axes) -> Iterator[_Series]:
@@ -133,26 +146,36 @@ def _series(axes: Axes) -> Iterator[_Series]:
     for dots in axes.collections:
         if isinstance(dots, PathCollection) and dots.get_offset_transform() == axes.transData:
             points, values = np.ma.filled(dots.get_offsets(), np.nan), dots.get_array()
-            given = {} if values is None else {_scale_name(dots): np.ma.filled(values * 1.0, np.nan)}
+            given = (
+                {} if values is None else {_scale_name(dots): np.ma.filled(values * 1.0, np.nan)}
+            )
             yield _Series(dots, points, _label(dots), given=given)
     for group in bars:
-        yield _bars(axes, group)
+        yield _bars(axes, group, bars)
     for patch in axes.patches:
         if isinstance(patch, StepPatch):
             heights, edges, _ = patch.get_data()
-            given = {_name(axes, 0): list(map(span, edges[:-1], edges[1:]))}
+            bins = {_name(axes, 0): list(map(span, edges[:-1], edges[1:]))}
             points = np.column_stack([(edges[:-1] + edges[1:]) / 2, heights])
-            yield _Series(patch, points, _label(patch), given=given)
+            yield _Series(patch, points, _label(patch), given=bins)
 
 
-def _bars(axes: Axes, group: BarContainer) -> _Series:
-    boxes = np.array([bar.get_bbox().get_points() for bar in group], float)
-    along = 0 if group.orientation == "horizontal" else 1
+def _boxes(group: BarContainer) -> np.ndarray:
+    """Each bar's first and opposite corner."""
+    starts = np.array([bar.get_xy() for bar in group], float)
+    return np.stack([starts, starts + [(bar.get_width(), bar.get_height()) for bar in group]], 1)
+
+
+def _bars(axes: Axes, group: BarContainer, groups: list[BarContainer]) -> _Series:
+    boxes, along = _boxes(group), int(group.orientation != "horizontal")
+    (bases, tips), (starts, ends) = boxes[:, :, along].T, boxes[:, :, 1 - along].T
     points = boxes.mean(1)
-    points[:, along] = boxes[:, 1, along]
-    starts, ends = boxes[:, :, 1 - along].T
-    # A stacked bar's value is its length, not where it ends.
-    given: dict[str, Any] = {_name(axes, along): np.asarray(group.datavalues, float)}
+    points[:, along] = tips
+    # A stacked bar's value is its length. One that rests on nothing shows a range.
+    others = [_boxes(other)[:, 1, along] for other in groups if other is not group]
+    floating = ~np.isclose(np.nan_to_num(bases)[:, None], np.concatenate([[0], *others])).any(1)
+    ranges = [span(*pair) or UNDEFINED for pair in zip(bases, tips, strict=True)]
+    given: dict[str, Any] = {_name(axes, along): ranges if floating.any() else tips - bases}
     histogram = len(boxes) > 1 and np.allclose(starts[1:], ends[:-1])
     if (names := _names(axes, 1 - along, points[:, 1 - along], near=not histogram)) is not None:
         given[_name(axes, 1 - along)] = names
@@ -162,29 +185,36 @@ def _bars(axes: Axes, group: BarContainer) -> _Series:
 
 
 def _intervals(axes: Axes) -> Iterator[_Interval]:
-    strokes = [
-        (np.asarray(line.get_xydata()), line.get_color())
-        for line in axes.lines
-        if _is_stroke(line) and line.get_transform() == axes.transData
-    ]
-    for found in axes.collections:
-        if isinstance(found, LineCollection) and len(colours := found.get_edgecolor()):
-            segments = enumerate(found.get_segments())
-            strokes += [(ends, colours[i % len(colours)]) for i, ends in segments if len(ends) == 2]
-        elif isinstance(found, FillBetweenPolyCollection) and len(found.get_facecolor()):
-            along = int(found.t_direction == "x")
-            slices: dict[float, list[float]] = {}
-            for path in found.get_paths():
-                for corner in np.asarray(path.vertices).tolist():
-                    slices.setdefault(corner[1 - along], []).append(corner[along])
-            colour = to_rgb(found.get_facecolor()[0])  # type: ignore[arg-type]
-            for place, ends in slices.items():
-                yield _Interval(along, place, min(ends), max(ends), colour)
-    for ends, colour in strokes:
-        for along in (0, 1):
-            if ends[0, 1 - along] == ends[1, 1 - along] and ends[0, along] != ends[1, along]:
-                low, high = sorted(ends[:, along])
-                yield _Interval(along, ends[0, 1 - along], low, high, to_rgb(colour))
+    for line in axes.lines:
+        if _is_stroke(line) and line.get_transform() == axes.transData:
+            for found in _straight(np.asarray(line.get_xydata()), line.get_color(), _label(line)):
+                # An interval with no upper end is drawn up to the edge.
+                edge = (axes.get_xlim, axes.get_ylim)[found.along]()[1]
+                yield replace(found, high=np.inf) if found.high == edge else found
+    for drawn in axes.collections:
+        if isinstance(drawn, LineCollection):
+            for ends, colour in zip(drawn.get_segments(), cycle(drawn.get_edgecolor())):
+                yield from _straight(ends, colour, _label(drawn))
+        elif isinstance(drawn, FillBetweenPolyCollection):
+            yield from _band(drawn)
+
+
+def _straight(ends: np.ndarray, colour: Any, label: str) -> Iterator[_Interval]:
+    for along in (0, 1) if len(ends) == 2 else ():
+        if ends[0, 1 - along] == ends[1, 1 - along] and ends[0, along] != ends[1, along]:
+            low, high = sorted(ends[:, along])
+            yield _Interval(along, ends[0, 1 - along], low, high, to_rgb(colour), label)
+
+
+def _band(band: Any) -> Iterator[_Interval]:
+    along = int(band.t_direction == "x")
+    slices: dict[float, list[float]] = {}
+    for path in band.get_paths():
+        for corner in path.vertices.tolist():
+            slices.setdefault(corner[1 - along], []).append(corner[along])
+    for colour in band.get_facecolor()[:1]:
+        for place, ends in slices.items():
+            yield _Interval(along, place, min(ends), max(ends), to_rgb(colour), _label(band))
 
 
 def _columns(
@@ -199,15 +229,15 @@ def _columns(
     by_place: dict[tuple[int, float], list[_Interval]] = {}
     for interval in intervals:
         by_place.setdefault((interval.along, round(interval.place, 9)), []).append(interval)
-    for along in sorted({along for along, _ in by_place}, reverse=True):
-        found = [
-            _interval_at(axes, one, point[along], by_place.get((along, round(point[1 - along], 9))))
-            for point in one.points.tolist()
-        ]
-        if any(found):
-            columns[f"interval of {_name(axes, along)}" if "interval" in columns else "interval"] = (
-                found
-            )
+    # An interval across a stack of bars belongs to the first.
+    stacked = one.boxes is not None and one.boxes[:, 0, int(not one.sideways)].any()
+    for along in sorted({along for along, _ in by_place if not stacked}, reverse=True):
+        spots = ((along, round(point[1 - along], 9)) for point in one.points.tolist())
+        found = [_own_interval(one, by_place.get(spot, [])) for spot in spots]
+        if first := next(filter(None, found), None):
+            name = first.label or "interval"
+            name += f" of {_name(axes, along)}" * (name in columns)
+            columns[name] = [span(own.low, own.high) if own else "" for own in found]
     for line in axes.lines:
         for side, level in enumerate((axes.get_xaxis_transform(), axes.get_yaxis_transform())):
             if line.get_transform() == level and _label(line):
@@ -219,21 +249,15 @@ def _columns(
     return columns
 
 
-def _interval_at(axes: Axes, one: _Series, value: float, here: list[_Interval] | None) -> str:
-    """The interval drawn in the point's colour or, for a bar or a dot, the only one around it."""
-    own = [found for found in here or () if found.colour == one.colour]
-    if one.colour is None:
-        own = [found for found in here or () if found.low <= value <= found.high]
-    if len(own) != 1:
-        return ""
-    # An interval with no upper end is drawn up to the edge.
-    endless = own[0].high == (axes.get_xlim, axes.get_ylim)[own[0].along]()[1] != 1
-    return f"from {exact(own[0].low)}" if endless else span(own[0].low, own[0].high)
+def _own_interval(one: _Series, here: list[_Interval]) -> _Interval | None:
+    """The interval drawn in the line's colour or, for a bar or a dot, the only one there."""
+    own = [found for found in here if one.colour in (None, found.colour)]
+    return own[0] if len(own) == 1 else None
 
 
 def _grids(axes: Axes) -> list[Any]:
     meshes = [mesh for mesh in axes.collections if isinstance(mesh, QuadMesh)]
-    return [grid for grid in (*meshes, *axes.images) if np.ndim(grid.get_array()) == 2]
+    return [grid for grid in (*meshes, *axes.images) if getattr(grid.get_array(), "ndim", 0) == 2]
 
 
 def _grid(axes: Axes, artist: Any) -> Layer:
@@ -256,7 +280,7 @@ def _grid(axes: Axes, artist: Any) -> Layer:
         }
     place = axes.transData.transform
     return {
-        "title": printable(axes.get_title()),
+        "title": printable(_title(axes)),
         "rows": rows_of(columns),
         "xs": place([(x, ys[0]) for x in xs])[:, 0].round(2).tolist(),
         "ys": (-place([(xs[0], y) for y in ys])[:, 1]).round(2).tolist(),
@@ -264,14 +288,15 @@ def _grid(axes: Axes, artist: Any) -> Layer:
 
 
 def _names(axes: Axes, side: int, values: np.ndarray, near: bool = False) -> list[str] | None:
-    """What the axis calls these places, if it has names. A series may stand a little to one side."""
+    """What the axis calls these places, if it has names. A series may stand a little aside."""
     axis = (axes.xaxis, axes.yaxis)[side]
     if layers := drawing.layers_along(axis):
         ticks, names, near = np.arange(len(layers)), layers, True
     elif isinstance(axis.get_major_locator(), FixedLocator | StrCategoryLocator):
         ticks = np.asarray(axis.get_majorticklocs())
         names = axis.get_major_formatter().format_ticks(list(ticks))
-        near = near or any(name[:1].isalpha() for name in names)
+        counting = (np.diff(ticks) == 1).all()
+        near = near or (counting and names != [f"{tick:g}" for tick in ticks])
     else:
         return None
     if not len(ticks):
@@ -283,10 +308,15 @@ def _names(axes: Axes, side: int, values: np.ndarray, near: bool = False) -> lis
 
 
 def _name(axes: Axes, side: int, otherwise: str = "") -> str:
-    """A name for the axis, which is never the other one's."""
+    """A name for the axis, which is never the other one's. Ticks that are words need none."""
     x, y = (text.replace("\n", " ") for text in (axes.get_xlabel(), axes.get_ylabel()))
-    y = y or (axes.get_title() if len(axes.get_yticks()) else "") or "y"
-    return y if side else f"{x} (across)" if x == y else x or otherwise or "x"
+    if not y and not isinstance(axes.yaxis.get_major_locator(), FixedLocator | StrCategoryLocator):
+        y = _title(axes) or "y"
+    return y if side else f"{x} (across)" if x and x == y else x or otherwise or "x"
+
+
+def _title(axes: Axes) -> str:
+    return axes.get_title() or axes.get_title("left")
 
 
 def _scale_name(artist: Any) -> str:

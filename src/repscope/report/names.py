@@ -4,7 +4,7 @@ import textwrap
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import accumulate, compress, count
 
 from repscope.core.text import printable
 from repscope.report.phrases import short_name
@@ -26,8 +26,11 @@ def label(text: object, most: int = 28) -> str:
     text = printable(text)
     if length(text) <= most:
         return text
-    half = max(2, most * len(text) // length(text) // 2)
-    return f"{text[: half - 1]}…{text[-half:]}"
+    return f"{_start(text, most // 2 - 1)}…{_start(text[::-1], most // 2)[::-1]}"
+
+
+def _start(text: str, room: int) -> str:
+    return text[: sum(used <= room for used in accumulate(map(length, text[:room])))]
 
 
 def model_label(name: str, width: int = 52) -> str:
@@ -46,7 +49,8 @@ def short_names(layers: Sequence[str]) -> list[str]:
             names = shorter if len(set(shorter)) == distinct else names
     cut = [label(name) for name in names]
     if len(set(cut)) < distinct:
-        start = max(0, len(commonprefix(names)) - 4)
+        differ = (len(set(letters)) > 1 for letters in zip(*names, strict=False))
+        start = max(0, next(compress(count(), differ), min(map(len, names))) - 4)
         cut = [label("…" * bool(start) + name[start:]) for name in names]
     if len(set(cut)) < distinct:
         cut = [f"{label(name, 22)} #{place}" for place, name in enumerate(names, 1)]

@@ -55,8 +55,13 @@ def _overview(group: _Group) -> dict[str, Any]:
         rows, subject = track.rows.reindex(group.layers), track.subject if several else None
         title = f"{track.title} ({subject})" if subject else track.title
         measured = rows.index.isin(track.rows.index)
-        cells = [cell if there else None for cell, there in zip(_cells(track, rows), measured, strict=True)]
-        columns.append({"section": number, "title": track.title, "subject": subject, "cells": cells})
+        cells = [
+            cell if there else None
+            for cell, there in zip(_cells(track, rows), measured, strict=True)
+        ]
+        columns.append(
+            {"section": number, "title": track.title, "subject": subject, "cells": cells}
+        )
         told = {"layer": rows.index, **rows.drop(columns="remark", errors="ignore")}
         tips.append({"title": printable(title), "rows": rows_of(told)})
         whole.append(rows.drop(columns="remark", errors="ignore").add_prefix(f"{title}: "))
@@ -85,4 +90,6 @@ def _cells(track: Track, rows: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def _brief(value: float) -> str:
-    return f"{value:z.3f}" if abs(value) < 1 else tables.number(float(f"{value:.4g}"))
+    if abs(value) < 1:
+        return f"{value:z.3f}"
+    return f"{value:#.4g}" if abs(value) < 999 else tables.number(value)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 from markupsafe import Markup
 
 from repscope.core.errors import InputError
@@ -68,7 +69,7 @@ class Report:
     def html(self) -> str:
         sheet = Stylesheet()
         sections = [
-            section(view) | _for_the_page(view, sheet) | {"name": name}
+            _page_section(view, sheet) | {"name": name}
             for view, name in zip(self._views, _names(self._views), strict=True)
         ]
         return TEMPLATES.get_template("page.html").render(
@@ -103,14 +104,14 @@ class Report:
 
     def _repr_html_(self) -> str:
         return TEMPLATES.get_template("notebook.html").render(
-            notes=self.notes, sections=[section(view) for view in self._views]
+            notes=self.notes, sections=[_section(view, view.tables()) for view in self._views]
         )
 
 
-def section(view: View[Any]) -> dict[str, Any]:
+def _section(view: View[Any], by_caption: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
     """What the page and a notebook both show of one result."""
     shown = []
-    for caption, table in view.tables().items():
+    for caption, table in by_caption.items():
         rows = max(1, _MOST_CELLS // max(1, table.shape[1]))
         cells, footnotes = tables.for_people(table.iloc[:rows])
         if len(table) > rows:
@@ -141,12 +142,12 @@ def section(view: View[Any]) -> dict[str, Any]:
     }
 
 
-def _for_the_page(view: View[Any], sheet: Stylesheet) -> dict[str, Any]:
+def _page_section(view: View[Any], sheet: Stylesheet) -> dict[str, Any]:
     whole, shown = view.result.table, view.tables()
     by_layer = whole.index.name == "layer" and whole.index.is_unique and "note" in whole
     notes = whole["note"].to_dict() if by_layer else {}
     complete = any(table.equals(whole) for table in shown.values())
-    return {
+    return _section(view, shown) | {
         "figures": [
             {"caption": caption, "pieces": embed(figure, sheet, notes)}
             for caption, figure in view.figures()

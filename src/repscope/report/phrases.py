@@ -28,6 +28,8 @@ def layers_phrase(names: Sequence[str], most: int = 6) -> str:
     short = list(map(short_name, names))
     if len(short) == 1:
         return layer_phrase(names[0])
+    # Long names would bury the sentence.
+    most = max(3, min(most, 100 // max(1, *map(len, short))))
     if len(short) > most:
         short = [*short[: most - 1], f"{len(short) - most + 1} more"]
     return f"layers {', '.join(short[:-1])} and {short[-1]}"

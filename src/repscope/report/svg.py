@@ -129,7 +129,7 @@ class Renderer(RendererBase):
         uses = "".join(f'<use href="#{mark}" x="{x:.1f}" y="{-y:.1f}"/>' for x, y in points)
         self._add(gc, f'<g class="{name}">{shape}{uses}</g>')
 
-    def draw_path_collection(self, gc: Any, *parts: Any, **more: Any) -> None:  # type: ignore[override]
+    def draw_path_collection(self, gc: Any, *parts: Any, **more: Any) -> None:
         """A scatter of plain dots is drawn as the round ends of lines of no length."""
         master, paths, sizes, offsets, placing, faces, _, widths = parts[:8]
         plain = len(paths) == len(sizes) == 1 and len(faces) and not np.any(widths)
@@ -148,7 +148,7 @@ class Renderer(RendererBase):
             name = self._class(rules, {"stroke": face}, points)
             self._add(gc, f'<path class="{name}" d="{"".join(dots)}"/>')
 
-    def draw_quad_mesh(self, gc: Any, *parts: Any) -> None:  # type: ignore[override]
+    def draw_quad_mesh(self, gc: Any, *parts: Any) -> None:
         transform, across, down, corners, _, _, faces = parts[:7]
         corners = transform.transform(corners.reshape(-1, 2)).reshape(down + 1, across + 1, 2)
         (x0, y0), (x1, y1) = corners[0, 0], corners[-1, -1]
@@ -166,7 +166,7 @@ class Renderer(RendererBase):
     def _picture(self, gc: Any, pixels: np.ndarray, box: Bbox) -> None:
         file = io.BytesIO()
         imsave(file, np.ascontiguousarray(pixels), format="png", origin="upper")
-        self._pictures.append(box)
+        self._pictures.append(Bbox([box.min, box.max]))
         self._add(
             gc,
             f'<image {_rectangle(box)} preserveAspectRatio="none" '
@@ -193,7 +193,7 @@ class Renderer(RendererBase):
     ) -> str:
         # What lies on a heatmap was coloured for the heatmap, which does not change.
         fixed = ON_A_SCALE in self._gids or any(
-            ((points > box.min + 0.5) & (points < box.max - 0.5)).all() for box in self._pictures
+            inside(points, box, -0.5).all() for box in self._pictures
         )
         light, dark = [rules], []
         for part, (red, green, blue, *alpha) in colours.items():
@@ -202,6 +202,8 @@ class Renderer(RendererBase):
             light.append(f"{part}:{by_day}")
             light += [f"{part}-opacity:{share:.2g}" for share in alpha if share < 1]
             dark += [f"{part}:{by_night}"] * (by_night != by_day)
+            # The same transparency looks fainter on a dark page.
+            dark += [f"{part}-opacity:{share**0.7:.2g}" for share in alpha if share < 1]
         return self._sheet.name(";".join(filter(None, light)), ";".join(dark))
 
     def _hatch(self, gc: Any) -> str:
@@ -233,6 +235,11 @@ class Renderer(RendererBase):
             self._markup.append(f'<clipPath id="{clip}">{shape}</clipPath>')
             self._markup.append(f'<g clip-path="url(#{clip})">')
         self._clip = shape
+
+
+def inside(points: np.ndarray, box: Bbox, margin: float) -> np.ndarray:
+    low, high = box.padded(margin).get_points()
+    return np.all((points > low) & (points < high), axis=1)
 
 
 def _outline(path: Path, transform: Any, simplify: bool = False) -> str:

@@ -85,7 +85,10 @@ def download(caption: str, table: pd.DataFrame) -> dict[str, str]:
     # Without the byte order mark, Excel reads any other script as Latin letters.
     content = text.encode("ascii" if text.isascii() else "utf-8-sig")
     if len(content) > _PLAIN_BYTES:
-        return {"name": f"{name}.csv.gz", "url": f"data:application/gzip;base64,{squeezed(content)}"}
+        return {
+            "name": f"{name}.csv.gz",
+            "url": f"data:application/gzip;base64,{squeezed(content)}",
+        }
     url = f"data:text/csv;charset=utf-8;base64,{base64.b64encode(content).decode()}"
     return {"name": f"{name}.csv", "url": url}
 

@@ -5,7 +5,8 @@ import typer
 
 import repscope as rs
 from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions, Groups, Out, Seed
-from repscope.cli.terminal import check_before_work, deliver
+from repscope.cli.terminal import check_before_work, deliver, say
+from repscope.core.errors import InputError
 
 
 def run(
@@ -16,6 +17,23 @@ def run(
     target: Annotated[
         list[str] | None, typer.Option(help="A label to probe each layer for; repeat for more.")
     ] = None,
+    cue: Annotated[
+        str | None,
+        typer.Option(help="A label that the model may rely on to predict the first target."),
+    ] = None,
+    information: Annotated[
+        bool | None,
+        typer.Option(
+            help="Add each layer's information about the target, which is slow. On with --cue.",
+            show_default=False,
+        ),
+    ] = None,
+    classes: Annotated[
+        str | None, typer.Option(help="With --cue: the classes in the outputs' order, with commas.")
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option(help="With --cue: the key or index of the model's scores.")
+    ] = None,
     color: Annotated[
         str | None, typer.Option(help="The label that colours the PCA scatter.")
     ] = None,
@@ -23,21 +41,26 @@ def run(
     seed: Seed = 0,
     running: CaptureOptions,
 ) -> None:
-    """Measure each layer's geometry, how alike the layers are, and what a probe can read."""
+    """Report on each layer: geometry, similarity, probes, reliance and information."""
     check_before_work(out, [source, data])
+    if not target and (cue or information):
+        raise InputError("--cue and --information need --target too. Name the label with it.")
     with rs.show_progress():
-        (acts,) = running.open([source], data, [*(target or ()), groups, color])
-        # Probes run first, so that a fault in the labels shows before the other work.
-        probes = (
-            [rs.probe(acts, target, groups, seed=seed, device=running.device)] if target else []
+        (acts,) = running.open([source], data, [*(target or ()), groups, cue, color])
+        report = rs.inspect(
+            source,
+            data,
+            activations=acts,
+            target=target or None,
+            groups=groups,
+            cue=cue,
+            information=information,
+            color=color,
+            classes=classes and [name.strip() for name in classes.split(",")],
+            output=output,
+            seed=seed,
+            **running.arguments(),
         )
-        color = color or (target[0] if target else None)
-        results: list[rs.Result] = [
-            rs.geometry(acts, color=color, seed=seed, device=running.device),
-            *probes,
-        ]
-        if len(acts.layers) > 1:
-            results.append(
-                rs.compare(acts, measures="cka_debiased", groups=groups, device=running.device)
-            )
-    deliver(rs.Report(results, title=f"Inside {acts.name}"), out)
+    deliver(report, out)
+    if target and not cue and information is None:
+        say("For more, add --information, or --cue LABEL to see what the model relies on.")

@@ -41,6 +41,8 @@ def heatmap(result: Comparison, measure: str | None = None) -> Figure:
     drawing.layer_ticks(axes, list(grid.columns), "x", most=_MOST_NAMED)
     drawing.layer_ticks(axes, list(grid.index), "y", most=_MOST_NAMED)
     a, b = (drawing.model_label(f"Layer of {name.rsplit('/', 1)[-1]}", 60) for name in result.names)
+    if result.within_one_model and result.names[0] == "A":
+        a = b = "layer"
     axes.set(ylabel=a, xlabel=b)
     cells = result.table[result.table.measure == declared.name].set_index(["layer_a", "layer_b"])
     cells = cells.reindex(pd.MultiIndex.from_product([grid.index, grid.columns]))
@@ -131,11 +133,13 @@ class ComparisonView(View[Comparison]):
                     f"Unrelated layers would score up to {figure(chance)} on {measure_title(name)} "
                     "with these rows, so read it against its chance level."
                 )
+        gaps: dict[str, list[str]] = {}
         for name, lost in result.table[result.table.value.isna()].groupby("measure", sort=False):
             share = f"{len(lost):,} of {(result.table.measure == name).sum():,} pairs"
-            said.append(
-                f"{sentence(measure_title(name))} is undefined for {share}. {lost.note.iloc[0]}"
-            )
+            gaps.setdefault(f"{share}. {lost.note.iloc[0]}", []).append(measure_title(name))
+        for gap, (*others, last) in gaps.items():
+            names = f"{', '.join(others)} and {last} are" if others else f"{last} is"
+            said.append(sentence(f"{names} undefined for {gap}"))
         return said
 
     def _headline(self, rows: pd.DataFrame, measure: str) -> str:

@@ -72,8 +72,8 @@ def spectra(result: Geometry) -> Figure:
             values = result.singular_values[layer]
             shares = (values / values[0]) ** 2 / ((values / values[0]) ** 2).sum()
             places, crowded = np.arange(rank) + 1, len(layers) > 20
-            style = {"marker": "o" if rank < 25 and not crowded else "", "lw": 1.5 - 0.7 * crowded}
-            (line,) = axes.plot(places, shares[:rank], color=shade, **style)
+            marker, width = "o" * (rank < 25 and not crowded), 0.8 if crowded else 1.5
+            (line,) = axes.plot(places, shares[:rank], color=shade, marker=marker, lw=width)
             told = {"layer": layer, "component": places, "share of the variance": shares[:rank]}
             drawing.describe(line, told)
             legend.append((line, name))
@@ -81,8 +81,7 @@ def spectra(result: Geometry) -> Figure:
     if legend:
         drawing.log_scale(axes, "x")
         drawing.log_scale(axes, "y")
-        shown = legend[:: -(-len(legend) // 14)]
-        page.legend(*zip(*shown, strict=True), title="layer", loc="outside right upper")
+        drawing.layer_key(page, *zip(*legend, strict=True))
     return page
 
 
@@ -103,7 +102,11 @@ def pca(result: Geometry, layer: str | Sequence[str] | None = None, color: Any =
         points = np.pad(found.scores[shown], ((0, 0), (0, 2 - len(found.share))))
         values = None if colours is None else colours.iloc[shown]
         _scatter(axes, points, values, axes is panels[-1])
-        told = {"sample": [str(ids[row]) for row in shown], "PC1": points[:, 0], "PC2": points[:, 1]}
+        told = {
+            "sample": [str(ids[row]) for row in shown],
+            "PC1": points[:, 0],
+            "PC2": points[:, 1],
+        }
         told |= {} if values is None else {f"label {values.name}": values}
         drawing.describe(axes.collections[0], told)
         shares = [f"PC{i + 1} ({share:.0%} of variance)" for i, share in enumerate(found.share)]

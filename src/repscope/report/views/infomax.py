@@ -31,7 +31,7 @@ def curves(result: LossCurves) -> Figure:
     steps = result.steps.iloc[:: len(result.steps) // _MOST_POINTS + 1]
     for axes, term in zip(panels, terms, strict=True):
         progress = steps.index / result.meta["steps_per_epoch"]
-        (each,) = axes.plot(progress, steps[term], color=drawing.GREY, lw=0.5, label="step")
+        (each,) = axes.plot(progress, steps[term], color=drawing.GREY, lw=0.7, label="step")
         drawing.describe(each, {"step": steps.index, term: steps[term]})
         epochs, marker = result.table, "o" if len(result.table) <= 30 else None
         (means,) = axes.plot(epochs.index - 0.5, epochs[term], marker=marker, label="epoch mean")

@@ -29,7 +29,7 @@ def dendrogram(result: ModelDistances) -> Figure:
     tree = hierarchy.linkage(squareform(result.defined_matrix()), "average")
     drawn = hierarchy.dendrogram(tree, no_plot=True)
     page, (axes,) = drawing.panels(1, size=(6, 1.2 + 0.32 * len(result.models)))
-    leaves = np.array(result.models)[drawn["leaves"]]
+    leaves = [result.models[leaf] for leaf in drawn["leaves"]]
     # Each cluster, by the place of its stem. The joins come in an order that puts parts first.
     clusters = {5.0 + 10 * place: [name] for place, name in enumerate(leaves)}
     for places, distances in zip(drawn["icoord"], drawn["dcoord"], strict=True):

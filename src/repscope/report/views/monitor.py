@@ -40,8 +40,8 @@ def curves(
             (line,) = axes.plot(rows.step, rows[column], color=shade, marker=marker)
             drawing.describe(line, rows[["layer", "step", column, "alarm", "note"]])
             if len(alarmed := rows[rows.alarm != ""]):
-                (marks,) = axes.plot(alarmed.step, alarmed[column], **_ALARM, zorder=3)
-                drawing.describe(marks, {})
+                (crosses,) = axes.plot(alarmed.step, alarmed[column], **_ALARM, zorder=3)
+                drawing.describe(crosses, {})
         values = table[column][table.layer.isin(layers)]
         if column.startswith(("cka", "cosine")):
             axes.set_ylim(min(0, values.fillna(0).min()) - 0.03, 1.03)
@@ -51,12 +51,10 @@ def curves(
             axes.set_ylim(bottom=0)
         axes.set(title=column, xlabel="step")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    key = [
-        (Line2D([], [], color=shade), name)
-        for shade, name in zip(shades, drawing.short_names(layers), strict=True)
-    ][:: -(-len(layers) // 14)]
-    key += [(Line2D([], [], **_ALARM), "alarm")] * bool(result.alarms)
-    page.legend(*zip(*key, strict=True), title="layer", loc="outside right upper")
+    marks, names = [Line2D([], [], color=shade) for shade in shades], drawing.short_names(layers)
+    drawing.layer_key(page, marks, names)
+    if result.alarms:
+        page.legend([Line2D([], [], **_ALARM)], ["alarm"], loc="outside lower center")
     return page
 
 

@@ -76,7 +76,9 @@ def det(
         layer = [n for n in rates.index if n in (rates.index[0], rates.idxmin(), rates.index[-1])]
     found = {own: result.det(own, name) for own in ([layer] if isinstance(layer, str) else layer)}
     page, (axes,) = drawing.panels(1, size=(4.4, 4.4 + 0.2 * len(found)))
-    short = dict(zip(result.meta["layers"], drawing.short_names(result.meta["layers"]), strict=True))
+    short = dict(
+        zip(result.meta["layers"], drawing.short_names(result.meta["layers"]), strict=True)
+    )
     draw_det(axes, {f"{layer_phrase(short[n])}, EER {c.eer:.1%}": c for n, c in found.items()})
     axes.set_title(f"{drawing.label(name)}: {result.meta['probe']} probe")
     page.legend(loc="outside lower center")
@@ -102,9 +104,7 @@ def components(result: ComponentProbes) -> Figure:
         axes.set_xticks(counts[:: -(-len(counts) // 12)])
         axes.minorticks_off()
         axes.set(xlabel="principal components kept (dashed: chance)", ylabel=_NAMES[score])
-    step = -(-len(layers) // 14)
-    names = drawing.short_names(layers)
-    page.legend(lines[::step], names[::step], title="layer", loc="outside right upper")
+    drawing.layer_key(page, lines, drawing.short_names(layers))
     return page
 
 

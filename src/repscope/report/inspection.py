@@ -1,0 +1,130 @@
+"""``rs.inspect``: every analysis that applies to one model, as one report."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from inspect import signature
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+import torch
+
+from repscope.capturing.api import capture
+from repscope.core.errors import InputError, UndefinedError, check_choice
+from repscope.core.results import Result
+from repscope.core.text import column_key
+from repscope.data.inputs.opening import label_names
+from repscope.data.loading import as_activations
+from repscope.measures.geometry.api import geometry
+from repscope.measures.information.layers import information as layer_information
+from repscope.measures.similarity.api import compare
+from repscope.probing.labels import read_targets
+from repscope.probing.probes.api import probe
+from repscope.probing.reliance.api import reliance
+from repscope.report.page import Report
+
+_CAPTURE, _RELIANCE = (set(signature(run).parameters) for run in (capture, reliance))
+
+
+def inspect(
+    source: Any,
+    data: Any = None,
+    *,
+    target: Any = None,
+    groups: Any = None,
+    cue: Any = None,
+    information: bool | None = None,
+    color: Any = None,
+    activations: Any = None,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    **options: Any,
+) -> Report:
+    """Report on geometry and similarity; with a target, probes; with a cue, all five analyses.
+
+    An analysis that cannot apply, such as reliance for a model that is no classifier, is left out,
+    and the report's notes say why. A label that does not exist is an error.
+
+    Args:
+        source: A model, as for ``rs.capture``. Without ``data``: activations, or a path to them.
+        data: What to run the model on.
+        target: A label's name or an array, or several as for ``rs.probe``. Reliance takes the first
+            as the label that the model should predict.
+        groups: A label's name or an array, for rows that depend on each other, such as speaker.
+        cue: A label's name or an array: what the model may be relying on.
+        information: Whether to estimate each layer's information about each target. It takes
+            longer than geometry and probes together, so by default it is on only with ``cue``.
+        color: What colours the PCA scatter. By default, the first target.
+        activations: What the model gives on this data, if that has been captured already.
+        **options: Those of ``rs.capture``, and ``classes`` and ``output`` for ``rs.reliance``.
+    """
+    for name in options:
+        check_choice("option", name, sorted((_CAPTURE | _RELIANCE) - {"model"}))
+    if target is None and (cue is not None or information):
+        asked = "Reliance" if cue is not None else "Information"
+        raise InputError(f"{asked} needs a target too. Name the label with target= (--target).")
+    if cue is None and (idle := [n for n in options.keys() - _CAPTURE if options[n] is not None]):
+        raise InputError(f"{min(idle)} is for reliance. Give cue= (--cue) too, or leave it out.")
+    if activations is not None:
+        acts = as_activations(activations)
+    elif data is not None:
+        _check_names(data, options, [*_listed(target), groups, cue, color])
+        acts = capture(source, data, seed=seed, device=device, **_only(options, _CAPTURE))
+    elif isinstance(source, torch.nn.Module) or options:
+        raise InputError("To run a model, give it data too. Activations take no options for that.")
+    else:
+        acts = as_activations(source)
+
+    targets = [] if target is None else read_targets(acts, target, "auto")
+    labels = [pd.Series(one.spell(one.values), name=one.name) for one in targets]
+    if groups is not None:
+        acts.column(groups, "groups")
+    if isinstance(cue, str):
+        acts.column(cue, "cue")
+    shared: dict[str, Any] = {"seed": seed, "device": device}
+    color = labels[0] if color is None and labels else color
+    results: list[Result] = [geometry(acts, color=color, **shared)]
+    notes: list[str] = []
+
+    def attempt(name: str, analysis: Callable[[], Result]) -> None:
+        try:
+            results.append(analysis())
+        except (InputError, UndefinedError) as reason:
+            notes.append(f"{name} left out. {reason}")
+
+    if targets:
+        attempt("Probes were", partial(probe, acts, target, groups, **shared))
+    if len(acts.layers) > 1:
+        between = partial(compare, acts, measures="cka_debiased", groups=groups, device=device)
+        attempt("Similarity was", between)
+    if cue is not None and data is None:
+        notes.append("Reliance was left out. It runs the model, so give the model and its data.")
+    elif cue is not None:
+        running = shared | _only(options, _RELIANCE) | {"groups": groups}
+        # By name, it also serves where the rows are tokens and reliance needs it for each sample.
+        first = next(iter(_listed(target)), labels[0])
+        attempt("Reliance was", partial(reliance, source, data, cue, first, **running))
+    if information or (information is None and cue is not None):
+        for one, label in zip(targets, labels, strict=True):
+            reading: dict[str, Any] = {"groups": groups, "discrete": not one.is_numeric, **shared}
+            attempt("Information was", partial(layer_information, acts, label, **reading))
+    return Report(results, f"Inside {acts.name or 'the layers'}", notes=notes)
+
+
+def _only(options: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in names}
+
+
+def _listed(target: Any) -> list[str]:
+    """The names among the targets. A list of strings with repeats is the labels themselves."""
+    names = list(target) if isinstance(target, list | tuple) else [target]
+    named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return names if named else []
+
+
+def _check_names(data: Any, options: Mapping[str, Any], names: Sequence[Any]) -> None:
+    """Catch a mistyped label before the model runs, where files give the labels."""
+    if isinstance(data, str | PathLike) and options.get("labels") is None:
+        known = label_names(data, column=options.get("column"), root=options.get("root"))
+        for name in (name for name in names if isinstance(name, str)):
+            check_choice("label column", column_key(name), list(map(column_key, known)))

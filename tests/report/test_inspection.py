@@ -1,0 +1,79 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import repscope as rs
+
+
+@pytest.fixture
+def cheat():
+    """A classifier that reads only the second input, which is the cue; its data; their labels."""
+    rng = np.random.default_rng(0)
+    labels = {"kind": np.arange(200) % 2, "stamp": np.arange(200) // 2 % 2}
+    data = torch.tensor(np.stack([*labels.values()], 1) + 0.1 * rng.normal(size=(200, 2))).float()
+    model = nn.Sequential(nn.Tanh(), nn.Linear(2, 2))
+    model[1].load_state_dict({"weight": torch.tensor([[0, -1], [0, 1]]), "bias": torch.eye(2)[0]})
+    return model, data, labels
+
+
+def kinds(report):
+    return [type(result) for result in report.results]
+
+
+def test_a_cue_brings_all_five_analyses(cheat):
+    model, data, labels = cheat
+    report = rs.inspect(model, data, target="kind", cue="stamp", labels=labels)
+    assert kinds(report) == [rs.Geometry, rs.Probes, rs.Comparison, rs.Reliance, rs.Information]
+    alone = rs.reliance(model, data, "stamp", "kind", labels=labels)
+    pd.testing.assert_frame_equal(report.results[3].table, alone.table)
+    assert alone.table.verdict.iloc[0] == "relies"
+    assert report.results[4].entropy == pytest.approx(np.log(2))
+
+
+def test_a_model_that_is_no_classifier_keeps_the_other_analyses(cheat):
+    _, data, labels = cheat
+    model = nn.Sequential(nn.Linear(2, 6), nn.Unflatten(1, (2, 3)))
+    report = rs.inspect(
+        model, data, target="kind", cue="stamp", information=False, labels=labels, pool="flatten"
+    )
+    assert kinds(report) == [rs.Geometry, rs.Probes, rs.Comparison]
+    assert report.notes[0].startswith("Reliance was left out. ")
+
+
+def test_activations_alone_say_what_reliance_needs(cheat):
+    _, data, labels = cheat
+    acts = rs.Activations({"x": data}, labels)
+    assert kinds(rs.inspect(acts, target="kind")) == [rs.Geometry, rs.Probes]
+    report = rs.inspect(acts, target="kind", cue="stamp", information=False)
+    assert "give the model and its data" in report.notes[0]
+
+
+def test_each_target_gets_its_information(cheat):
+    _, data, labels = cheat
+    report = rs.inspect(data, target=labels, information=True)
+    assert [result.target for result in report.results[2:]] == ["kind", "stamp"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": "knid"}, "Did you mean 'kind'"),
+        ({"target": "kind", "cue": "stmap"}, "Did you mean 'stamp'"),
+        ({"target": "kind", "groups": "speaker"}, "no label column"),
+        ({"cue": "stamp"}, "needs a target"),
+        ({"classes": [0, 1]}, "is for reliance"),
+        ({"layer": "0"}, "Did you mean 'layers'"),
+    ],
+)
+def test_a_mistake_is_an_error_and_not_a_note(cheat, options, message):
+    model, data, labels = cheat
+    with pytest.raises(rs.InputError, match=message):
+        rs.inspect(model, data, labels=labels, **options)
+
+
+def test_a_mistyped_label_is_caught_before_the_model_loads(tmp_path):
+    (tmp_path / "data.csv").write_text("text,mood\ngood,1\nbad,0\n")
+    with pytest.raises(rs.InputError, match="Did you mean 'mood'"):
+        rs.inspect(f"{tmp_path}/absent.py:build", tmp_path / "data.csv", target=["mod"])
