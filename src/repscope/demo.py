@@ -64,7 +64,7 @@ def run_demo(seed: int = 0) -> Report:
             *map(geometry, captured),
             probe(captured[1], "digit", layers=_HIDDEN[1:], seed=seed),
             *audits,
-            information(captured[1], "digit", layers=[*_HIDDEN[2:], "logits"], seed=seed),
+            information(captured[1], "digit", layers=["dense", "logits"], seed=seed),
         ],
         title="Three small CNNs: one names the digit, one tells odd from even, and one cheats",
     )

@@ -63,7 +63,7 @@ def test_from_a_model_to_a_store_to_reports(cli):
 def test_inspect_with_a_cue_gives_the_whole_report(cli, rng):
     kind, stamp = np.arange(120) % 2, np.arange(120) // 2 % 2
     rows = rng.normal(size=(120, 4)) + 4 * np.stack([kind, kind, stamp, stamp], 1)
-    np.savez("rows.npz", rows=rows.astype("f4"), kind=kind, stamp=stamp)
+    np.savez("rows.npz", input=rows.astype("f4"), kind=kind, stamp=stamp)
     words = ("nets.py:judge", "rows.npz", "--target", "kind", "--cue", "stamp", "-o", "all.json")
     assert cli("inspect", *words).exit_code == 0
     saved = json.loads(Path("all.json").read_text())

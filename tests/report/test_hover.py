@@ -57,6 +57,13 @@ def test_each_series_gets_its_own_error_bars_and_the_name_of_its_tick(axes):
     ]
 
 
+def test_a_control_in_the_same_colour_does_not_borrow_the_interval(axes):
+    axes.plot([0.5, 0.6], "o-", color="red", label="swap")
+    axes.vlines([0, 1], [0, 0.5], [0.6, 0.7], color="red")
+    axes.plot([0.1, 0.1], "x:", color="red", label="random swap")
+    assert [series[0].get("interval") for series in tips(axes.figure)] == ["0 to 0.6", None]
+
+
 def test_a_stacked_bar_gives_its_length_and_a_floating_one_its_range(axes):
     axes.barh(["micro", "macro"], [1, 2])
     axes.barh(["micro", "macro"], [0.5, 0.25], left=[1, 2])

@@ -88,7 +88,8 @@ def test_the_arrow_keys_step_through_a_plot(tab, results):
 
 def test_the_overview_lines_the_analyses_up_by_layer(tab, results):
     overview = tab.page.locator(".overview")
-    assert overview.locator("tbody th").all_text_contents() == NAMES
+    first, long, *others = overview.locator("tbody th").all_text_contents()
+    assert [first, long[:14], *others] == [NAMES[0], "</text></svg>…", *NAMES[2:]]
     row = overview.locator("tbody tr").nth(4).locator("td")
     expected = [
         results[0].table.effective_rank["隠れ層"],

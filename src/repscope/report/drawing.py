@@ -141,7 +141,9 @@ def layer_ticks(axes: Axes, layers: Sequence[str], side: str = "x", most: int = 
         upright = crowded or (longest > 12 and len(places) > 3.5 * width)
         style |= {"rotation": 90 if upright else 40, "ha": "right", "rotation_mode": "anchor"}
         style |= {"va": "center"} if upright else {}
-        reach *= 1 if upright else 0.65
+        if not upright:  # the first name sticks out to the left too
+            _make_room(axes, "y", 0.75 * length(names[0]) * style["fontsize"] * _LETTER - 0.8)
+            reach *= 0.65
     axis: Any = axes.xaxis if side == "x" else axes.yaxis
     axis.set_ticks(places, [names[place] for place in places], **style)
     axis.repscope_layers = list(layers)

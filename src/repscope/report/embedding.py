@@ -90,7 +90,7 @@ def _colour_bars(figure: Figure) -> dict[Axes, Axes]:
 def _split(figure: Figure, bars: Mapping[Axes, Axes]) -> list[_Piece]:
     panels = [axes for axes in figure.axes if axes not in bars and axes.get_visible()]
     entangled = figure.subfigs or figure.artists or figure.lines or figure.patches
-    if entangled or len(panels) < 2 or not all(map(_stands_alone, panels)):
+    if entangled or not panels or not all(map(_stands_alone, panels)):
         return [_Piece([figure], panels)]
     pieces = [
         _Piece([axes, *(bar for bar in figure.axes if bars.get(bar) is axes)], [axes])

@@ -48,6 +48,10 @@ class _Series:
     sideways: bool = False
     given: Mapping[str, Any] | None = None
 
+    @property
+    def told(self) -> Mapping[str, Any] | None:
+        return drawing.described(self.artist)
+
 
 @dataclass
 class _Interval:
@@ -67,37 +71,42 @@ def read(axes: Axes, notes: Mapping[str, str]) -> list[Layer]:
     A layer with no value has no point to hover over, so this shades its column.
     """
     targets = [_grid(axes, artist) for artist in _grids(axes)]
-    series, intervals = list(_series(axes)), list(_intervals(axes))
-    # A line that only joins the points of another series would repeat what they say.
-    series.sort(key=lambda one: (drawing.described(one.artist) is None, not one.label))
-    taken: set[tuple[float, ...]] = set()
-    valued = {round(x) for one in series for x, y in one.points if np.isfinite(x + y)}
-    shaded: set[int] = set()
-    blanks = []
-    for one in series:
-        spots = list(map(tuple, one.points.tolist()))
-        told = drawing.described(one.artist)
-        kept = np.isfinite(one.points).all(1)
-        if told is None and not one.label:
-            kept &= np.array([spot not in taken for spot in spots], bool)
-        else:
-            taken.update(spots)
+    # Series that are described or labelled come first, and have first claim to an interval.
+    series = sorted(_series(axes), key=lambda one: (one.told is None, not one.label))
+    intervals, blanks = list(_intervals(axes)), []
+    drawn = np.concatenate([np.empty((0, 2)), *(one.points for one in series)])
+    valued, shaded = drawn[np.isfinite(drawn[:, 1]), 0].round(), np.empty(0)
+    for index, one in enumerate(series):
+        columns = _columns(axes, one, intervals, notes) if one.told is None else one.told
+        intervals = [found for found in intervals if not _claims(one, found)]
         places = axes.transData.transform(one.points)
-        columns = _columns(axes, one, intervals, notes) if told is None else told
         if drawing.layers_along(axes.xaxis):
+            xs, missing = one.points[:, 0].round(), ~np.isfinite(one.points[:, 1])
             # A series read from its artist may skip the layers that another one draws.
-            settled = shaded | valued if told is None else shaded
-            gaps = ~np.isfinite(one.points[:, 1]) & ~np.isin(one.points[:, 0].round(), [*settled])
+            gaps = missing & ~np.isin(xs, shaded) & (bool(one.told) | ~np.isin(xs, valued))
             if gaps.any():
-                shaded.update(one.points[gaps, 0].round().astype(int))
+                shaded = np.append(shaded, xs[gaps])
                 blanks.append(_shade(axes, one, gaps, columns))
             places[:, 1] = places[:, 1].clip(axes.bbox.ymin, axes.bbox.ymax)
-        kept &= inside(places, axes.bbox, 1)
+        kept = np.isfinite(one.points).all(1) & inside(places, axes.bbox, 1)
+        if one.told is None and not one.label:
+            kept &= ~_repeats(one, series[:index])
         if not one.marked and len(places) > axes.bbox.width:
             kept[1:] &= np.diff(places // _FINEST, axis=0).any(1)
         if kept.any():
             targets.append(_target(axes, one, places[kept], kept, columns))
     return targets + blanks
+
+
+def _claims(one: _Series, interval: _Interval) -> bool:
+    places = one.points[:, 1 - interval.along]
+    return one.colour == interval.colour and bool((places == interval.place).any())
+
+
+def _repeats(one: _Series, earlier: list[_Series]) -> np.ndarray:
+    """Where a line only joins the points of a series that has more to say of them."""
+    taken = {tuple(spot) for other in earlier if other.told or other.label for spot in other.points}
+    return np.array([tuple(spot) in taken for spot in one.points], bool)
 
 
 def _target(
@@ -221,7 +230,7 @@ def _columns(
     axes: Axes, one: _Series, intervals: list[_Interval], notes: Mapping[str, str]
 ) -> dict[str, Any]:
     columns: dict[str, Any] = {}
-    for side in (1, 0) if one.sideways else (0, 1):
+    for side in (1, 0) if one.sideways or not _name(axes, 1) else (0, 1):
         if len((axes.xaxis, axes.yaxis)[side].get_majorticklocs()):
             names = _names(axes, side, one.points[:, side])
             columns[_name(axes, side)] = one.points[:, side] if names is None else names

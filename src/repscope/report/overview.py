@@ -9,8 +9,11 @@ import pandas as pd
 
 from repscope.core.text import printable
 from repscope.report import tables
+from repscope.report.names import length, short_names
 from repscope.report.tips import packed, rows_of
 from repscope.report.view import Track
+
+_LONGEST_NAME = 24
 
 
 @dataclass
@@ -50,6 +53,7 @@ def overviews(tracks: Sequence[Sequence[Track]]) -> list[dict[str, Any]]:
 
 def _overview(group: _Group) -> dict[str, Any]:
     several = len({track.subject for _, track in group.members}) > 1
+    roomy = max(map(length, group.layers)) <= _LONGEST_NAME
     columns, tips, whole = [], [], []
     for number, track in group.members:
         rows, subject = track.rows.reindex(group.layers), track.subject if several else None
@@ -67,7 +71,7 @@ def _overview(group: _Group) -> dict[str, Any]:
         whole.append(rows.drop(columns="remark", errors="ignore").add_prefix(f"{title}: "))
     return {
         "columns": columns,
-        "layers": group.layers,
+        "layers": group.layers if roomy else short_names(group.layers),
         "tips": packed(tips),
         "download": tables.download("overview", pd.concat(whole, axis=1).rename_axis("layer")),
     }

@@ -36,6 +36,8 @@ TEMPLATES.filters["printable"] = printable
 _MOST_CELLS = 4096
 # A table that is wider than this starts folded, since its plot reads better.
 _MOST_OPEN_COLUMNS = 20
+# A table that the page does not show, such as a DET curve's, is offered up to this size.
+_MOST_EXTRA_CELLS = 1_000_000
 
 
 class Report:
@@ -147,23 +149,23 @@ def _page_section(view: View[Any], sheet: Stylesheet) -> dict[str, Any]:
     by_layer = whole.index.name == "layer" and whole.index.is_unique and "note" in whole
     notes = whole["note"].to_dict() if by_layer else {}
     complete = any(table.equals(whole) for table in shown.values())
+    too_long = whole.size > _MOST_EXTRA_CELLS
     return _section(view, shown) | {
         "figures": [
             {"caption": caption, "pieces": embed(figure, sheet, notes)}
             for caption, figure in view.figures()
         ],
         "downloads": [tables.download(caption, table) for caption, table in shown.items()],
-        "whole": None if complete else tables.download(f"{view.title} whole", whole),
+        "too_long": too_long and not complete,
+        "whole": None if complete or too_long else tables.download(f"{view.title} whole", whole),
     }
 
 
 def _names(views: Sequence[View[Any]]) -> list[str]:
     """Short names for links: a section's title, and what else it takes to tell it apart."""
-    titles = [view.title for view in views]
+    several = len({view.subject for view in views} - {None}) > 1
     names = [
-        f"{view.title}: {label(view.subject)}"
-        if view.subject and titles.count(view.title) > 1
-        else view.title
+        f"{view.title}: {label(view.subject)}" if view.subject and several else view.title
         for view in views
     ]
     return [

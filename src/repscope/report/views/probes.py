@@ -49,8 +49,7 @@ def _frame(axes: Axes, result: Probes | ComponentProbes, name: str, rows: pd.Dat
 
 def curves(result: Probes) -> Figure:
     targets = list(_by_target(result))
-    wide = len(targets) == 1 and len(targets[0][2]) > 25
-    page, panels = drawing.panels(len(targets), across=2, size=(6 if wide else 5, 3.4))
+    page, panels = drawing.panels(len(targets), across=2, size=(5, 3.4))
     for axes, (name, score, rows) in zip(panels, targets, strict=True):
         places = np.arange(len(rows))
         (line,) = axes.plot(places, rows[score], marker="o", label="held out, with 95% interval")
