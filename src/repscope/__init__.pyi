@@ -54,6 +54,7 @@ from .probing.probes.result import ComponentProbes as ComponentProbes
 from .probing.probes.result import Probes as Probes
 from .probing.reliance.api import reliance as reliance
 from .probing.reliance.result import Reliance as Reliance
+from .report.inspection import inspect as inspect
 from .report.page import Report as Report
 from .train.infomax.dependency import neural_dependency as neural_dependency
 from .train.infomax.encoder import ImageEncoder as ImageEncoder

@@ -18,7 +18,7 @@ from repscope.engine import ranks, rendezvous, schedule
 from repscope.measures.similarity.catalogue import choose_measures
 
 MEASURES = [measure.name for measure in choose_measures("all")]
-for name in ("capture", "compare", "compare_on_the_fly", "geometry", "probe", "information"):
+for name in ("capture", "compare", "compare_on_the_fly", "geometry", "probe", "reliance"):
     getattr(rs, name)
 
 
@@ -62,6 +62,12 @@ class Tokens(nn.Module):
         if self.trouble:
             self.trouble(self.seen)
         return self.second(self.first(x.sin()))
+
+
+class Classifier(nn.Sequential):
+    def __init__(self):
+        torch.manual_seed(0)
+        super().__init__(nn.Linear(6, 16), nn.Tanh(), nn.Linear(16, 2))
 
 
 def sequences(count, bad=()):
@@ -135,6 +141,9 @@ def analyses(folder):
             "spectra": rs.geometry(layers),
             "wide": rs.geometry(wide),
             "probes": rs.probe(layers, x[:, 0] > 0),
+            "reliance": rs.reliance(
+                Classifier(), x.astype("float32"), x[:, 0] > 0, (x[:, 1] > 0).astype(int)
+            ),
             "information": rs.information(layers, x[:, 0] + x[:, 1] ** 2, method="ksg"),
         }
     return {name: (result.table, result.meta.get("ranks")) for name, result in results.items()}

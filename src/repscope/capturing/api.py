@@ -12,7 +12,7 @@ import torch
 
 from repscope.capturing.borrowing import borrowed
 from repscope.capturing.job import Job, Options
-from repscope.capturing.models import load_model
+from repscope.capturing.models import is_spread, load_model
 from repscope.capturing.sharing import gather_blocks, remarks, run_share, stretches, take_remarks
 from repscope.capturing.storing import store_alone, store_together
 from repscope.core import memory
@@ -129,9 +129,7 @@ def team_for(jobs: Sequence[Job], ranks: Team, *more: Any, shareable: bool = Tru
     """The ranks, if they all have these jobs and ``more`` in common."""
 
     def describe() -> Any:
-        # A model that is itself spread over the ranks needs all of them for every batch.
-        spread = any(hasattr(p, "device_mesh") for j in jobs for p in j.model.module.parameters())
-        if spread or not shareable:
+        if not shareable or any(is_spread(job.model.module) for job in jobs):
             return None
         return [(job.fingerprint, job.options, job.rejects.skip) for job in jobs], more
 

@@ -97,6 +97,11 @@ def is_transformers(module: nn.Module) -> bool:
     return any(kind.__name__ == "PreTrainedModel" for kind in type(module).__mro__)
 
 
+def is_spread(module: nn.Module) -> bool:
+    """Whether the weights are split over ranks, all of which must then run every batch."""
+    return any(hasattr(parameter, "device_mesh") for parameter in module.parameters())
+
+
 def wrapped_name(module: nn.Module) -> str | None:
     """The attribute under which a compiled or parallel wrapper keeps the user's module."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):

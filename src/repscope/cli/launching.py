@@ -9,7 +9,7 @@ from pathlib import Path
 
 import repscope as rs
 
-_SHARED_COMMANDS = ("capture", "compare", "inspect", "probe")
+_SHARED_COMMANDS = ("capture", "compare", "inspect", "probe", "reliance", "mi")
 _follows: ContextVar[bool] = ContextVar("follows", default=False)
 
 

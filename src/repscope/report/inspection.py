@@ -13,7 +13,8 @@ from repscope.capturing.api import capture
 from repscope.core.errors import InputError, UndefinedError, check_choice
 from repscope.core.results import Result
 from repscope.core.text import column_key
-from repscope.data.inputs.opening import label_names
+from repscope.data.inputs.opening import label_names, open_samples
+from repscope.data.inputs.samples import Rejects
 from repscope.data.loading import as_activations
 from repscope.measures.geometry.api import geometry
 from repscope.measures.information.layers import information as layer_information
@@ -103,7 +104,9 @@ def inspect(
         running = shared | _only(options, _RELIANCE) | {"groups": groups}
         # By name, it also serves where the rows are tokens and reliance needs it for each sample.
         first = next(iter(_listed(target)), labels[0])
-        attempt("Reliance was", partial(reliance, source, data, cue, first, **running))
+        # Given a file of named arrays, reliance alone would take them for stored layers.
+        samples = open_samples(data, Rejects(skip=True), **_only(options, {"column", "root"}))
+        attempt("Reliance was", partial(reliance, source, samples, cue, first, **running))
     if information or (information is None and cue is not None):
         for one, label in zip(targets, labels, strict=True):
             reading: dict[str, Any] = {"groups": groups, "discrete": not one.is_numeric, **shared}

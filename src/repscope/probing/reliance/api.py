@@ -11,13 +11,15 @@ import torch
 
 from repscope.capturing.api import layer_patterns
 from repscope.capturing.borrowing import borrowed
+from repscope.capturing.fingerprint import Fingerprint
 from repscope.capturing.job import Options
-from repscope.capturing.models import Model, load_model
+from repscope.capturing.models import Model, is_spread, load_model
 from repscope.capturing.runner import ModelError
 from repscope.core.errors import check_count, counted
 from repscope.data.activations import Activations
 from repscope.data.inputs.samples import Rejects
 from repscope.engine.precision import exact_products
+from repscope.engine.rendezvous import teaming
 from repscope.probing.dependence import find_units, left_out_note
 from repscope.probing.labels import Target
 from repscope.probing.reliance.decisions import Decider, check_classes
@@ -111,7 +113,7 @@ def reliance(
                 note = "the head cannot run on this layer"
                 inquiry.rows[str(setup.stored)] = {"verdict": INCONCLUSIVE, "note": note}
             else:
-                inquiry.run(setup, subject)
+                inquiry.run(setup, subject, own, place)
     if len(setups) > 1:
         notes.append(
             "The head ran on each stored layer in turn. Only the layer that it was trained on "
@@ -136,7 +138,7 @@ class _Inquiry:
     regions: dict[str, str] = field(default_factory=dict)
     record: dict[str, Any] = field(default_factory=dict)
 
-    def run(self, setup: Setup, subject: Subject) -> None:
+    def run(self, setup: Setup, subject: Subject, options: Options, device: torch.device) -> None:
         baseline = subject.observe()
         ran, ids = baseline.samples, self.roster.ids
         present = Activations({"outputs": baseline.outputs}, ids=[ids[row] for row in ran])
@@ -151,10 +153,30 @@ class _Inquiry:
         baseline = baseline.take(units.usable)
         decider = Decider.fit(baseline.outputs, design.target, self.names, self.notes)
         experiment = Experiment(subject, baseline, design, decider, self.seed)
-        self.rows |= {setup.stored or name: experiment.row(name) for name in subject.layers}
-        self.regions |= {setup.stored or name: how for name, how in experiment.regions.items()}
+
+        def job() -> Any:
+            if is_spread(setup.model.module):
+                return None
+            given = Fingerprint.of(setup.model.module, setup.samples, {}), options, self.names
+            labels = design.cue.values, design.target.values, design.half, design.units
+            return given, labels, subject.layers, subject.output, self.seed
+
+        def tested(name: str) -> tuple[Row, str | None]:
+            return experiment.row(name), experiment.regions.get(name)
+
+        with teaming("reliance") as ranks:
+            team = ranks.agreeing(job, device)
+            found = team.map(tested, subject.layers)
+        for name, (row, regions) in zip(subject.layers, found, strict=True):
+            self.rows[setup.stored or name] = row
+            self.regions |= {setup.stored or name: regions} if regions else {}
         split = f"two halves of {counted(units.count, units.noun)}; {units.rule}"
-        self.record = {"n": len(design.half), "split": split, **subject.adapter.record}
+        self.record = {
+            "n": len(design.half),
+            "split": split,
+            **subject.adapter.record,
+            **team.record,
+        }
         self.notes += [*subject.notes, f"Reliance's split: {split}.", *left_out_note(units.usable)]
 
     def result(self, model: str) -> Reliance:

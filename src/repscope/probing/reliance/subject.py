@@ -99,6 +99,10 @@ class Subject:
     def notes(self) -> list[str]:
         return [*self._dropped, *self._pipeline.notes]
 
+    @property
+    def output(self) -> str:
+        return self._output.name
+
     def can_change(self, layer: str) -> bool:
         return layer in self._sites
 
