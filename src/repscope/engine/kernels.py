@@ -14,8 +14,9 @@ from repscope.engine.median import median_squared_distance
 from repscope.engine.precision import DOUBLE, Arithmetic
 from repscope.engine.source import ALL, spans
 
-# Columns multiplied at a time, so that a very wide layer is never centred whole.
-_COLUMNS = 4096
+# Columns multiplied at a time, so that a very wide layer is never centred whole. Rows that lie a
+# power of two apart would compete for the same lines of the cache.
+_COLUMNS = 4080
 
 
 class Kernel(Protocol):

@@ -119,9 +119,9 @@ def profile(source: Source) -> Layer:
     return profiles([source])[0]
 
 
-def profiles(sources: Sequence[Source], team: Team = ALONE) -> list[Layer]:
+def profiles(sources: Sequence[Source], team: Team = ALONE, rough: bool = False) -> list[Layer]:
     """Check and profile layers that have the same number of rows, in one pass."""
-    return layers_from(sources, survey(sources, team))
+    return layers_from(sources, survey(sources, team, rough))
 
 
 def layers_from(sources: Sequence[Source], surveyed: Sequence[Columns]) -> list[Layer]:

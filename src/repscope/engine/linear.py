@@ -35,11 +35,11 @@ def align_by_covariance(
     """The alignment of these pairs, and the number of passes that it took.
 
     Args:
+        pairs: In order, with each layer's own if it is wanted.
         sizes: The length of each run of dependent rows.
         known: Either nothing, or every ‖XᵀY‖², which other work has found.
     """
     n, device, dims = layers[0].n, layers[0].device, [layer.dim for layer in layers]
-    pairs = with_own_products(pairs)
     whole = 1 if sizes is None else int(sizes.max())
     if not layers[0].is_replayed:  # for which one more reading costs more than any kernel
         whole = min(whole, max(_SMALL_GROUP, flops_per_row(dims, pairs) // sum(dims)))

@@ -50,16 +50,18 @@ class Arithmetic:
         return multiply(a.to(self.result), b.to(self.result).mT, out=out)
 
     def gram(self, a: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
-        """``a @ a.T``, with little of the lower triangle computed."""
+        """``a @ a.T``, with little of the upper triangle computed."""
         size = len(a)
         if out is None:
             out = a.new_empty(size, size, dtype=self.result)
         if a.is_cuda or size < 256:
             return self.product(a, a, out)
-        half = size // 2
-        self.gram(a[:half], out[:half, :half])
-        self.gram(a[half:], out[half:, half:])
-        out[half:, :half] = self.product(a[:half], a[half:], out[:half, half:]).T
+        # Narrower strips waste less on the diagonal, but run further below the full rate.
+        step = max(128, size // 16)
+        for start in range(0, size, step):
+            stop = start + step
+            self.product(a[start:], a[start:stop], out[start:, start:stop])
+            out[start:stop, stop:] = out[stop:, start:stop].T
         return out
 
 

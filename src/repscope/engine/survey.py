@@ -10,17 +10,20 @@ import torch
 
 from repscope.core.errors import InputError
 from repscope.core.progress import task
+from repscope.data.store.reader import StoredLayer
 from repscope.engine.devices import workers
 from repscope.engine.precision import is_narrow
 from repscope.engine.scanning import Chunk, scan, side_by_side
 from repscope.engine.source import BLOCK, Source, spans
 from repscope.engine.team import Team
 
-# On a card, rows are summed in float32 runs this long; casting them would triple the traffic.
+# A rough total sums runs of this many rows in float32, since casting them would triple the traffic.
 _RUN = 32
 # A column is far from zero if its mean is this many times its range. Float32 cannot centre it.
 _FAR = 100
 _CHUNK_NUMBERS = 2**23
+# The least height of a block of a wide layer, which is cut into columns instead.
+_TALL = 512
 
 
 class Columns(NamedTuple):
@@ -48,14 +51,14 @@ class Survey:
     def measure(self, raw: torch.Tensor) -> torch.Tensor:
         """The figures of some rows. Any thread may call this."""
         if raw.is_cuda:
-            return self._measure_on_card(raw if raw.is_floating_point() else raw.double())
-        found = []
-        for rows in spans(len(raw), max(16, BLOCK // raw.shape[1])):
-            block = raw[rows].float() if is_narrow(raw.dtype) else raw[rows].double()
-            found.append(
-                torch.stack([block.amin(0), block.amax(0), block.sum(0, dtype=torch.float64)])
-            )
-        return found[0] if len(found) == 1 else _combined(torch.stack(found))
+            block = raw if raw.is_floating_point() else raw.double()
+            return torch.stack([*block.aminmax(dim=0), _total(block, self._rough)])
+        height = min(len(raw), max(_TALL, BLOCK // raw.shape[1]))
+        strips = [
+            torch.cat([self._measure_block(part) for part in strip.split(BLOCK // height, 1)], 1)
+            for strip in raw.split(height)
+        ]
+        return strips[0] if len(strips) == 1 else _combined(torch.stack(strips))
 
     def add(self, found: Sequence[torch.Tensor], first: int = 0) -> None:
         """Take in the figures of consecutive layers, from number ``first`` on."""
@@ -71,24 +74,37 @@ class Survey:
         figures = _combined(torch.stack(team.gather(self._figures.cpu()))).numpy()
         return [Columns(*figures[:, start:stop]) for start, stop in self._edges]
 
-    def _measure_on_card(self, raw: torch.Tensor) -> torch.Tensor:
-        cut = len(raw) - len(raw) % _RUN if self._rough and is_narrow(raw.dtype) else 0
-        if cut:
-            runs = raw[:cut].unflatten(0, (-1, _RUN)).sum(1, dtype=torch.float32)
-            total = runs.sum(0, dtype=torch.float64)
-            if cut < len(raw):
-                total += raw[cut:].sum(0, dtype=torch.float64)
-        else:
-            total = raw.sum(0, dtype=torch.float64)
-        return torch.stack([*raw.aminmax(dim=0), total])
+    def _measure_block(self, raw: torch.Tensor) -> torch.Tensor:
+        block = raw.float() if is_narrow(raw.dtype) else raw.double()
+        low, high = block.amin(0), block.amax(0)
+        # A column that is constant here may vary elsewhere, so it counts as far too.
+        size = np.abs(low.numpy())
+        rough = self._rough and high.numpy().max() < 1e30 and size.max() < 1e30
+        rough = rough and bool((size <= _FAR * (high - low).numpy()).all())
+        return torch.stack([low, high, _total(block, rough)])
 
 
-def survey(sources: Sequence[Source], team: Team) -> list[Columns]:
-    """Read every row once, and refuse NaN and infinity."""
-    rough = sources[0].device.type == "cuda" and all(source.on_card for source in sources)
+def _total(block: torch.Tensor, rough: bool) -> torch.Tensor:
+    cut = len(block) - len(block) % _RUN if rough and is_narrow(block.dtype) else 0
+    if not cut:
+        return block.sum(0, dtype=torch.float64)
+    runs = block[:cut].unflatten(0, (-1, _RUN)).sum(1, dtype=torch.float32)
+    total = runs.sum(0, dtype=torch.float64)
+    return total if cut == len(block) else total + block[cut:].sum(0, dtype=torch.float64)
+
+
+def survey(sources: Sequence[Source], team: Team, rough: bool) -> list[Columns]:
+    """Read every row once, and refuse NaN and infinity.
+
+    ``rough`` lets means be off by a millionth of their column's range.
+    """
+    if sources[0].device.type == "cuda":
+        # A card is not asked whether a column is far from zero until the end, and may start again.
+        rough = rough and all(source.on_card for source in sources)
     found = _surveyed(sources, team, rough)
     for index, source in enumerate(sources):
-        if rough and (found[index].far_from_zero or not np.isfinite(found[index].total).all()):
+        spoilt = not np.isfinite(found[index].total).all()
+        if rough and source.device.type == "cuda" and (spoilt or found[index].far_from_zero):
             (found[index],) = _surveyed([source], team, rough=False)
         if not np.isfinite(found[index].total).all():
             raise _not_finite(source)
@@ -97,12 +113,14 @@ def survey(sources: Sequence[Source], team: Team) -> list[Columns]:
 
 def _surveyed(sources: Sequence[Source], team: Team, rough: bool) -> list[Columns]:
     n, device, dims = sources[0].n, sources[0].device, [source.dim for source in sources]
-    if rough:  # nothing is copied but a sixteenth of one layer
-        step = team.budget(device) // max(dims)
-    elif device.type == "cuda":
-        step = min(8 * _CHUNK_NUMBERS, team.budget(device) // 32) // sum(dims)
+    if device.type == "cpu":
+        copied = any(isinstance(s.matrix, StoredLayer) or s.order is not None for s in sources)
+        least = min(_TALL, _CHUNK_NUMBERS // max(dims)) if copied else 2 * _TALL
+        step = max(_CHUNK_NUMBERS // sum(dims), least)
+    elif rough and all(source.order is None for source in sources):  # so no row is copied
+        step = team.budget(device) // (8 * max(dims))
     else:
-        step = max(_CHUNK_NUMBERS // sum(dims), min(256, _CHUNK_NUMBERS // max(dims)))
+        step = min(8 * _CHUNK_NUMBERS, team.budget(device) // 32) // sum(dims)
     chunks = team.share(list(spans(n, max(16, step))))
     running = Survey(dims, device, rough)
 

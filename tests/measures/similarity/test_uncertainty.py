@@ -132,7 +132,8 @@ def test_one_sweep_gives_each_leave_one_out_value(rng, sizes):
         assert statistic.sweep is not None
         quick = [grid[0, 1] for grid in statistic.leaving_out(range(len(study.edges) - 1), formula)]
         assert quick == pytest.approx(
-            [g[0, 1] for g in Statistic.leaving_out(statistic, formula)], abs=1e-9
+            [g[0, 1] for g in Statistic.leaving_out(statistic, range(len(quick)), formula)],
+            abs=1e-9,
         )
 
 

@@ -15,7 +15,7 @@ from repscope.measures.similarity.repeats import repeats_note
 from repscope.measures.similarity.resampling import FEWEST_FOR_INTERVALS
 from repscope.measures.similarity.result import Comparison
 from repscope.measures.similarity.scoring import score_study
-from repscope.measures.similarity.statistics.kernels import LinearKernels
+from repscope.measures.similarity.statistics.linear import LinearKernels
 from repscope.measures.similarity.study import Settings
 from repscope.measures.similarity.tabulating import comparison, grid_pairs, record_of
 

@@ -64,7 +64,7 @@ class Lineup:
         for statistic in dict.fromkeys(measure.needs for measure in measures):
             statistic.check_memory(self.sources, pairs, self.settings, team)
         sources = resident(self.sources, room) if team.size == 1 else self.sources
-        layers = profiles(sources, team)
+        layers = profiles(sources, team, rough=self.settings.precision != "float64")
         return Study(layers, pairs, self.sizes, self.settings, self.edges, team=team)
 
 

@@ -8,8 +8,8 @@ from repscope.measures.similarity.statistics.kernels import (
     DistanceKernels,
     GaussianKernels,
     KernelPair,
-    LinearKernels,
 )
+from repscope.measures.similarity.statistics.linear import LinearKernels
 
 _KORNBLITH = "Kornblith et al. 2019"
 

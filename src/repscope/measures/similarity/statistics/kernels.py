@@ -7,16 +7,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 
-from repscope.engine import bfloat16, kernels, planner
+from repscope.engine import kernels, planner
 from repscope.engine.alignment import Alignment, align, row_effects
 from repscope.engine.devices import workers
 from repscope.engine.layer import Layer
-from repscope.engine.linear import align_by_covariance
-from repscope.engine.precision import DOUBLE, SINGLE, Arithmetic, without_half
-from repscope.engine.schedule import Pair
+from repscope.engine.precision import DOUBLE, Arithmetic, without_half
 from repscope.engine.shuffling import permuted_products
-from repscope.engine.source import Source
-from repscope.engine.team import Team
 from repscope.engine.tiles import Sweep
 from repscope.measures.similarity.statistics.base import (
     Grid,
@@ -25,7 +21,7 @@ from repscope.measures.similarity.statistics.base import (
     attempt,
     first_failure,
 )
-from repscope.measures.similarity.study import Settings, Study
+from repscope.measures.similarity.study import Study
 
 # float32 sums carry an error near 2e-7. Past this much cancellation it could exceed 1e-5.
 _MOST_CANCELLATION = 30
@@ -84,7 +80,7 @@ class KernelStatistic(Statistic):
     @cached_property
     def kernels(self) -> list[kernels.Kernel]:
         layers = self.study.layers
-        made = self.each(self.kernel, layers)
+        made = self.each(self.kernel, layers, sum(10 * layer.n * layer.dim for layer in layers))
         self.failures = [first_failure(kernel) for kernel in made]
         # Any kernel can hold the place of one that does not exist; its cells are never scored.
         return [
@@ -92,11 +88,13 @@ class KernelStatistic(Statistic):
             for layer, kernel, failure in zip(layers, made, self.failures, strict=True)
         ]
 
-    def each(self, prepare: Callable[[Layer, bool], Any], layers: Sequence[Layer]) -> list[Any]:
+    def each(
+        self, prepare: Callable[[Layer, bool], Any], layers: Sequence[Layer], flops: float
+    ) -> list[Any]:
         """``prepare(layer, hold)`` for these layers side by side, or the reason why it fails."""
         study = self.study
         hold = planner.may_hold(study.layers, self.arithmetic, study.room)
-        with workers(study.device, len(layers), planner.Shape.of(layers, []).gram_cost) as run:
+        with workers(study.device, len(layers), flops) as run:
             return list(run(lambda layer: attempt(prepare, layer, hold), layers))
 
     def compute(self) -> Alignment:
@@ -118,7 +116,7 @@ class KernelStatistic(Statistic):
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
         study, dtype = self.study, self.arithmetic.result
         xs, ys = study.sides()
-        if not self.worth_holding((2 * len(xs) + len(ys) + 2) * study.n**2 * dtype.itemsize):
+        if not self.fits_held:
             yield from super().shuffled(orders, score)
             return
         # Centring commutes with these permutations, so only the side that stays needs it.
@@ -131,9 +129,14 @@ class KernelStatistic(Statistic):
             right[:, :, place] = kernels.whole(self.kernels[index], dtype)
 
         products = permuted_products(left.flatten(0, 1), right, orders)
+        yield from self.rescored(products.unflatten(1, (2, -1)), score)
+
+    def rescored(self, products: torch.Tensor, score: Score) -> Iterator[Grid]:
+        """Grids for shuffles by (biased, debiased) by xs by ys. A shuffle changes nothing else."""
+        study, (xs, ys) = self.study, self.study.sides()
         observed = self._grid(self.alignment, study.units, lambda pair: pair)
         cells = [(key, xs.index(key[0]), ys.index(key[1]), p) for key, p in observed.items()]
-        for biased, debiased in products.unflatten(1, (2, -1)).tolist():
+        for biased, debiased in products.tolist():
             yield {
                 key: score(
                     first_failure(p)
@@ -142,8 +145,11 @@ class KernelStatistic(Statistic):
                 for key, i, j, p in cells
             }
 
-    def worth_holding(self, nbytes: int) -> bool:
-        return nbytes <= self.study.room
+    @property
+    def fits_held(self) -> bool:
+        study, (xs, ys) = self.study, self.study.sides()
+        matrices = 2 * len(xs) + len(ys) + 2
+        return matrices * study.n**2 * self.arithmetic.result.itemsize <= study.room
 
     def _grid(self, alignment: Alignment, units: int, score: Score) -> Grid:
         biased, debiased = alignment.biased.tolist(), alignment.debiased.tolist()
@@ -174,78 +180,6 @@ class KernelStatistic(Statistic):
         }
 
 
-class LinearKernels(KernelStatistic):
-    """The linear kernel by either route, or the user's own kernel by tiles."""
-
-    most_rows = None
-    streams = True
-
-    @classmethod
-    def check_memory(
-        cls, layers: Sequence[Source], pairs: Sequence[Pair], settings: Settings, team: Team
-    ) -> None:
-        shape, room = planner.Shape.of(layers, pairs), team.budget(layers[0].device)
-        if settings.route == "covariance":
-            shape.check(settings.arithmetic(layers), room)
-        elif settings.route == "auto":
-            shape.route(settings.arithmetic(layers), room)
-
-    def first_arithmetic(self) -> Arithmetic:
-        if self.study.settings.kernel is None:
-            return self.study.arithmetic
-        KernelStatistic.check_size("A kernel of your own", self.study.n, 0)
-        return DOUBLE
-
-    def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
-        if function := self.study.settings.kernel:
-            return kernels.Custom(layer, function)
-        return kernels.Linear(layer, self.arithmetic.plain, hold)
-
-    def unit(self, layer: Layer) -> float:
-        return 1.0 if self.study.settings.kernel else 1 / layer.scale / layer.scale
-
-    def compute(self) -> Alignment:
-        study = self.study
-        route = self.record["route"] = "gram" if study.settings.kernel else self._route()
-        if route == "gram":
-            self.arithmetic = self.arithmetic.plain
-            return super().compute()
-        may_split = self.arithmetic is SINGLE and study.settings.precision == "auto"
-        may_split &= study.device.type == "cpu" and not study.known
-        if may_split and all(study.team.gather(bfloat16.pays(self._shape.covariance_cost))):
-            self.arithmetic = bfloat16.BFLOAT16
-        alignment, self.record["passes"] = align_by_covariance(
-            study.layers,
-            study.unordered_pairs,
-            study.sizes,
-            self.arithmetic,
-            study.known,
-            study.team,
-        )
-        return alignment
-
-    def worth_holding(self, nbytes: int) -> bool:
-        study = self.study
-        gathering = study.n**2 * (2 * len(study.pairs) + 40 * len(study.sides()[1]))
-        # Starting afresh also costs a few milliseconds of fixed work.
-        afresh = self._shape.covariance_cost + 2e7 * len(study.layers)
-        cheaper = study.settings.kernel is not None or gathering < afresh
-        return cheaper and super().worth_holding(nbytes)
-
-    @property
-    def _shape(self) -> planner.Shape:
-        return planner.Shape.of(self.study.layers, self.study.unordered_pairs)
-
-    def _route(self) -> str:
-        study = self.study
-        if study.settings.route != "auto":
-            return study.settings.route
-        if study.known and not study.edges:
-            return "covariance"
-        # One sweep of tiles gives every leave-one-out value; covariances start afresh.
-        return self._shape.route(self.arithmetic, study.room, len(study.edges or [0]))
-
-
 class GaussianKernels(KernelStatistic):
     def compute(self) -> Alignment:
         study = self.study
@@ -253,7 +187,8 @@ class GaussianKernels(KernelStatistic):
         def width(layer: Layer, hold: bool) -> kernels.Bandwidth:
             return kernels.Bandwidth.of(layer, self.arithmetic, hold, study.settings.threshold)
 
-        found = study.team.divide(lambda own: self.each(width, own), study.layers)
+        flops = planner.Shape.of(study.layers, []).gram_cost
+        found = study.team.divide(lambda own: self.each(width, own, flops), study.layers)
         self._widths = dict(zip(study.layers, found, strict=True))
         return super().compute()
 

@@ -1,0 +1,112 @@
+"""The linear kernel, which has two routes to its inner products, and two to their shuffles."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from repscope.core.progress import track
+from repscope.engine import bfloat16, kernels, planner
+from repscope.engine.alignment import Alignment
+from repscope.engine.devices import workers
+from repscope.engine.layer import Layer
+from repscope.engine.linear import align_by_covariance, with_own_products
+from repscope.engine.precision import DOUBLE, SINGLE, Arithmetic
+from repscope.engine.schedule import Pair
+from repscope.engine.source import Source
+from repscope.engine.team import ALONE, Team
+from repscope.measures.similarity.statistics.base import (
+    Grid,
+    Score,
+)
+from repscope.measures.similarity.statistics.kernels import KernelStatistic
+from repscope.measures.similarity.study import Settings
+
+# In operations: gathering one entry of a held kernel, and setting up one layer's products.
+_GATHER, _FIXED_WORK = 150, 1e7
+# Shuffles whose totals take fewer bytes than this run side by side.
+_SMALL_TOTALS = 2**26
+
+
+class LinearKernels(KernelStatistic):
+    """The linear kernel by either route, or the user's own kernel by tiles."""
+
+    most_rows = None
+    streams = True
+
+    @classmethod
+    def check_memory(
+        cls, layers: Sequence[Source], pairs: Sequence[Pair], settings: Settings, team: Team
+    ) -> None:
+        shape, room = planner.Shape.of(layers, pairs), team.budget(layers[0].device)
+        if settings.route == "covariance":
+            shape.check(settings.arithmetic(layers), room)
+        elif settings.route == "auto":
+            shape.route(settings.arithmetic(layers), room)
+
+    def first_arithmetic(self) -> Arithmetic:
+        if self.study.settings.kernel is None:
+            return self.study.arithmetic
+        KernelStatistic.check_size("A kernel of your own", self.study.n, 0)
+        return DOUBLE
+
+    def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
+        if function := self.study.settings.kernel:
+            return kernels.Custom(layer, function)
+        return kernels.Linear(layer, self.arithmetic.plain, hold)
+
+    def unit(self, layer: Layer) -> float:
+        return 1.0 if self.study.settings.kernel else 1 / layer.scale / layer.scale
+
+    def compute(self) -> Alignment:
+        study = self.study
+        route = self.record["route"] = "gram" if study.settings.kernel else self._route()
+        if route == "gram":
+            self.arithmetic = self.arithmetic.plain
+            return super().compute()
+        may_split = self.arithmetic is SINGLE and study.settings.precision == "auto"
+        may_split &= study.device.type == "cpu" and not study.known
+        if may_split and all(study.team.gather(bfloat16.pays(self._shape.covariance_cost))):
+            self.arithmetic = bfloat16.BFLOAT16
+        pairs = with_own_products(study.unordered_pairs)
+        alignment, self.record["passes"] = align_by_covariance(
+            study.layers, pairs, study.sizes, self.arithmetic, study.known, study.team
+        )
+        return alignment
+
+    def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
+        """By gathering from held kernels, or else by the cross-products alone, made again."""
+        study, (xs, ys) = self.study, self.study.sides()
+        crossed = sum(2 * study.layers[i].dim * study.layers[j].dim for i, j in study.pairs)
+        # Starting afresh also costs a few milliseconds of fixed work.
+        afresh = study.n * crossed + _FIXED_WORK * len(study.layers)
+        gathering = study.n**2 * (2 * len(study.pairs) + _GATHER * len(ys))
+        tiles = self.record["route"] == "gram" and self._shape.gram_cost < afresh
+        if study.settings.kernel or (gathering < afresh and self.fits_held) or tiles:
+            yield from super().shuffled(orders, score)
+            return
+        pairs = sorted((xs.index(i), len(xs) + ys.index(j)) for i, j in study.pairs)
+
+        def products(order: torch.Tensor) -> torch.Tensor:
+            layers = [study.layers[i] for i in xs] + [study.layers[j].shuffled(order) for j in ys]
+            found, _ = align_by_covariance(
+                layers, pairs, study.sizes, self.arithmetic.plain, {}, ALONE
+            )
+            return torch.stack([found.biased, found.debiased])[:, : len(xs), len(xs) :]
+
+        side_by_side = len(orders) if 4 * crossed < _SMALL_TOTALS else 1
+        with workers(study.device, side_by_side, afresh * len(orders)) as run:
+            found = torch.stack(list(track(run(products, orders), "Permuting", len(orders))))
+        yield from self.rescored(found, score)
+
+    @property
+    def _shape(self) -> planner.Shape:
+        return planner.Shape.of(self.study.layers, self.study.unordered_pairs)
+
+    def _route(self) -> str:
+        study = self.study
+        if study.settings.route != "auto":
+            return study.settings.route
+        if study.known and not study.edges:
+            return "covariance"
+        # One sweep of tiles gives every leave-one-out value; covariances start afresh.
+        return self._shape.route(self.arithmetic, study.room, len(study.edges or [0]))
