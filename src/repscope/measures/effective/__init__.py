@@ -1,0 +1,1 @@
+"""Effective information of maps with continuous inputs."""
