@@ -17,12 +17,17 @@ _GAUSSIAN_SHARE = 0.002
 
 @dataclass(frozen=True)
 class Bounds:
-    """Stochastic bounds on EI, and how far each may be off by chance."""
+    """Stochastic bounds on EI, and how far each may be off by chance.
+
+    Attributes:
+        variance: Of the information in single rows.
+    """
 
     lower: float
     upper: float
     lower_margin: float
     upper_margin: float
+    variance: float
 
     @property
     def low(self) -> float:
@@ -67,7 +72,8 @@ class Run:
 
 def unseen(rows: int) -> float:
     """The nats that a region could hold which is too small for any of these rows to have hit."""
-    return math.log(rows) / rows
+    share = 3 / rows
+    return share * (1 - math.log(share))
 
 
 def _terms(channel: Channel, sampler: Sampler, draws: Draws) -> Tensor:
@@ -98,4 +104,4 @@ def _widened(bounds: Tensor, errors: Tensor) -> Bounds:
     margins = errors + (bounds.amax(0) - bounds.amin(0)) / rows + unseen(rows)
     means, margin = bounds.mean(0).tolist(), margins.tolist()
     upper = min((1, 2), key=lambda column: means[column] + margin[column])
-    return Bounds(means[0], means[upper], margin[0], margin[upper])
+    return Bounds(means[0], means[upper], margin[0], margin[upper], float(bounds[:, 0].var()))

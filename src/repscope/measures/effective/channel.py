@@ -64,7 +64,8 @@ class Channel:
 
         u = self.uniform(max(1024, 8 * (n + m)), n)
         out = found(u)
-        offset, mean = out.mean(0), u.mean(0)
+        # A plain mean of equal numbers can differ from them.
+        offset, mean = out[0] + (out - out[0]).mean(0), u.mean(0)
         out, u = out - offset, u - mean
         slope = torch.linalg.solve(u.T @ u, u.T @ out)
         self._centre = offset - mean @ slope

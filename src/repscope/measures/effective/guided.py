@@ -15,7 +15,7 @@ from repscope.measures.effective.channel import Channel, Draws
 from repscope.measures.effective.nested import Grid
 from repscope.measures.effective.truncated import PRIOR, Guesses, posterior_factor
 
-_NUMBERS_AT_ONCE = {"cpu": 2**19, "cuda": 2**26}
+_NUMBERS_AT_ONCE = {"cpu": 2**18, "cuda": 2**26}
 _MOST_ITERATIONS = 24
 # The share of draws that come from the linear guess, which covers what the search misses.
 _DEFENCE = 0.04
@@ -175,5 +175,5 @@ def _likelihood(channel: Channel, points: Tensor, y: Tensor) -> Tensor:
 
 
 def _batches(draws: Draws, width: int) -> list[tuple[Tensor, Tensor]]:
-    rows = max(4, _NUMBERS_AT_ONCE.get(draws.y.device.type, 2**19) // width)
+    rows = max(4, _NUMBERS_AT_ONCE.get(draws.y.device.type, 2**18) // width)
     return list(zip(draws.u.split(rows), draws.y.split(rows), strict=True))

@@ -12,13 +12,15 @@ from repscope.measures.effective.annealing import TUNING_STEPS, Annealing, Path,
 from repscope.measures.effective.bounds import REPLICATES, Bounds, Run, pilot, unseen
 from repscope.measures.effective.channel import Channel, Sampler, Stream
 from repscope.measures.effective.guided import Decoder, Inverting, Linear
-from repscope.measures.effective.nested import Nested
+from repscope.measures.effective.nested import SHARED_BITS, Nested
 
 _PILOT_ROWS = 128
 _PILOT_STEPS = 250
+_DRAWS = (4, 32, 256, 1024, 4096)
 # Starts and draws. Many branches call for the first, and curved posteriors for the second.
-_INVERSIONS = ((2, 16), (6, 32), (6, 256), (24, 64), (12, 1024), (96, 128), (48, 4096), (384, 512))
-_MOST_CANDIDATE_NUMBERS = 2**25
+_INVERSIONS = ((2, 16), (6, 32), (4, 256), (24, 64), (8, 1024), (96, 128), (48, 4096), (384, 512))
+# Work of this many nanoseconds is not worth saving.
+_TRIFLE = 1e7
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,18 @@ class Bracket:
 
 @dataclass
 class _Entry:
-    """A sampler, and what is known of it so far."""
+    """A sampler, and what is known of it so far.
+
+    Attributes:
+        bounds: What its run has shown, or until then its pilot, or another sampler's.
+        gap: Between its bounds: measured, or until then foreseen.
+    """
 
     run: Run
     bounds: Bounds
+    gap: float
     first_rows: int
+    measured: bool = False
 
     @property
     def next_rows(self) -> int:
@@ -49,8 +58,8 @@ class _Entry:
     def margin_at(self, rows: float) -> float:
         if self.run.rows:
             return self.bounds.margin * math.sqrt(self.run.rows / rows)
-        # A pilot's margin is about three times what Sobol replicates of its size would give.
-        return self.bounds.margin / 3 * math.sqrt(_PILOT_ROWS / rows)
+        # A pilot's margin is about four times what Sobol replicates of its size would give.
+        return self.bounds.margin / 4 * math.sqrt(_PILOT_ROWS / rows)
 
 
 def bracket(channel: Channel, effort: float) -> Bracket:
@@ -61,18 +70,22 @@ def bracket(channel: Channel, effort: float) -> Bracket:
 
 
 class _Search:
+    """Aims for a gap and a margin of ``goal`` nats each, with ``left`` nanoseconds to spend."""
+
     def __init__(self, channel: Channel, effort: float) -> None:
         self.channel, n = channel, channel.n
-        self.goal = (0.03 if n <= 4 else 0.075) / math.sqrt(effort)
-        self.left = effort * 1e9 * (1.5 if n <= 2 else min(12, 2 * n - 1))
+        self.goal = (0.03 if n <= 4 else 0.075 if n <= 16 else 0.1) / math.sqrt(effort)
+        self.left = effort * 1e9 * (1.5 if n <= 2 else min(10, 2 * n - 1))
         self.rows = 1024 if n <= 16 else 256
         self.entries: list[_Entry] = []
 
     def finish(self) -> Bracket:
-        if not self._climb():
-            self._add_annealing()
+        if not self._close():
+            self._offer_nested()
+            self._anneal()
             while self._lengthen(min(self.entries, key=self._prospect)):
                 pass
+        # A sampler that has only borrowed its bounds comes after the one that lent them.
         lowest = max(self.entries, key=lambda entry: entry.bounds.low)
         highest = min(self.entries, key=lambda entry: entry.bounds.high)
         # Chance can cross the bounds of two samplers.
@@ -80,81 +93,115 @@ class _Search:
         names = dict.fromkeys(entry.run.sampler.name for entry in (lowest, highest))
         return Bracket(low, high, tuple(names), max(_PILOT_ROWS, lowest.run.rows, highest.run.rows))
 
-    def _climb(self) -> bool:
+    def _close(self) -> bool:
         """Whether a direct sampler closes the gap."""
-        for sampler in sorted(self._rungs(), key=lambda rung: rung.cost(self.rows, REPLICATES)):
-            affordable = sampler.cost(self.rows, REPLICATES) < 0.7 * self.left
-            # One sampler that works at any width runs, whatever it costs.
-            tried = any(isinstance(entry.run.sampler, Linear) for entry in self.entries)
-            if not (affordable or (isinstance(sampler, Linear) and not tried)):
-                continue
-            if self._out_of_reach(sampler):
-                continue
-            entry = self._pilot(sampler)
-            if entry.bounds.gap <= self.goal:
-                while entry.bounds.gap <= 1.5 * self.goal and self._lengthen(entry):
-                    pass
-                if entry.run.rows and entry.bounds.gap <= 1.5 * self.goal:
+        channel, decoder = self.channel, Decoder(self.channel)
+        rungs: list[Sampler] = [
+            *(Nested(channel, bits) for bits in range(10, SHARED_BITS, 2)),
+            *(Linear(channel, decoder, count) for count in _DRAWS[1:]),
+            *(Inverting(channel, decoder, *sizes) for sizes in _INVERSIONS),
+        ]
+        rungs.sort(key=self._cost)
+        # The first works at any width, and runs whatever it costs.
+        if self._settles(self._pilot(Linear(channel, decoder, _DRAWS[0]))):
+            return True
+        cheap = [rung for rung in rungs if self._cost(rung) < self.left / 10]
+        return self._climb(cheap) or self._try_nested() or self._climb(rungs[len(cheap) :])
+
+    def _cost(self, sampler: Sampler) -> float:
+        return sampler.cost(self.rows, REPLICATES)
+
+    def _climb(self, rungs: list[Sampler]) -> bool:
+        for rung in rungs:
+            if self._cost(rung) < 0.7 * self.left and not self._out_of_reach(rung):
+                entry = self._pilot(rung)
+                last = rung == Nested(self.channel, SHARED_BITS - 2) and entry.gap < 0.5
+                if self._settles(entry) or (last and self._try_nested()):
                     return True
         return False
 
-    def _rungs(self) -> list[Sampler]:
-        channel, decoder = self.channel, Decoder(self.channel)
-        width = max(channel.n, channel.m)
-        return [
-            *(
-                Nested(channel, b)
-                for b in range(10, 25, 2)
-                if width << b <= _MOST_CANDIDATE_NUMBERS
-            ),
-            *(Linear(channel, decoder, count) for count in (4, 32, 256, 1024, 4096)),
-            *(Inverting(channel, decoder, *sizes) for sizes in _INVERSIONS),
-        ]
+    def _try_nested(self) -> bool:
+        plan = self._plan_nested()
+        if plan is None or plan.gap > max(self.goal, 0.12):
+            return False
+        self.entries.append(plan)
+        return self._lengthen(plan) and self._settles(plan)
+
+    def _settles(self, entry: _Entry) -> bool:
+        """Run a sampler for as long as its gap stays closed."""
+        while entry.gap <= self.goal * (1.5 if entry.run.rows else 1):
+            if not self._lengthen(entry):
+                return bool(entry.run.rows)
+        return False
 
     def _out_of_reach(self, sampler: Sampler) -> bool:
         """More draws raise a lower bound by at most the log of how many more they are."""
-        best = max((entry.bounds.low for entry in self.entries), default=0)
+        best = max(entry.bounds.low for entry in self.entries)
         if isinstance(sampler, Nested):
             return sampler.bits * math.log(2) < best
-        if isinstance(sampler, Linear):
-            return any(
-                entry.bounds.lower + math.log(sampler.count / other.count) < best
-                or entry.bounds.gap > 8 + 2 * math.log(sampler.count / other.count)
-                for entry in self.entries
-                if isinstance(other := entry.run.sampler, Linear)
-            )
-        return False
+        return isinstance(sampler, Linear) and any(
+            entry.bounds.lower + math.log(sampler.count / other.count) < best
+            or entry.gap > 8 + 2 * math.log(sampler.count / other.count)
+            for entry in self.entries
+            if isinstance(other := entry.run.sampler, Linear)
+        )
 
     def _pilot(self, sampler: Sampler) -> _Entry:
         self.left -= sampler.cost(_PILOT_ROWS, 2)
         bounds = pilot(self.channel, sampler, _PILOT_ROWS)
-        self.entries.append(_Entry(Run(self.channel, sampler), bounds, self.rows))
+        run = Run(self.channel, sampler)
+        self.entries.append(_Entry(run, bounds, bounds.gap, self.rows, measured=True))
         return self.entries[-1]
 
     def _lengthen(self, entry: _Entry) -> bool:
         """Double a run if that is of use, or else take what the budget allows."""
-        if entry.run.rows and entry.bounds.margin <= max(self.goal, entry.bounds.gap / 8):
+        enough = entry.run.rows and entry.bounds.margin <= max(self.goal, entry.gap / 8)
+        if enough and entry.cost(entry.next_rows) > _TRIFLE:
             return False
         for rows in (entry.next_rows, entry.next_rows // 2, entry.next_rows // 4):
             if rows >= _PILOT_ROWS and entry.cost(rows) <= self.left:
                 self.left -= entry.cost(rows)
                 entry.bounds = entry.run.extend(rows)
+                entry.gap, entry.measured = entry.bounds.gap, True
                 return True
         return False
 
     def _prospect(self, entry: _Entry) -> float:
         """Half the width that a sampler would reach with all that is left."""
-        more = max(0, self.left) / entry.cost(entry.next_rows) * entry.next_rows
-        return entry.bounds.gap / 2 + entry.margin_at(max(1, entry.run.rows + more))
+        rounds = self.left / entry.cost(entry.next_rows)
+        if not entry.run.rows and entry.cost(max(_PILOT_ROWS, entry.next_rows // 4)) > self.left:
+            return math.inf
+        return entry.gap / 2 + entry.margin_at(entry.run.rows + max(0, rounds) * entry.next_rows)
 
-    def _add_annealing(self) -> None:
+    def _plan_nested(self) -> _Entry | None:
+        """A large set of candidates. A pilot would cost as much as the run, so it gets none."""
+        tried = [entry for entry in self.entries if entry.measured]
+        like = min(tried, key=lambda entry: entry.gap)
+        # The gap is near ln(1 + c / candidates). c is at least exp(EI), and more where rows differ.
+        known = max(entry.bounds.lower for entry in tried)
+        known += like.bounds.variance / 3 if like.gap < 2 else 0
+        if gaps := {e.run.sampler.bits: e.gap for e in tried if isinstance(e.run.sampler, Nested)}:
+            gap = min(max(gaps[max(gaps)], 0.01), 50)
+            known = max(gaps) * math.log(2) + math.log(math.expm1(gap))
+        rows, plan = 2048 if self.channel.n <= 2 else 4096, None
+        for bits in range(max(SHARED_BITS, int(known / math.log(2))), 32):
+            sampler = Nested(self.channel, bits)
+            if 2**bits * self.channel.cost > self.left or sampler.cost(rows, 1) > self.left:
+                break
+            gap = math.log1p(math.exp(known) / 2**bits)
+            plan = _Entry(Run(self.channel, sampler), like.bounds, gap, rows)
+            if gap <= self.goal:
+                break
+        return plan
+
+    def _anneal(self) -> None:
         channel, rival = self.channel, min(self.entries, key=self._prospect)
-        if rival.bounds.gap <= 4 * self.goal:
+        if rival.gap <= 4 * self.goal:
             return
-        trying = step_cost(channel, 2 * _PILOT_ROWS) * (TUNING_STEPS + _PILOT_STEPS)
-        if trying > self.left / 3:
+        tuning = step_cost(channel, _PILOT_ROWS) * TUNING_STEPS
+        if tuning + step_cost(channel, 2 * _PILOT_ROWS) * _PILOT_STEPS > self.left / 5:
             return
-        self.left -= step_cost(channel, _PILOT_ROWS) * TUNING_STEPS
+        self.left -= tuning
         path = Path(channel, Stream(channel, 1).draw(_PILOT_ROWS))
         short = self._pilot(Annealing(path, _PILOT_STEPS))
         plans = []
@@ -162,16 +209,19 @@ class _Search:
             for forward in (1, 3):
                 # The budget goes in two halves, so that a rival can have the second.
                 steps = int(self.left / 2 / step_cost(channel, rows * (forward + 1)))
-                gap = short.bounds.gap * _PILOT_STEPS / max(1, steps)
-                if gap < 2:
-                    gap /= forward
+                gap = short.gap * _PILOT_STEPS / max(1, steps)
+                gap /= forward if gap < 2 else 1
                 # The gap's two sides mostly cancel in the midpoint, and chance does not.
                 plans.append((gap / 4 + short.margin_at(2 * rows), gap, steps, forward, rows))
         _, gap, steps, forward, rows = min(plans)
-        if steps >= _PILOT_STEPS and gap < rival.bounds.gap:
-            longer = _Entry(Run(channel, Annealing(path, steps, forward)), short.bounds, rows)
-            self.entries.append(longer)
-            self._lengthen(longer)
+        if steps >= _PILOT_STEPS:
+            run = Run(channel, Annealing(path, steps, forward))
+            self.entries.append(_Entry(run, short.bounds, gap, rows))
+        self._offer_nested()  # the last plan may no longer be affordable
+
+    def _offer_nested(self) -> None:
+        if plan := self._plan_nested():
+            self.entries.append(plan)
 
 
 def _rows_that_agree(channel: Channel, effort: float) -> int:

@@ -106,8 +106,9 @@ class Map:
         return out.to(self.device, torch.float64)
 
     def raw(self, u: Tensor) -> Tensor:
-        # The product is a fresh tensor, which f may overwrite.
-        x = (self.L * u).to(self.home, self.dtype)
+        # The walls are left out, since a map such as atanh is infinite there and nowhere else.
+        inset = 1 - (2**-51 if self.dtype == torch.float64 else 2**-22)
+        x = (self.L * inset * u).to(self.home, self.dtype)  # a fresh tensor, which f may overwrite
         if self.widened:
             with _InDouble():
                 out = self.f(x)
@@ -244,9 +245,7 @@ def _first_form(blank: Map, module: nn.Module, stack: ExitStack) -> Map:
             working = working[-1:]
             break
     if not working:
-        # A complaint about the dtype only hides what is wrong in the right one.
-        telling = (e for e in errors if isinstance(e, InputError) or "type" not in str(e).lower())
-        cause = next(telling, errors[0])
+        cause = max(errors, key=_telling)
         if isinstance(cause, InputError):
             raise cause
         raise _failure(cause, blank.dim) from cause
@@ -254,19 +253,25 @@ def _first_form(blank: Map, module: nn.Module, stack: ExitStack) -> Map:
     return replace(working[0], outputs=outputs, widest=max(working[0].widest, outputs, blank.dim))
 
 
+def _telling(error: Exception) -> tuple[bool, bool, bool]:
+    """A complaint about the form of input only hides what is wrong in the right form."""
+    wrong_library = isinstance(error, AttributeError | TypeError)
+    return isinstance(error, InputError), not wrong_library, "type" not in str(error).lower()
+
+
 def _check_function(found: Map) -> None:
     """Every bound here assumes that an input has one output."""
     u = found.probe()
     first = found(u)
     spread, size = first.std(0), first.abs().amax(0)
-    # Matrix products round differently from one batch size to the next.
-    slack = 1e-3 * spread + 32 * found.epsilon * (size + spread.max())
+    slack = 32 * found.epsilon * (size + spread.max())
     if ((found(u) - first).abs() > slack).any():
         raise InputError(
             "The map is random: the same input gave two outputs. Take its noise or dropout out, "
             "and give the noise as sigma."
         )
-    if ((found(u[7:20]) - first[7:20]).abs() > slack).any():
+    # Matrix products round differently from one batch size to the next.
+    if ((found(u[7:20]) - first[7:20]).abs() > slack + 1e-3 * spread).any():
         raise InputError(
             "The map's output for one row depends on the other rows of the batch. Normalise with "
             "fixed statistics, and reduce over the last axis, not the first."

@@ -84,7 +84,9 @@ class Noise:
 def finer_than(noise: Noise, found: Map) -> Map:
     """The map in an arithmetic whose rounding the noise drowns, or else rounding would set EI."""
     u = found.probe()
-    if _rounding(noise, found, u) > _HARMLESS_ROUNDING / 100 and (wide := found.in_double()):
+    narrow = found.epsilon > Map.epsilon
+    in_doubt = narrow and _rounding(noise, found, u) > _HARMLESS_ROUNDING / 100
+    if in_doubt and (wide := found.in_double()):
         # Cancellation inside the map can make its rounding far larger than its output shows.
         error = noise.whiten(found(u) - wide(u)).square().mean(0).sqrt().max()
         if error <= _HARMLESS_ROUNDING:

@@ -18,12 +18,13 @@ from repscope.core.errors import InputError
 TRACE_ROWS = 7
 
 
-@dataclass
+@dataclass(eq=False)
 class Call:
     """One call of a module in a forward pass.
 
     Attributes:
-        fed_by: The call whose output it took as it was, if there is one.
+        fed_by: The calls whose output it took unchanged.
+        version: Of the output, when it was returned.
     """
 
     module: nn.Module
@@ -60,7 +61,9 @@ class Stage:
 
     @property
     def description(self) -> str:
-        return " + ".join(type(call.module).__name__ for call in self.calls)
+        modules = [call.module for call in self.calls]
+        parts = (module if type(module) is nn.Sequential else [module] for module in modules)
+        return " + ".join(type(module).__name__ for part in parts for module in part)
 
 
 def find_stages(model: nn.Module, x: Tensor, patterns: Sequence[str] | None) -> list[Stage]:
@@ -76,13 +79,9 @@ def find_stages(model: nn.Module, x: Tensor, patterns: Sequence[str] | None) -> 
         (call,) = stage.calls
         if call.has_weights:
             joined.append(stage)
-        elif joined and len(call.tensors) == 1 and _among(joined[-1].calls[-1], call.fed_by):
+        elif joined and len(call.tensors) == 1 and joined[-1].calls[-1] in call.fed_by:
             joined[-1] = Stage(stage.tap, (*joined[-1].calls, call))
     return joined or alone
-
-
-def _among(call: Call, calls: list[Call]) -> bool:
-    return any(call is other for other in calls)
 
 
 def _trace(
