@@ -22,7 +22,9 @@ def _chain(help: str) -> Any:
 
 @dataclass(frozen=True)
 class MapOptions:
-    dim: Annotated[str | None, _map("The number of inputs. Per layer, or a shape: 1,8,8.")] = None
+    dim: Annotated[
+        str | None, _map("The number of inputs. --per-layer takes a shape too: 1,8,8.")
+    ] = None
     sigma: Annotated[
         str | None, _map("The noise: 0.1; one for each output: 0.1,0.2; a covariance: '2,1;1,2'.")
     ] = None
@@ -83,12 +85,12 @@ class ChainOptions:
     trajectory: Annotated[str | None, _chain("The column that tells separate runs apart.")] = None
 
     def measure(self, source: str, seed: int) -> "rs.Result":
-        labels, columns = _split([self.grouping] if self.grouping else []), self.column or [None]
+        labels, columns = _split([self.grouping] if self.grouping else []), self.column or []
         return rs.markov_ei(
             source,
             kind=self.kind,
             grouping=labels if len(labels) > 1 else self.grouping,
-            column=columns[0] if len(columns) == 1 else columns,
+            column=columns[0] if len(columns) == 1 else columns or None,
             trajectory=self.trajectory,
             seed=seed,
         )

@@ -139,6 +139,10 @@ class _Search:
         best = max(entry.bounds.low for entry in self.entries)
         if isinstance(sampler, Nested):
             return sampler.bits * math.log(2) < best
+        if isinstance(sampler, Inverting):
+            # In many dimensions, a gap this wide is more than any count of starts can close.
+            gaps = [entry.gap for entry in self.entries if isinstance(entry.run.sampler, Inverting)]
+            return self.channel.n > 16 and min(gaps, default=0) > 10
         return isinstance(sampler, Linear) and any(
             entry.bounds.lower + math.log(sampler.count / other.count) < best
             or entry.gap > 8 + 2 * math.log(sampler.count / other.count)
@@ -199,7 +203,8 @@ class _Search:
         if rival.gap <= 4 * self.goal:
             return
         tuning = step_cost(channel, _PILOT_ROWS) * TUNING_STEPS
-        if tuning + step_cost(channel, 2 * _PILOT_ROWS) * _PILOT_STEPS > self.left / 5:
+        trying = tuning + step_cost(channel, 2 * _PILOT_ROWS) * _PILOT_STEPS
+        if trying > self.left / (5 if rival.gap < 3 else 2):
             return
         self.left -= tuning
         path = Path(channel, Stream(channel, 1).draw(_PILOT_ROWS))

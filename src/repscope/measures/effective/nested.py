@@ -60,7 +60,7 @@ class Nested:
 
     def cost(self, rows: int, replicates: int) -> float:
         channel, shared = self.channel, self.bits >= SHARED_BITS
-        each = channel.cost + 20 + 12 * (channel.n + channel.m)
+        each = channel.cost + 60 + 12 * (channel.n + channel.m)
         pair = (2.5 + channel.m / 8) * (self._share_of_pairs if shared else 1)
         return (2**self.bits * each + 8e5) * (1 if shared else replicates) + (
             2**self.bits * rows * pair

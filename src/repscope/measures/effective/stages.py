@@ -96,7 +96,9 @@ def _trace(
         feeders = [
             call
             for call in calls.values()
-            if args and call.output is args[0] and call.version == args[0]._version
+            if call.output is not None
+            and any(call.output is given for given in args)
+            and call.version == call.output._version
         ]
         running.append(Call(module, args, dict(kwargs), feeders))
 

@@ -35,7 +35,8 @@ def bracket(result: EffectiveInformation) -> Figure:
     axes.axvline(0, color=drawing.GREY, linewidth=0.6)
     axes.set_yticks(range(len(shown)), ["sampling", "Jacobian formula"][: len(shown)])
     axes.set(xlim=(left - pad, right + pad), ylim=(-0.7, len(shown) - 0.3))
-    axes.set(title=_reading(shown[0]), xlabel=f"effective information ({result.unit})")
+    axes.set_title(f"By sampling: {_reading(shown[0])}")
+    axes.set(xlabel=f"effective information ({result.unit})")
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
     return page
@@ -73,7 +74,7 @@ class EffectiveInformationView(View[EffectiveInformation]):
         return {self.heading: pd.concat(tables, ignore_index=True)[columns]}
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
-        yield "The band is the bracket on the true value.", self.plot()
+        yield "The value, with its bracket as a band where that is wide enough to see.", self.plot()
 
     def caveats(self) -> dict[str, str]:
         said = {
@@ -111,6 +112,7 @@ def _by_layer(result: LayerEffectiveInformation, over: np.ndarray | int, title: 
     for place in places[np.isnan(value)]:
         axes.text(place, 0, "n/a", ha="center", va="bottom", color=drawing.GREY)
     drawing.layer_axis(axes, list(table.index))
+    axes.set_axisbelow(True)
     axes.set(ylabel=title, ylim=(0, 1.08 * max(np.nanmax(high), 0.01)))
     axes.set_xlabel("layer, on its own" if result.intervene == "layer" else "model up to layer")
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
