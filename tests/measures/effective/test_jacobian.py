@@ -76,3 +76,11 @@ def test_the_page_shows_the_formula_beside_the_truth(tmp_path):
     assert "The Jacobian formula gives -1.824 nats" in page
     assert f"{found.sampled.value:.3f} nats" in page
     assert len(found.plot().axes[0].get_yticks()) == 2
+
+
+def test_a_wide_bracket_does_not_pass_for_agreement():
+    found = rs.effective_information(
+        torch.tanh, dim=12, sigma=1e-4, L=1, method="jacobian", effort=0.001
+    )
+    assert found.flags == ("unconfirmed",)
+    assert found.sampled.low < found.value < found.sampled.high

@@ -183,7 +183,7 @@ class _Search:
         like = min(tried, key=lambda entry: entry.gap)
         # The gap is near ln(1 + c / candidates). c is at least exp(EI), and more where rows differ.
         known = max(entry.bounds.lower for entry in tried)
-        known += like.bounds.variance / 3 if like.gap < 2 else 0
+        known += like.bounds.variance / 2 if like.gap < 2 else 0
         if gaps := {e.run.sampler.bits: e.gap for e in tried if isinstance(e.run.sampler, Nested)}:
             gap = min(max(gaps[max(gaps)], 0.01), 50)
             known = max(gaps) * math.log(2) + math.log(math.expm1(gap))
