@@ -16,6 +16,10 @@ from .engine.rendezvous import launched as launched
 from .engine.rendezvous import share_work as share_work
 from .measures.decomposition.api import pid as pid
 from .measures.decomposition.result import Decomposition as Decomposition
+from .measures.effective.api import effective_information as effective_information
+from .measures.effective.layers import layer_effective_information as layer_effective_information
+from .measures.effective.result import EffectiveInformation as EffectiveInformation
+from .measures.effective.result import LayerEffectiveInformation as LayerEffectiveInformation
 from .measures.geometry.api import geometry as geometry
 from .measures.geometry.result import Geometry as Geometry
 from .measures.information.api import mutual_information as mutual_information

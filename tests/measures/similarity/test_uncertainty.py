@@ -11,6 +11,7 @@ from repscope.core.registry import MEASURES
 from repscope.data.loading import as_activations
 from repscope.measures.similarity import resampling
 from repscope.measures.similarity.lineup import line_up
+from repscope.measures.similarity.statistics import linear
 from repscope.measures.similarity.statistics.base import Statistic
 from repscope.measures.similarity.study import Settings
 from tests import plain
@@ -180,3 +181,19 @@ def test_resampling_is_seeded_and_leaves_global_generators_alone(rng):
     assert first.equals(again)
     assert not first.equals(other)
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(60) // 3], ids=["rows", "groups"])
+@pytest.mark.parametrize("within_one_model", [False, True])
+def test_shuffled_products_give_what_shuffled_kernels_give(
+    rng, monkeypatch, groups, within_one_model
+):
+    a, b = (list(side) for side in zip(*(plain.related(rng, 60) for _ in range(2)), strict=True))
+    noisy = [x + 9 * rng.normal(size=x.shape) for x in a]
+    tables = []
+    for cost in (0, 1e30):
+        monkeypatch.setattr(linear, "_GATHER", cost)
+        sides = (noisy, None) if within_one_model else (noisy, b)
+        tables.append(rs.compare(*sides, permutations=50, groups=groups).table)
+    assert tables[0].p_value.nunique() > 1
+    assert tables[0].p_value.tolist() == tables[1].p_value.tolist()
