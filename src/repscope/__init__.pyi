@@ -71,3 +71,7 @@ from .train.infomax.objective import DeepInfoMaxLoss as DeepInfoMaxLoss
 from .train.monitor.alarms import CollapseWarning as CollapseWarning
 from .train.monitor.api import Monitor as Monitor
 from .train.monitor.history import MonitorHistory as MonitorHistory
+from .train.emergence.api import causal_emergence as causal_emergence
+from .train.emergence.api import table_emergence as table_emergence
+from .train.emergence.result import Emergence as Emergence
+from .train.squeezer.model import NeuralInformationSqueezer as NeuralInformationSqueezer
