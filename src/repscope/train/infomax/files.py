@@ -1,94 +1,11 @@
-"""Saved models and checkpoints: one safetensors file, with a JSON record in its header."""
+"""The file that holds a Deep InfoMax model or checkpoint."""
 
-import hashlib
-import json
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from repscope.train.files import ModelFile, Tensors
 
-import safetensors
-import safetensors.torch
-import torch
-
-from repscope.core.errors import InputError
-from repscope.core.files import write_atomically
-from repscope.core.jsonable import plain
-
-FORMAT = "repscope-deep-infomax"
-VERSION = 1
-
-Tensors = dict[str, torch.Tensor]
+__all__ = ["Saved", "Tensors"]
 
 
-@dataclass(frozen=True)
-class Saved:
-    """A file's content. ``parts`` holds groups of tensors, such as the encoder's weights."""
-
-    record: dict[str, Any]
-    parts: dict[str, Tensors]
-
-    def write(self, path: Path) -> None:
-        tensors = {
-            # A copy, since safetensors refuses tied weights.
-            f"{part}/{name}": value.detach().cpu().clone(memory_format=torch.contiguous_format)
-            for part, group in self.parts.items()
-            for name, value in group.items()
-        }
-        record = json.dumps(plain(self.record))
-        header = {"format": FORMAT, "version": str(VERSION), "record": record}
-        header["sha256"] = _checksum(record, tensors)
-        write_atomically(path, safetensors.torch.save(tensors, header))
-
-    @staticmethod
-    def read(path: Path) -> "Saved":
-        if not path.is_file():
-            raise InputError(f"There is no file at {path}. Give a saved model or a checkpoint.")
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                header, names = file.metadata() or {}, file.keys()
-                _check_format(path, header)
-                tensors = {name: file.get_tensor(name) for name in names}
-        except (OSError, safetensors.SafetensorError) as error:
-            raise InputError(
-                f"{path} is damaged, or is not a Deep InfoMax model ({error}). Restore it from a "
-                "copy, or give another file."
-            ) from error
-        if header.get("sha256") != _checksum(header.get("record", ""), tensors):
-            raise InputError(f"{path} no longer matches its checksum. Restore it from a copy.")
-        parts: dict[str, Tensors] = {}
-        for key, value in tensors.items():
-            part, _, name = key.partition("/")
-            parts.setdefault(part, {})[name] = value
-        return Saved(json.loads(header["record"]), parts)
-
-    def restore(self, part: str, module: torch.nn.Module) -> None:
-        """Load a module's weights, all of them or none."""
-        saved, own = self.parts.get(part, {}), module.state_dict()
-        for name in sorted(saved.keys() | own.keys()):
-            shapes = [
-                tuple(side[name].shape) if name in side else "absent" for side in (saved, own)
-            ]
-            if shapes[0] != shapes[1]:
-                raise InputError(
-                    f"The saved {part} does not fit this one: {name!r} is {shapes[0]} in the file "
-                    f"and {shapes[1]} here. Build it as it was built for training."
-                )
-        module.load_state_dict(saved)
-
-
-def _check_format(path: Path, header: dict[str, str]) -> None:
-    if header.get("format") != FORMAT or not header.get("version", "").isdigit():
-        raise InputError(f"{path} is not a Deep InfoMax model from repscope. Give another file.")
-    if int(header["version"]) > VERSION:
-        raise InputError(
-            f"{path} has format version {header['version']}, which is newer than this repscope "
-            f"reads (version {VERSION}). Upgrade repscope."
-        )
-
-
-def _checksum(record: str, tensors: Tensors) -> str:
-    """Part of the format: it must give the same answer in every release."""
-    digest: Any = hashlib.sha256(record.encode())
-    for name in sorted(tensors):
-        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy())
-    return digest.hexdigest()
+class Saved(ModelFile):
+    FORMAT = "repscope-deep-infomax"
+    VERSION = 1
+    HOLDS = "a Deep InfoMax model"

@@ -1,0 +1,1 @@
+"""Time series, as pairs of a state and the next one."""

@@ -1,0 +1,1 @@
+"""Causal emergence: squeezers of several sizes, against the micro scale."""

@@ -1,0 +1,106 @@
+"""Adam on all members at once, each with its own rate, its own best weights and its own end."""
+
+import torch
+from torch import Tensor
+
+from repscope.train.squeezer.network import Squeezers
+from repscope.train.squeezer.task import Share, Task
+
+ROUND = 50
+_BATCH = 128
+_RATE = 5e-3
+_BETAS = (0.9, 0.99)
+_AVERAGING = 0.95
+_PATIENCE = 5
+# The objective stops caring for errors well below this share of a direction's variance.
+_FLOOR = 0.01
+
+
+class Descent:
+    """Minimises ½ ln det of the covariance of the errors in predicting the next micro state.
+
+    That is the Gaussian likelihood. Under a plain squared error, directions of pure noise would
+    drown what is still to be gained in the predictable ones, which is what sets σ.
+
+    Attributes:
+        score: Each member's best value of the objective on its validation rows.
+    """
+
+    def __init__(self, nets: Squeezers, task: Task, share: Share, backward: float = 0) -> None:
+        self._nets, self._task, self._share = nets, task, share
+        self._terms = {"dynamics": 1.0} | ({"inverse": backward} if backward else {})
+        self.steps = 0
+        weights = nets.weights
+        # The weights, their running average, and Adam's two moments.
+        self._state = torch.stack([weights, weights, *[torch.zeros_like(weights)] * 2])
+        self._best = weights.clone()
+        self._rate = torch.full((len(nets), 1), _RATE).to(weights)
+        self._stale = torch.zeros(len(nets), dtype=torch.long)
+        # The best of many looks wins a little by chance, which must not displace an exact start.
+        self._chance = 0.001 + 2 / share.validation.shape[1]
+        self.score = self._validate(nets, share) - 2 * self._chance
+
+    @property
+    def best(self) -> Squeezers:
+        return self._nets.using(self._best)
+
+    @property
+    def running(self) -> Tensor:
+        return self._stale < _PATIENCE
+
+    def stop(self, members: Tensor) -> None:
+        self._stale[members] = _PATIENCE
+
+    def run_round(self) -> None:
+        live = self.running.nonzero()[:, 0]
+        nets, share, state = self._nets[live], self._share[live], self._state[:, live]
+        rows = share.draw(ROUND * _BATCH, self._task.generator)
+        self._descend(nets, state, self._rate[live], rows)
+        self._state[:, live] = state
+
+        score = self._validate(nets.using(state[1]), share)
+        better = score < self.score[live] - self._chance
+        self.score[live[better]], self._best[live[better]] = score[better], state[1, better]
+        self._stale[live] = torch.where(better, 0, self._stale[live] + 1)
+        self._rate[live[self._stale[live] > 1]] /= 2
+
+    def _descend(self, nets: Squeezers, state: Tensor, rate: Tensor, rows: Tensor) -> None:
+        weights, average, first, second = state
+        sample = rows[:, : max(512, 8 * nets.layout.micro)]
+        # With these held still, the gradient of the squared error is that of the determinant.
+        scales = {
+            net: torch.linalg.inv(_covariance(error)).float()
+            for net, error in self._errors(nets.using(average), sample).items()
+        }
+        for batch in rows.chunk(ROUND, 1):
+            with torch.enable_grad():
+                leaf = weights.detach().requires_grad_()
+                errors = self._errors(nets.using(leaf), batch)
+            pulls = [self._terms[net] * scales[net] @ errors[net] / _BATCH for net in errors]
+            (gradient,) = torch.autograd.grad(list(errors.values()), leaf, pulls)
+            self.steps += 1
+            first.lerp_(gradient, 1 - _BETAS[0])
+            second.lerp_(gradient.square_(), 1 - _BETAS[1])
+            # Adam's first steps are full-sized however small the gradient, so they are eased in.
+            pace = min(1, self.steps / ROUND) * (1 - _BETAS[1] ** self.steps) ** 0.5
+            weights.addcdiv_(first * rate, second.sqrt().add_(1e-8), value=-pace)
+            average.lerp_(weights, 1 - _AVERAGING)
+
+    def _errors(self, nets: Squeezers, rows: Tensor) -> dict[str, Tensor]:
+        x, x_next = self._task.states(rows)
+        sides = {"dynamics": (x, x_next), "inverse": (x_next, x)}
+        return {net: nets.predict(sides[net][0], net) - sides[net][1] for net in self._terms}
+
+    def _validate(self, nets: Squeezers, share: Share) -> Tensor:
+        weights = (share.importance / share.importance.mean(1, keepdim=True)).sqrt().unsqueeze(1)
+        scores = [
+            self._terms[net] * _covariance(error * weights.to(error)).slogdet()[1] / 2
+            for net, error in self._errors(nets, share.validation).items()
+        ]
+        return torch.stack(scores).sum(0).cpu()
+
+
+def _covariance(errors: Tensor) -> Tensor:
+    # A member that has diverged scores badly, and must not take the others down with it.
+    errors = errors.double().nan_to_num(1e3).clamp(-1e3, 1e3)
+    return errors @ errors.mT / errors.shape[2] + _FLOOR * torch.eye(errors.shape[1]).to(errors)

@@ -1,0 +1,134 @@
+"""One trained squeezer, with its macro state standardised."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from repscope.train.files import Tensors
+from repscope.train.squeezer.coordinates import Coordinates, inverse_root
+from repscope.train.squeezer.network import Layout, Squeezers
+from repscope.train.squeezer.task import Task
+
+# A uniform variable of unit variance reaches this far.
+HALF_WIDTH = math.sqrt(3)
+# Without noise EI is infinite, and below this it would measure only rounding and training.
+LEAST_SIGMA = 1e-3
+_CHUNK = 8192
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Methods take and give a row for each state.
+
+    Attributes:
+        micro: From the data's units to the network's.
+        macro: From the network's macro state to the standardised one.
+        padding: Turns standard normal rows into ones with the dropped coordinates' covariance.
+        sigma: The held-out RMSE of each standardised macro coordinate.
+    """
+
+    micro: Coordinates
+    net: Squeezers
+    macro: Coordinates
+    padding: Tensor
+    sigma: Tensor
+
+    @classmethod
+    def standardised(cls, net: Squeezers, task: Task, repeat: int) -> Self:
+        """The scale of a macro state is arbitrary, and EI on a fixed box would reward a large one.
+
+        So it is whitened, and then turned until its errors are uncorrelated, which lets one σ for
+        each coordinate describe them. The best predicted coordinate comes first.
+        """
+        q, folds = int(net.dims), task.folds
+        training = folds.training(repeat, task.tested)
+        held_out = folds.test(repeat) if task.tested else folds.validation(repeat)
+        z, z_next = (_rowwise(net.encode, side)[:, :q] for side in (task.x, task.x_next))
+        errors = (_rowwise(lambda x: net.step(net.encode(x)), task.x)[:, :q] - z_next).double()
+        z = z[training].double()
+        root = inverse_root(z.T.cov().reshape(q, q))
+        seen = errors[training] @ root
+        into = root @ torch.linalg.eigh(seen.T @ seen)[1]
+        macro = Coordinates(z.mean(0), into, torch.linalg.inv(into))
+        sigma = (errors[held_out] @ into).square().mean(0).sqrt()
+
+        dropped = _rowwise(net.dropped, task.x[training]).double()
+        variances, directions = torch.linalg.eigh(dropped.T @ dropped / len(dropped))
+        padding = (directions * variances.clamp_min(0).sqrt()).T.float()
+        return cls(task.coordinates.to(z.device), net, macro, padding, sigma.cpu())
+
+    @property
+    def dim(self) -> int:
+        return self.macro.rank
+
+    def encode(self, x: Tensor) -> Tensor:
+        z = _rowwise(self.net.encode, self.micro.enter(x).float())
+        return self.macro.enter(z[:, : self.dim])
+
+    def step(self, z: Tensor) -> Tensor:
+        return self.macro.enter(_rowwise(self.net.step, self._padded(z))[:, : self.dim])
+
+    def decode(self, z: Tensor, noise: Tensor) -> Tensor:
+        """``noise`` has a column for each micro direction; zeros give the central state."""
+        dropped = noise.to(self.padding) @ self.padding
+        return self.micro.leave(_rowwise(self.net.decode, self._padded(z), dropped))
+
+    def squared_errors(self, x: Tensor, x_next: Tensor) -> tuple[Tensor, Tensor]:
+        """For each whitened pair: summed over directions, and averaged in the data's units."""
+        errors = (_rowwise(self.net.predict, x) - x_next).double()
+        return errors.square().sum(1).cpu(), (errors @ self.micro.back).square().mean(1).cpu()
+
+    def dynamics(self) -> Callable[[Tensor], Tensor]:
+        """``step`` as a plain float32 map, with the standardising folded into its weights."""
+        q, mean, into, back = self.dim, self.macro.mean, self.macro.into, self.macro.back
+        w = {n.partition(".")[2]: p[0].double() for n, p in self.net.parts.items() if "dyn" in n}
+        linear = w["linear"][:q, :q].T + torch.eye(q).to(mean)
+        first = w["weight0"][:, :q].T
+        layers = [
+            ((mean @ linear + w["bias2"][:q, 0] - mean) @ into, back @ linear @ into),
+            (mean @ first + w["bias0"][:, 0], back @ first),
+            (w["bias1"][:, 0], w["weight1"].T),
+        ]
+        straight, *hidden = [(bias.float(), weight.float()) for bias, weight in layers]
+        last = (w["weight2"][:q].T @ into).float()
+        is_affine = not last.any()
+
+        def step(z: Tensor) -> Tensor:
+            z = z.to(last)
+            result = torch.addmm(straight[0], z, straight[1])
+            if is_affine:
+                return result
+            for bias, weight in hidden:
+                z = torch.nn.functional.silu(torch.addmm(bias, z, weight))
+            return torch.addmm(result, z, last)
+
+        return step
+
+    def contents(self) -> tuple[dict[str, Any], dict[str, Tensors]]:
+        """A record and tensors, from which ``restore`` builds it again."""
+        net = {name: getattr(self.net, name) for name in ("dims", "entry", "exit", "weights")}
+        rest = {"padding": self.padding, "sigma": self.sigma}
+        parts = {"micro": vars(self.micro), "macro": vars(self.macro), "net": net, "rest": rest}
+        return asdict(self.net.layout), parts
+
+    @classmethod
+    def restore(
+        cls, layout: dict[str, Any], parts: dict[str, Tensors], device: torch.device
+    ) -> Self:
+        micro, macro = (Coordinates(**parts[name]).to(device) for name in ("micro", "macro"))
+        net = Squeezers(Layout(**layout), **{n: t.to(device) for n, t in parts["net"].items()})
+        return cls(micro, net, macro, parts["rest"]["padding"].to(device), parts["rest"]["sigma"])
+
+    def _padded(self, z: Tensor) -> Tensor:
+        spare = self.net.layout.macro - self.dim
+        return torch.nn.functional.pad(self.macro.leave(z).float(), (0, spare))
+
+
+def _rowwise(function: Callable[..., Tensor], *rows: Tensor) -> Tensor:
+    """Apply a method of a one-member network, in chunks that bound the hidden layers' memory."""
+    chunks = zip(*(tensor.split(_CHUNK) for tensor in rows), strict=True)
+    return torch.cat([function(*(part.T[None] for part in chunk))[0].T for chunk in chunks])

@@ -1,0 +1,114 @@
+"""The course of training: the micro scale first, which then shows where the macro ones start."""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from numbers import Real
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from repscope.core import progress
+from repscope.core.errors import InputError, check_count
+from repscope.train.squeezer import starts
+from repscope.train.squeezer.coordinates import inverse_root
+from repscope.train.squeezer.descent import ROUND, Descent
+from repscope.train.squeezer.directions import Survey
+from repscope.train.squeezer.network import Squeezers
+from repscope.train.squeezer.task import Share, Task
+
+_TRIAL_ROUNDS = 2
+_NEIGHBOURS, _LANDMARKS, _MOST_WEIGHT = 20, 2000, 10
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options that ``NeuralInformationSqueezer`` and ``causal_emergence`` share."""
+
+    plus: bool
+    inverse_weight: float
+    steps: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_count("steps", self.steps, least=0)
+        check_count("seed", self.seed, least=0)
+        if not isinstance(self.plus, bool | np.bool_):
+            raise InputError(f"plus must be True or False, not {self.plus!r}.")
+        weight = self.inverse_weight
+        if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
+            raise InputError(f"inverse_weight must be a number of at least 0, not {weight!r}.")
+
+
+@dataclass(frozen=True)
+class Trained:
+    """Attributes:
+    repeats: For each member, the repeat of the experiment that it belongs to.
+    unfinished: Whether it was still improving when its steps ran out.
+    """
+
+    nets: Squeezers
+    repeats: Tensor
+    unfinished: Tensor
+
+
+def fit_micro(task: Task, repeats: int, settings: Settings) -> Trained:
+    """Dynamics on the variables themselves, once for each repeat."""
+    share = task.share(members := torch.arange(repeats))
+    descent = Descent(starts.micro_start(task, share, settings.plus), task, share)
+    _run(descent, settings.steps, "Micro scale")
+    return Trained(descent.best, members, descent.running)
+
+
+def fit_macro(task: Task, survey: Survey, dims: list[int], settings: Settings) -> Trained:
+    """A squeezer for each of ``dims`` and each repeat, from the best of several starts."""
+    bases = survey.bases(max(dims))
+    trials = list(product(dims, range(bases.shape[1]), range(len(bases))))
+    repeats = torch.tensor([repeat for _, repeat, _ in trials])
+    share = task.share(repeats)
+    chosen = [bases[kind, repeat] for _, repeat, kind in trials]
+    nets = starts.macro_start(task, share, [q for q, _, _ in trials], chosen, settings.plus)
+    descent = Descent(nets, task, share)
+    _run(descent, min(settings.steps, _TRIAL_ROUNDS * ROUND), "Trying starts")
+    winners = descent.score.view(-1, len(bases)).argmin(1) + torch.arange(0, len(nets), len(bases))
+    descent.stop(~torch.isin(torch.arange(len(nets)), winners))
+    _run(descent, settings.steps, "Macro scales")
+    return Trained(descent.best[winners], repeats[winners], descent.running[winners])
+
+
+def finish(trained: Trained, task: Task, settings: Settings) -> Trained:
+    """NIS+, if it is asked for: train on with the inverse dynamics, and with rare states upweighted."""
+    if not settings.plus:
+        return trained
+    nets = trained.nets.using(trained.nets.weights.clone())
+    share = task.share(trained.repeats)
+    share = share.weighted(inverse_density(nets, task, share))
+    starts.solve_linear_parts(nets, task, share)
+    descent = Descent(nets, task, share, settings.inverse_weight)
+    _run(descent, settings.steps, "NIS+")
+    return Trained(descent.best, trained.repeats, descent.running)
+
+
+def inverse_density(nets: Squeezers, task: Task, share: Share) -> Tensor:
+    """For each member, weights under which its macro states are about uniform."""
+    weights = []
+    for member, q in enumerate(nets.dims.tolist()):
+        z = nets[[member]].encode(task.x.T[None])[0, :q].T.double().cpu()
+        rows = share.training[member].nonzero()[:, 0]
+        z = z @ inverse_root(z[rows].T.cov().reshape(q, q))
+        landmarks = rows[torch.randperm(len(rows), generator=task.generator)[:_LANDMARKS]]
+        reach = KDTree(z[landmarks].numpy()).query(z.numpy(), [_NEIGHBOURS])[0][:, 0]
+        # The volume that holds a fixed number of neighbours. Outliers must not take all the weight.
+        volume = q * torch.from_numpy(reach).clamp_min(1e-3).log()
+        limit = math.log(_MOST_WEIGHT)
+        weights.append((volume - volume[rows].median()).clamp(-limit, limit).exp())
+    return torch.stack(weights)
+
+
+def _run(descent: Descent, steps: int, description: str) -> None:
+    with progress.task(description, steps - descent.steps) as advance:
+        while descent.steps < steps and descent.running.any():
+            descent.run_round()
+            advance(ROUND)

@@ -1,0 +1,72 @@
+"""Five parts of the pairs, such that none gives away another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+FOLDS = 5
+_BLOCKS = 50
+_GAP = 0.05
+_SMALLEST_FOLD = 0.08
+# Training draws a few hundred thousand pairs, so more than this would hardly be seen twice.
+_MOST_PAIRS = 100_000
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Attributes:
+    fold: For each pair, from 0 to 4, or −1 if it is not used.
+    block: Runs of neighbouring pairs, whose errors may depend on each other.
+    held_out: What a fold consists of, in words.
+    """
+
+    fold: torch.Tensor
+    block: torch.Tensor
+    held_out: str
+
+    def test(self, repeat: int) -> torch.Tensor:
+        return self.fold == repeat % FOLDS
+
+    def validation(self, repeat: int) -> torch.Tensor:
+        return self.test(repeat + 2)
+
+    def training(self, repeat: int, tested: bool) -> torch.Tensor:
+        rest = (self.fold >= 0) & ~self.validation(repeat)
+        return rest & ~self.test(repeat) if tested else rest
+
+
+def split(trajectory: np.ndarray, rng: np.random.Generator) -> Folds:
+    """``trajectory`` numbers the pairs, which are in its order and then in that of time."""
+    count = len(trajectory)
+    rows = np.arange(count)
+    start = np.searchsorted(trajectory, trajectory)
+    # Short trajectories and lone pairs travel with their neighbours, which they may continue.
+    fold = _deal(np.unique(start * _BLOCKS // count, return_inverse=True)[1], rng)
+    held_out = "whole trajectories" if trajectory[-1] < 0.9 * count else "blocks of rows"
+    if np.bincount(fold, minlength=FOLDS).min() < _SMALLEST_FOLD * count:
+        fold, held_out = _stretches(trajectory), "stretches of time"
+    if count > _MOST_PAIRS:
+        fold[rng.permutation(count)[_MOST_PAIRS:]] = -1
+    block = rows * min(2 * _BLOCKS, count) // count
+    return Folds(torch.from_numpy(fold), torch.from_numpy(block), held_out)
+
+
+def _deal(unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each unit in turn goes to the lightest fold, so that sorted rows reach every fold."""
+    load, chosen = np.zeros(FOLDS), []
+    for size in np.bincount(unit):
+        chosen.append(int((load + 0.5 * size * rng.random(FOLDS)).argmin()))
+        load[chosen[-1]] += size
+    return np.array(chosen)[unit]
+
+
+def _stretches(trajectory: np.ndarray) -> np.ndarray:
+    """Unbroken fifths. Finer blocks would let a network fill in a slow path between them."""
+    count = len(trajectory)
+    fold = np.arange(count) * FOLDS // count
+    gap = max(2, round(_GAP * count / FOLDS))
+    for cut in np.flatnonzero(np.diff(fold)) + 1:
+        after = slice(cut, cut + gap)
+        fold[after][trajectory[after] == trajectory[cut - 1]] = -1
+    return fold
