@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -30,6 +31,13 @@ class ModelFile:
 
     record: dict[str, Any]
     parts: dict[str, Tensors]
+
+    def save(self, path: str | PathLike[str], overwrite: bool) -> Path:
+        path = Path(path).expanduser()
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
+        self.write(path)
+        return path
 
     def write(self, path: Path) -> None:
         tensors = {

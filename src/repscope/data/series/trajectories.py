@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 # A system with fewer states than this revisits them, so equal rows need not be one observation.
-FEW_STATES = 200
+_FEW_STATES = 200
 
 
 def state_codes(*arrays: np.ndarray) -> list[np.ndarray]:
@@ -14,12 +14,18 @@ def state_codes(*arrays: np.ndarray) -> list[np.ndarray]:
     return np.split(codes, len(arrays))
 
 
+def discrete_states(x: np.ndarray) -> np.ndarray | None:
+    """Each row's state as a number, if the system keeps returning to a few."""
+    (state,) = state_codes(x)
+    return state if state.max() < min(_FEW_STATES, len(x) / 5) else None
+
+
 def first_copies(x: np.ndarray, x_next: np.ndarray) -> np.ndarray:
     """The rows that do not repeat an earlier pair. Repeats that a discrete system made stay."""
     before, after = state_codes(x, x_next)
     first = np.flatnonzero(~pd.DataFrame({"x": before, "next": after}).duplicated())
     starts = len(np.unique(before))
-    return first if starts > max(FEW_STATES, 0.99 * len(first)) else np.arange(len(x))
+    return first if starts > max(_FEW_STATES, 0.99 * len(first)) else np.arange(len(x))
 
 
 def follow(x: np.ndarray, x_next: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from repscope.core.estimate import Estimate
+from repscope.measures.effective.api import effective_information
 from repscope.train.files import Tensors
 from repscope.train.squeezer.coordinates import Coordinates, inverse_root
 from repscope.train.squeezer.network import Layout, Squeezers
@@ -17,6 +19,10 @@ from repscope.train.squeezer.task import Task
 HALF_WIDTH = math.sqrt(3)
 # Without noise EI is infinite, and below this it would measure only rounding and training.
 LEAST_SIGMA = 1e-3
+EXACT = (
+    f"A coordinate is predicted almost exactly, and its σ was raised to {LEAST_SIGMA}. The size of "
+    "EI then comes from that floor; without it, EI grows without limit."
+)
 _CHUNK = 8192
 
 
@@ -65,6 +71,10 @@ class Fitted:
     def dim(self) -> int:
         return self.macro.rank
 
+    @property
+    def is_exact(self) -> bool:
+        return bool((self.sigma < LEAST_SIGMA).any())
+
     def encode(self, x: Tensor) -> Tensor:
         z = _rowwise(self.net.encode, self.micro.enter(x).float())
         return self.macro.enter(z[:, : self.dim])
@@ -77,12 +87,19 @@ class Fitted:
         dropped = noise.to(self.padding) @ self.padding
         return self.micro.leave(_rowwise(self.net.decode, self._padded(z), dropped))
 
-    def squared_errors(self, x: Tensor, x_next: Tensor) -> tuple[Tensor, Tensor]:
-        """For each whitened pair: summed over directions, and averaged in the data's units."""
-        errors = (_rowwise(self.net.predict, x) - x_next).double()
-        return errors.square().sum(1).cpu(), (errors @ self.micro.back).square().mean(1).cpu()
+    def errors(self, x: Tensor, x_next: Tensor) -> Tensor:
+        """Of predicting whitened pairs."""
+        return (_rowwise(self.net.predict, x) - x_next).double()
 
-    def dynamics(self) -> Callable[[Tensor], Tensor]:
+    def effective_information(self, **options: Any) -> Estimate:
+        sigma = self.sigma.clamp_min(LEAST_SIGMA)
+        options = {"device": self.padding.device} | options
+        found = effective_information(
+            self._dynamics(), dim=self.dim, sigma=sigma, L=HALF_WIDTH, **options
+        )
+        return replace(found, notes=(*found.notes, EXACT)) if self.is_exact else found
+
+    def _dynamics(self) -> Callable[[Tensor], Tensor]:
         """``step`` as a plain float32 map, with the standardising folded into its weights."""
         q, mean, into, back = self.dim, self.macro.mean, self.macro.into, self.macro.back
         w = {n.partition(".")[2]: p[0].double() for n, p in self.net.parts.items() if "dyn" in n}

@@ -19,6 +19,7 @@ from repscope.train.squeezer.directions import Survey
 from repscope.train.squeezer.network import Squeezers
 from repscope.train.squeezer.task import Share, Task
 
+STEPS = 2000
 _TRIAL_ROUNDS = 2
 _NEIGHBOURS, _LANDMARKS, _MOST_WEIGHT = 20, 2000, 10
 
@@ -79,7 +80,7 @@ def fit_macro(task: Task, survey: Survey, dims: list[int], settings: Settings) -
 
 
 def finish(trained: Trained, task: Task, settings: Settings) -> Trained:
-    """NIS+, if it is asked for: train on with the inverse dynamics, and with rare states upweighted."""
+    """For NIS+, train on with the inverse dynamics, and with rare macro states upweighted."""
     if not settings.plus:
         return trained
     nets = trained.nets.using(trained.nets.weights.clone())

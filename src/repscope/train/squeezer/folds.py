@@ -36,8 +36,12 @@ class Folds:
         return rest & ~self.test(repeat) if tested else rest
 
 
-def split(trajectory: np.ndarray, rng: np.random.Generator) -> Folds:
-    """``trajectory`` numbers the pairs, which are in its order and then in that of time."""
+def split(trajectory: np.ndarray, state: np.ndarray | None, rng: np.random.Generator) -> Folds:
+    """The pairs are in the order of their ``trajectory``, and then in that of time.
+
+    Args:
+        state: For a discrete system, the state that each pair starts from.
+    """
     count = len(trajectory)
     rows = np.arange(count)
     start = np.searchsorted(trajectory, trajectory)
@@ -46,10 +50,21 @@ def split(trajectory: np.ndarray, rng: np.random.Generator) -> Folds:
     held_out = "whole trajectories" if trajectory[-1] < 0.9 * count else "blocks of rows"
     if np.bincount(fold, minlength=FOLDS).min() < _SMALLEST_FOLD * count:
         fold, held_out = _stretches(trajectory), "stretches of time"
+    if state is not None and _hides_a_state(fold, state):
+        # Nothing can be learnt of a state from the others, and its visits share no noise to leak.
+        fold, held_out = _deal(rows * _BLOCKS // count, rng), "blocks of rows"
     if count > _MOST_PAIRS:
         fold[rng.permutation(count)[_MOST_PAIRS:]] = -1
     block = rows * min(2 * _BLOCKS, count) // count
     return Folds(torch.from_numpy(fold), torch.from_numpy(block), held_out)
+
+
+def _hides_a_state(fold: np.ndarray, state: np.ndarray) -> bool:
+    """Whether holding out two folds could take all visits to a common state from training."""
+    visits = np.zeros((state.max() + 1, FOLDS + 1))
+    np.add.at(visits, (state, fold), 1)
+    common = visits[visits.sum(1) > len(state) / _BLOCKS, :FOLDS]
+    return bool((np.count_nonzero(common, axis=1) <= 2).any())
 
 
 def _deal(unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -60,7 +60,9 @@ class Layout:
         for name, shape in self.shapes.items():
             part = torch.zeros(members, math.prod(shape), dtype=torch.float32)
             if name.endswith(("0", "1")):
-                part.normal_(std=math.sqrt(2 / shape[1]) if "weight" in name else 1, generator=generator)
+                part.normal_(
+                    std=math.sqrt(2 / shape[1]) if "weight" in name else 1, generator=generator
+                )
             parts.append(part)
         return torch.cat(parts, 1)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from repscope.core.errors import InputError, counted
 from repscope.data.series.pairs import Pairs
+from repscope.data.series.trajectories import discrete_states
 from repscope.train.squeezer.coordinates import Coordinates, whiten
 from repscope.train.squeezer.folds import Folds, split
 
@@ -43,8 +44,12 @@ class Task:
         # Members of one repeat are checked on the same rows, so that their scores compare.
         checked = {r: self.folds.validation(r).nonzero()[:, 0] for r in repeats.tolist()}
         count = min(_MOST_CHECKED, *map(len, checked.values()))
-        spaced = [checked[r][torch.arange(count) * len(checked[r]) // count] for r in repeats.tolist()]
-        return Share(training.double(), torch.stack(spaced), torch.ones(len(repeats), count).double())
+        spaced = [
+            checked[r][torch.arange(count) * len(checked[r]) // count] for r in repeats.tolist()
+        ]
+        return Share(
+            training.double(), torch.stack(spaced), torch.ones(len(repeats), count).double()
+        )
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,9 @@ class Share:
     importance: Tensor
 
     def __getitem__(self, members: Tensor) -> Self:
-        return type(self)(self.training[members], self.validation[members], self.importance[members])
+        return type(self)(
+            self.training[members], self.validation[members], self.importance[members]
+        )
 
     def weighted(self, weights: Tensor) -> Self:
         training = (self.training > 0) * weights
@@ -81,7 +88,7 @@ def prepare(pairs: Pairs, seed: int, device: torch.device, tested: bool) -> Task
     coordinates = whiten(pairs)
     _check_length(pairs, _PAIRS_PER_DIRECTION * coordinates.rank)
     rng = np.random.default_rng(seed)
-    folds = split(pairs.trajectory, rng)
+    folds = split(pairs.trajectory, discrete_states(pairs.x.numpy()), rng)
     used = folds.fold >= 0
     folds = replace(folds, fold=folds.fold[used], block=folds.block[used])
     x, x_next = (coordinates.enter(s[used]).float().to(device) for s in (pairs.x, pairs.x_next))

@@ -1,0 +1,98 @@
+"""Which dimensions predict well enough to count, and which of those is best.
+
+dEI is a mean, so it always rises when the worst coordinates are dropped. That is emergence only if
+what they carried was noise. So a dimension must first show that it loses no prediction.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import eigvalsh
+
+from repscope.train.emergence.scales import Scale
+
+# A macro state may lose this share of what one of its own coordinates predicts...
+_OF_A_COORDINATE = 0.2
+# ...or, where a few coordinates predict very many variables, this share of the whole.
+_OF_THE_WHOLE = 0.03
+# A curve can explain most of a thin surface, and still miss its whole thickness. So along no
+# direction may the squared error be this many times the best model's, both with a floor added.
+_WORST_RATIO, _FLOOR = 1.5, 0.1
+# A correlation within four standard errors of 0 may have been learnt by no model at all.
+_UNSEEN = 4.0**2
+
+NO_SKILL = "Predicts no better than the mean does."
+LOSES = "Loses part of what can be predicted."
+UNSURE = "Too few held-out pairs to show that it loses nothing."
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Attributes:
+    kept: The share that a dimension predicts of what the best model does.
+    objection: Why it is not admitted, or nothing.
+    """
+
+    kept: float
+    objection: str
+
+
+def tolerance(explained: float, dim: int) -> float:
+    return max(_OF_A_COORDINATE * min(1, explained / dim), _OF_THE_WHOLE * explained)
+
+
+def judge(scales: list[Scale], block: np.ndarray, trained_on: int) -> list[Verdict]:
+    """``block`` marks runs of pairs whose errors may depend on each other."""
+    best = max(scales, key=lambda scale: scale.explained.mean())
+    most, error = _mean_and_error(best.explained, block)
+    if most <= 3 * error:
+        return [Verdict(np.nan, NO_SKILL)] * len(scales)
+    verdicts = []
+    for scale in scales:
+        lost, doubt = _mean_and_error(best.explained - scale.explained, block)
+        allowed = tolerance(most - lost, scale.dim)
+        if lost > allowed or _worst_ratio(scale, best) > _WORST_RATIO:
+            objection = LOSES
+        else:
+            objection = UNSURE if lost + 2 * doubt + _UNSEEN / trained_on > allowed else ""
+        verdicts.append(Verdict(1 - lost / most, objection))
+    return verdicts
+
+
+def least_gain(scale: Scale, over: Scale) -> float:
+    """The gain in dEI beyond both brackets: in every repeat, or less two standard errors."""
+    gains = scale.runs.ei_low / scale.dim - over.runs.ei_high / over.dim
+    return float(max(gains.min(), gains.mean() - 2 * _error(gains)))
+
+
+def choose(admitted: list[Scale], micro: Scale) -> int | None:
+    """Of those that beat the micro scale, the smallest whose dEI is not clearly below the top."""
+    gaining = [scale for scale in admitted if least_gain(scale, micro) > 0]
+    if not gaining:
+        return None
+    top = max(gaining, key=lambda scale: scale.runs.dei.mean())
+    behind = {scale.dim: top.runs.dei - scale.runs.dei for scale in gaining}
+    return min(dim for dim, gap in behind.items() if gap.mean() <= 2 * _error(gap))
+
+
+def likely_dim(variances: np.ndarray) -> int:
+    """How many directions hold nearly all that the micro model predicts along them."""
+    held = np.cumsum(variances)
+    return next(q for q, own in enumerate(held, 1) if held[-1] - own <= tolerance(own, q) / 2)
+
+
+def _worst_ratio(scale: Scale, best: Scale) -> float:
+    floor = _FLOOR * np.eye(len(best.errors))
+    return float(eigvalsh(scale.errors + floor, best.errors + floor)[-1])
+
+
+def _error(values: pd.Series) -> float:
+    return float(values.sem()) if len(values) > 1 else 0.0
+
+
+def _mean_and_error(values: np.ndarray, block: np.ndarray) -> tuple[float, float]:
+    block = np.unique(block, return_inverse=True)[1]
+    totals = np.bincount(block, values - values.mean())
+    spread = np.sqrt(len(totals) / (len(totals) - 1) * np.square(totals).sum())
+    return float(values.mean()), float(spread / len(values))
