@@ -27,6 +27,8 @@ _TIME = re.compile(
     rf"{_NUMBERED}(?:_?[(\[].*[)\]]|_(?:s|ms|us|ns|sec|seconds|min|h|hours|days|utc))?"
 )
 _INDEX = re.compile(r"id|index|idx|row|row_id|unnamed:_0")
+# A smooth variable may rise in similar steps, and only a counter in equal ones.
+_EXACTLY = 1e-3
 _MISSING_TEXT = ("", "na", "n/a", "#n/a", "nan", "null")
 
 
@@ -106,7 +108,7 @@ def counts_rows(column: Column, group: np.ndarray) -> bool:
     if column.is_text or np.isnan(column.values).any():
         return False
     steps = clocks.steps_within(column.values, group, np.lexsort((column.values, group)))
-    return bool(steps.all()) and clocks.regularity(steps, 0.1) >= 0.7
+    return bool(steps.all()) and clocks.regularity(steps, _EXACTLY) >= 0.7
 
 
 def is_variable(column: Column, first: np.ndarray, second: np.ndarray, others: np.ndarray) -> bool:
@@ -118,7 +120,7 @@ def is_variable(column: Column, first: np.ndarray, second: np.ndarray, others: n
     steps = column.values[second] - column.values[first]
     steps = steps[~np.isnan(steps)]
     if not len(steps):
-        return False
+        return bool(column.distinct) and not column.is_text
     if not steps.any():
         # A 0/1 flag that recurs, or a decimal, may be a conserved part of the state.
         flag = column.distinct == 2 and not column.in_blocks
@@ -129,12 +131,14 @@ def is_variable(column: Column, first: np.ndarray, second: np.ndarray, others: n
         raise _doubt(column, "holds labels that change from one row of a pair to the next")
     if column.names_time and (column.is_date or column.is_whole or (steps >= 0).all()):
         return False
-    if any((way > 0).all() and clocks.regularity(way, 0.1) >= 0.7 for way in (steps, -steps)):
+    if any((way > 0).all() and clocks.regularity(way, _EXACTLY) >= 0.7 for way in (steps, -steps)):
         return False
     if column.cycles:
         raise _doubt(column, "counts up and starts again")
     if _INDEX.fullmatch(column.name) or (is_trajectory_name(column.name) and column.is_whole):
         return False
+    if (steps > 0).all() and np.var(np.diff(steps)) > np.var(steps) / 2:
+        raise _doubt(column, "only ever rises, in jerks, as a time stamp does")
     if column.in_blocks:
         raise _doubt(column, "keeps each value for one run of rows")
     if column.is_whole and _unmixes(column, first, second, others):
@@ -159,6 +163,6 @@ def _doubt(column: Column, why: str) -> InputError:
     options = f"--trajectory {name}" + ("" if column.is_text else f", --time {name}")
     variable = "" if column.is_text else ", or list it among the variables with --columns"
     return InputError(
-        f"The column {name!r} {why}, so it may mark separate trajectories. Say what it is: "
+        f"The column {name!r} {why}, so it may not be a variable. Say what it is: "
         f"{options} or --ignore {name}{variable}."
     )

@@ -61,6 +61,8 @@ def read_series(
             keys.append(free.pop(extra.name))
     order, linked, run = _timeline(cells, clock, keys)
     first, second = order[:-1][linked], order[1:][linked]
+    if listed and key_names:
+        free = {}  # nothing is left in doubt
     names = _variables(table, free, listed, bool(given[0]), first, second)
 
     stretch = np.cumsum(np.r_[False, ~linked])
@@ -140,6 +142,11 @@ def _timeline(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows in order; whether each is one step before the next; and their trajectories."""
     group = _groups(cells, keys)
+    if group.max() + 1 == len(group):
+        raise InputError(
+            f"No trajectory in {cells.path} has more than one row, so the series is too short to "
+            "hold out from. It needs a row for each of many steps."
+        )
     if clock is None:
         order = np.argsort(group, kind="stable")
         same = np.diff(group[order]) == 0
@@ -183,11 +190,6 @@ def _variables(
 ) -> list[str]:
     if words := [name for name in listed if table[name].is_text or table[name].is_date]:
         raise InputError(f"A variable must hold numbers, and {listing(words)} does not.")
-    if not len(first):
-        raise InputError(
-            "No row is followed by another of its trajectory, so the series is too short to hold "
-            "out from. It needs a row for each of many steps."
-        )
     decimals = np.array([c.values for c in table.values() if not c.is_whole]).T
     # Columns that were not asked for are judged too, since one may mark the trajectories.
     found = [name for name, c in free.items() if roles.is_variable(c, first, second, decimals)]

@@ -35,8 +35,7 @@ def sweep(result: Emergence) -> Figure:
         axes.plot(at, result.runs[column], ".", color=drawing.GREY, markersize=3, label="one seed")
         for label, shown, face in _kinds(result):
             edge = _BLUE if face == "white" else face
-            style = {"color": edge, "markerfacecolor": face, "markersize": 6, "label": label}
-            axes.plot(places[shown], values[shown], "o", **style)
+            axes.plot(places[shown], values[shown], "o", color=edge, mfc=face, ms=6, label=label)
         top = max(result.runs[column].max(), 0 if column == "prediction_error" else 0.1)
         axes.set(title=title, ylim=(-0.04 * top, 1.1 * top or 1))
         _dimension_axis(axes, result)

@@ -17,6 +17,7 @@ from repscope.data.series.table import read_series
 from repscope.data.series.trajectories import discrete_states
 from repscope.engine.devices import pick_device
 from repscope.engine.precision import exact_products
+from repscope.measures.effective.api import as_positive
 from repscope.train.emergence import selection
 from repscope.train.emergence.result import Emergence
 from repscope.train.emergence.scales import Examiner, Scale
@@ -61,6 +62,7 @@ def causal_emergence(
     """
     settings = Settings(plus, inverse_weight, steps, seed)
     check_count("repeats", repeats)
+    as_positive("effort", effort)
     with exact_products():
         pairs = as_pairs(x, x_next, groups)
         asked = None if dims is None else _checked(dims, pairs.x.shape[1])
@@ -190,6 +192,10 @@ def _row(scale: Scale, verdict: selection.Verdict, micro: Scale) -> dict[str, An
     }
 
 
+def _spelt(dims: list[int]) -> str:
+    return ", ".join(map(str, dims))
+
+
 def _notes(pairs: Pairs, task: Task, scales: list[Scale], unfinished: list[int]) -> list[str]:
     notes = []
     if (rank := task.coordinates.rank) < (columns := pairs.x.shape[1]):
@@ -203,16 +209,21 @@ def _notes(pairs: Pairs, task: Task, scales: list[Scale], unfinished: list[int])
             "time were held out, with a gap at each cut."
         )
     if exact := [s.dim for s in scales if any(model.is_exact for model in s.models)]:
-        notes.append(f"At dimension {', '.join(map(str, exact))}: {EXACT}")
+        notes.append(f"At dimension {_spelt(exact)}: {EXACT}")
     if (state := discrete_states(pairs.x.numpy())) is not None:
         notes.append(
-            f"The system has only {state.max() + 1} distinct states, and EI here treats the macro state as "
-            "continuous, so it can exceed what so few states can carry. The choice of dimension "
-            "stands; for the amount, use rs.markov_ei."
+            f"The system has only {state.max() + 1} distinct states. EI here treats the macro "
+            "state as continuous, so it can exceed what so few states can carry. For the amount, "
+            "use rs.markov_ei."
+        )
+    if wide := [s.dim for s in scales if (s.runs.ei_high - s.runs.ei_low).max() > 0.2 * s.dim]:
+        notes.append(
+            f"At dimension {_spelt(wide)}, the bracket on EI is wide, so quote dei_low and "
+            "dei_high. More effort narrows it."
         )
     if unfinished:
         notes.append(
-            f"At dimension {', '.join(map(str, unfinished))}, training had not settled when its "
+            f"At dimension {_spelt(unfinished)}, training had not settled when its "
             "steps ran out. More steps may predict better there."
         )
     return notes

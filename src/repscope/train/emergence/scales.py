@@ -13,10 +13,12 @@ from repscope.train.squeezer.task import Task
 
 @dataclass(frozen=True)
 class Scale:
-    """Attributes:
-    runs: A row for each repeat.
-    explained: For each tested pair, by how much its squared error is below that of guessing.
-    errors: The second moments of the errors.
+    """One dimension's models and their scores.
+
+    Attributes:
+        runs: A row for each repeat.
+        explained: For each tested pair, by how much its squared error is below that of guessing.
+        errors: The second moments of the errors.
     """
 
     dim: int

@@ -29,9 +29,11 @@ UNSURE = "Too few held-out pairs to show that it loses nothing."
 
 @dataclass(frozen=True)
 class Verdict:
-    """Attributes:
-    kept: The share that a dimension predicts of what the best model does.
-    objection: Why it is not admitted, or nothing.
+    """How well one dimension predicts.
+
+    Attributes:
+        kept: The share that a dimension predicts of what the best model does.
+        objection: Why it is not admitted, or nothing.
     """
 
     kept: float

@@ -24,7 +24,7 @@ class Coordinates:
         return self.into.shape[1]
 
     def to(self, device: torch.device) -> "Coordinates":
-        return Coordinates(self.mean.to(device), self.into.to(device), self.back.to(device))
+        return Coordinates(*(tensor.to(device) for tensor in vars(self).values()))
 
     def enter(self, rows: torch.Tensor) -> torch.Tensor:
         return (rows.to(self.mean) - self.mean) @ self.into

@@ -65,7 +65,10 @@ class Fitted:
         dropped = _rowwise(net.dropped, task.x[training]).double()
         variances, directions = torch.linalg.eigh(dropped.T @ dropped / len(dropped))
         padding = (directions * variances.clamp_min(0).sqrt()).T.float()
-        return cls(task.coordinates.to(z.device), net, macro, padding, sigma.cpu())
+        # Laid out as a loaded one is, since a product's rounding depends on its operands' strides.
+        layout, parts = cls(task.coordinates, net, macro, padding, sigma.cpu()).contents()
+        packed = {n: {k: t.contiguous() for k, t in part.items()} for n, part in parts.items()}
+        return cls.restore(layout, packed, z.device)
 
     @property
     def dim(self) -> int:
@@ -127,9 +130,8 @@ class Fitted:
 
     def contents(self) -> tuple[dict[str, Any], dict[str, Tensors]]:
         """A record and tensors, from which ``restore`` builds it again."""
-        net = {name: getattr(self.net, name) for name in ("dims", "entry", "exit", "weights")}
-        rest = {"padding": self.padding, "sigma": self.sigma}
-        parts = {"micro": vars(self.micro), "macro": vars(self.macro), "net": net, "rest": rest}
+        parts = {"micro": vars(self.micro), "macro": vars(self.macro), "net": self.net.tensors}
+        parts["rest"] = {"padding": self.padding, "sigma": self.sigma}
         return asdict(self.net.layout), parts
 
     @classmethod

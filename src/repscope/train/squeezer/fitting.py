@@ -10,13 +10,13 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from repscope.core import progress
+from repscope.core import memory, progress
 from repscope.core.errors import InputError, check_count
 from repscope.train.squeezer import starts
 from repscope.train.squeezer.coordinates import inverse_root
 from repscope.train.squeezer.descent import ROUND, Descent
 from repscope.train.squeezer.directions import Survey
-from repscope.train.squeezer.network import Squeezers
+from repscope.train.squeezer.network import Layout, Squeezers
 from repscope.train.squeezer.task import Share, Task
 
 STEPS = 2000
@@ -45,9 +45,11 @@ class Settings:
 
 @dataclass(frozen=True)
 class Trained:
-    """Attributes:
-    repeats: For each member, the repeat of the experiment that it belongs to.
-    unfinished: Whether it was still improving when its steps ran out.
+    """The outcome of a stage.
+
+    Attributes:
+        repeats: For each member, the repeat of the experiment that it belongs to.
+        unfinished: Whether it was still improving when its steps ran out.
     """
 
     nets: Squeezers
@@ -56,17 +58,30 @@ class Trained:
 
 
 def fit_micro(task: Task, repeats: int, settings: Settings) -> Trained:
-    """Dynamics on the variables themselves, once for each repeat."""
+    """Dynamics on the variables themselves, once for each repeat.
+
+    While every output mixes signal with noise, overfitting ends training early, and a weak micro
+    model would flatter the macro ones. So a second one is trained, on axes that part the two.
+    """
     share = task.share(members := torch.arange(repeats))
-    descent = Descent(starts.micro_start(task, share, settings.plus), task, share)
-    _run(descent, settings.steps, "Micro scale")
-    return Trained(descent.best, members, descent.running)
+
+    def train(bases: Tensor, description: str) -> Descent:
+        descent = Descent(starts.micro_start(task, share, bases, settings.plus), task, share)
+        _run(descent, settings.steps, description)
+        return descent
+
+    first = train(torch.eye(task.coordinates.rank).to(task.x).repeat(repeats, 1, 1), "Finding axes")
+    second = train(Survey(first.best, task).best_predicted, "Micro scale")
+    chosen = members + repeats * (second.score < first.score)
+    running = torch.cat([first.running, second.running])
+    return Trained(first.best.joined(second.best)[chosen], members, running[chosen])
 
 
 def fit_macro(task: Task, survey: Survey, dims: list[int], settings: Settings) -> Trained:
     """A squeezer for each of ``dims`` and each repeat, from the best of several starts."""
     bases = survey.bases(max(dims))
     trials = list(product(dims, range(bases.shape[1]), range(len(bases))))
+    _check_memory(task, len(trials), max(dims))
     repeats = torch.tensor([repeat for _, repeat, _ in trials])
     share = task.share(repeats)
     chosen = [bases[kind, repeat] for _, repeat, kind in trials]
@@ -106,6 +121,13 @@ def inverse_density(nets: Squeezers, task: Task, share: Share) -> Tensor:
         limit = math.log(_MOST_WEIGHT)
         weights.append((volume - volume[rows].median()).clamp(-limit, limit).exp())
     return torch.stack(weights)
+
+
+def _check_memory(task: Task, members: int, most: int) -> None:
+    rows, d = task.x.shape
+    weights = sum(map(math.prod, Layout(d, most, inverse=True).shapes.values()))
+    each = 32 * rows + 64 * (weights + d * d) + 150_000 * (d + 16)
+    memory.require(members * each, "This sweep", "Try fewer dims or repeats at a time.")
 
 
 def _run(descent: Descent, steps: int, description: str) -> None:

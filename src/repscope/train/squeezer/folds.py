@@ -15,10 +15,12 @@ _MOST_PAIRS = 100_000
 
 @dataclass(frozen=True)
 class Folds:
-    """Attributes:
-    fold: For each pair, from 0 to 4, or −1 if it is not used.
-    block: Runs of neighbouring pairs, whose errors may depend on each other.
-    held_out: What a fold consists of, in words.
+    """Where each pair belongs.
+
+    Attributes:
+        fold: For each pair, from 0 to 4, or −1 if it is not used.
+        block: Runs of neighbouring pairs, whose errors may depend on each other.
+        held_out: What a fold consists of, in words.
     """
 
     fold: torch.Tensor

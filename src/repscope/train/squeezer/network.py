@@ -89,8 +89,15 @@ class Squeezers:
         return len(self.dims)
 
     def __getitem__(self, members: Tensor | Sequence[int]) -> Self:
-        own = (self.dims, self.entry, self.exit, self.weights)
-        return type(self)(self.layout, *(tensor[members] for tensor in own))
+        return type(self)(self.layout, *(tensor[members] for tensor in self.tensors.values()))
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in ("dims", "entry", "exit", "weights")}
+
+    def joined(self, other: Self) -> Self:
+        both = zip(self.tensors.values(), other.tensors.values(), strict=True)
+        return type(self)(self.layout, *map(torch.cat, both))
 
     def using(self, weights: Tensor) -> Self:
         return replace(self, weights=weights)

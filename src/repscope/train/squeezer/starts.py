@@ -45,10 +45,9 @@ def solve_linear_parts(nets: Squeezers, task: Task, share: Share) -> None:
             nets.parts[f"{net}.bias2"][member, :q, 0] = offset
 
 
-def micro_start(task: Task, share: Share, inverse: bool) -> Squeezers:
+def micro_start(task: Task, share: Share, bases: Tensor, inverse: bool) -> Squeezers:
     d = task.coordinates.rank
-    same = torch.eye(d).to(task.x).expand(len(share.training), d, d)
-    return _start(task, share, Layout(d, d, inverse), [d] * len(same), same)
+    return _start(task, share, Layout(d, d, inverse), [d] * len(bases), bases)
 
 
 def macro_start(

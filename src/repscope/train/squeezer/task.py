@@ -21,9 +21,11 @@ _MOST_CHECKED = 2000
 
 @dataclass(frozen=True)
 class Task:
-    """Attributes:
-    x, x_next: Whitened, in float32, a row for each pair.
-    tested: Whether a fold is kept from training and from validation alike.
+    """What every stage of training shares.
+
+    Attributes:
+        x, x_next: Whitened, in float32, a row for each pair.
+        tested: Whether a fold is kept from training and from validation alike.
     """
 
     coordinates: Coordinates
