@@ -20,7 +20,6 @@ class Survey:
 
     Attributes:
         variances: How much each model predicts along each direction, the most first.
-        best_predicted: Those directions, as the rows of an orthogonal matrix.
     """
 
     def __init__(self, micro: Squeezers, task: Task) -> None:
@@ -30,12 +29,12 @@ class Survey:
         predicted = micro.predict(self._x).double()
         self._predicted = predicted - predicted.mean(2, keepdim=True)
         covariance = self._predicted @ self._predicted.mT / predicted.shape[2]
-        self.variances, self.best_predicted = _by_size(covariance)
+        self.variances, self._best_predicted = _by_size(covariance)
 
     def bases(self, most: int) -> Tensor:
         """(3, repeats, d, d) orthogonal matrices, of which up to ``most`` rows will be kept."""
         searched = [self._search(repeat, min(most, _FOUND)) for repeat in range(len(self._micro))]
-        return torch.stack([self.best_predicted, self._most_used(), torch.stack(searched)])
+        return torch.stack([self._best_predicted, self._most_used(), torch.stack(searched)])
 
     def _most_used(self) -> Tensor:
         """The eigenvectors of the mean of JᵀJ, which is that of a random output's gradient."""
@@ -43,9 +42,7 @@ class Survey:
         probe = self._normal(*x.shape)
         whole = torch.func.vjp(self._micro.predict, x)[1](probe)[0].double()
         # The linear part's share is known exactly, so only what the rest adds is sampled.
-        micro = self._micro
-        linear = (micro.exit @ micro.parts["dynamics.linear"] @ micro.entry).double()
-        linear += torch.eye(x.shape[1]).to(linear)
+        linear = self._micro.parts["dynamics.linear"].double() + torch.eye(x.shape[1]).to(whole)
         straight = linear.mT @ probe.double()
         added = (whole @ whole.mT - straight @ straight.mT) / x.shape[2]
         return _by_size(linear.mT @ linear + added)[1]
@@ -55,7 +52,7 @@ class Survey:
 
         Where states lie on a curved surface, the best predicted direction may fold it over.
         """
-        basis = self.best_predicted[repeat]
+        basis = self._best_predicted[repeat]
         near = basis[:_SEARCHED]
         x = near.float() @ self._x[repeat, :, :_SAMPLES]
         target = self._predicted[repeat, :, :_SAMPLES].float()

@@ -58,23 +58,11 @@ class Trained:
 
 
 def fit_micro(task: Task, repeats: int, settings: Settings) -> Trained:
-    """Dynamics on the variables themselves, once for each repeat.
-
-    While every output mixes signal with noise, overfitting ends training early, and a weak micro
-    model would flatter the macro ones. So a second one is trained, on axes that part the two.
-    """
+    """Dynamics on the variables themselves, once for each repeat."""
     share = task.share(members := torch.arange(repeats))
-
-    def train(bases: Tensor, description: str) -> Descent:
-        descent = Descent(starts.micro_start(task, share, bases, settings.plus), task, share)
-        _run(descent, settings.steps, description)
-        return descent
-
-    first = train(torch.eye(task.coordinates.rank).to(task.x).repeat(repeats, 1, 1), "Finding axes")
-    second = train(Survey(first.best, task).best_predicted, "Micro scale")
-    chosen = members + repeats * (second.score < first.score)
-    running = torch.cat([first.running, second.running])
-    return Trained(first.best.joined(second.best)[chosen], members, running[chosen])
+    descent = Descent(starts.micro_start(task, share, settings.plus), task, share)
+    _run(descent, settings.steps, "Micro scale")
+    return Trained(descent.best, members, descent.running)
 
 
 def fit_macro(task: Task, survey: Survey, dims: list[int], settings: Settings) -> Trained:

@@ -95,10 +95,6 @@ class Squeezers:
     def tensors(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in ("dims", "entry", "exit", "weights")}
 
-    def joined(self, other: Self) -> Self:
-        both = zip(self.tensors.values(), other.tensors.values(), strict=True)
-        return type(self)(self.layout, *map(torch.cat, both))
-
     def using(self, weights: Tensor) -> Self:
         return replace(self, weights=weights)
 

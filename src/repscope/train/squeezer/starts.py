@@ -45,9 +45,10 @@ def solve_linear_parts(nets: Squeezers, task: Task, share: Share) -> None:
             nets.parts[f"{net}.bias2"][member, :q, 0] = offset
 
 
-def micro_start(task: Task, share: Share, bases: Tensor, inverse: bool) -> Squeezers:
+def micro_start(task: Task, share: Share, inverse: bool) -> Squeezers:
     d = task.coordinates.rank
-    return _start(task, share, Layout(d, d, inverse), [d] * len(bases), bases)
+    same = torch.eye(d).to(task.x).repeat(len(share.training), 1, 1)
+    return _start(task, share, Layout(d, d, inverse), [d] * len(same), same)
 
 
 def macro_start(
