@@ -3,7 +3,7 @@ DEVICE ?= cpu
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench browser
+.PHONY: demo test lint reference bench browser
 
 demo: .venv/.package
 	$(BIN)/repscope demo
@@ -16,6 +16,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/.dev
+	$(BIN)/python -m tests.reference
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks.cka --device $(DEVICE)

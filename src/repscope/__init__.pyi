@@ -60,6 +60,9 @@ from .probing.reliance.api import reliance as reliance
 from .probing.reliance.result import Reliance as Reliance
 from .report.inspection import inspect as inspect
 from .report.page import Report as Report
+from .train.emergence.api import causal_emergence as causal_emergence
+from .train.emergence.api import table_emergence as table_emergence
+from .train.emergence.result import Emergence as Emergence
 from .train.infomax.dependency import neural_dependency as neural_dependency
 from .train.infomax.encoder import ImageEncoder as ImageEncoder
 from .train.infomax.evaluation import Evaluation as Evaluation
@@ -71,7 +74,4 @@ from .train.infomax.objective import DeepInfoMaxLoss as DeepInfoMaxLoss
 from .train.monitor.alarms import CollapseWarning as CollapseWarning
 from .train.monitor.api import Monitor as Monitor
 from .train.monitor.history import MonitorHistory as MonitorHistory
-from .train.emergence.api import causal_emergence as causal_emergence
-from .train.emergence.api import table_emergence as table_emergence
-from .train.emergence.result import Emergence as Emergence
 from .train.squeezer.model import NeuralInformationSqueezer as NeuralInformationSqueezer

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import repscope as rs
-from repscope.core.registry import MEASURES
 from repscope.data.loading import as_activations
 from repscope.measures.similarity import resampling
+from repscope.measures.similarity.catalogue import MEASURES
 from repscope.measures.similarity.lineup import line_up
 from repscope.measures.similarity.statistics import linear
 from repscope.measures.similarity.statistics.base import Statistic

@@ -75,7 +75,9 @@ class _Search:
     def __init__(self, channel: Channel, effort: float) -> None:
         self.channel, n = channel, channel.n
         self.goal = (0.03 if n <= 4 else 0.075 if n <= 16 else 0.1) / math.sqrt(effort)
-        self.left = effort * 1e9 * (1.5 if n <= 2 else min(10, 2 * n - 1))
+        self.left = (
+            effort * 1e9 * (1.5 if n <= 2 else 2 * n - 1 if n <= 4 else 15 if n <= 16 else 10)
+        )
         self.rows = 1024 if n <= 16 else 256
         self.entries: list[_Entry] = []
 

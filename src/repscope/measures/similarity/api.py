@@ -40,8 +40,20 @@ def compare(
         intervals: Whether to add 95% intervals, by the jackknife.
         groups: A label's name or an array that says which rows depend on each other, such as one
             speaker's clips. The rows of one sample always do.
-        **options: ``threshold``, ``variance_kept``, ``k``, ``ridge``, ``kernel``, ``route``,
-            ``precision``, ``device`` and ``seed``. See ``Settings``.
+
+    Options:
+        threshold: The RBF bandwidth, as a multiple of the median distance (1).
+        variance_kept: The share of each side's variance that SVCCA keeps (0.99).
+        k: The number of neighbours for ``mutual_knn`` (10).
+        ridge: The regularisation of ``gulp`` (0.01).
+        kernel: A function of two blocks of raw rows (float64 tensors) that gives the kernel
+            between them. It replaces the linear kernel in ``hsic``, ``cka`` and ``cka_debiased``.
+        route: ``"gram"`` or ``"covariance"``, to overrule the planner.
+        precision: ``"float64"``, ``"float32"``, ``"half"`` or ``"bfloat16"``, to overrule the
+            choice by dtype and device. The last two give the arithmetic of tensor cores and of AMX
+            units, on any CPU too.
+        device: Where to compute. ``"auto"`` takes a GPU if there is one.
+        seed: For permutations and the jackknife's blocks.
     """
     sides = [as_activations(side) for side in ([a] if b is None else [a, b])]
     chosen, settings = choose_measures(measures), Settings.of(options)

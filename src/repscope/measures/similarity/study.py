@@ -22,22 +22,7 @@ _ARITHMETICS = {each.name: each for each in (DOUBLE, SINGLE, HALF, BFLOAT16)}
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The options that ``similarity`` and ``compare`` share.
-
-    Attributes:
-        threshold: The RBF bandwidth, as a multiple of the median distance.
-        variance_kept: The share of each side's variance that SVCCA keeps.
-        k: The number of neighbours for ``mutual_knn``.
-        ridge: The regularisation of ``gulp``.
-        kernel: A function of two blocks of raw rows (float64 tensors) that gives the kernel
-            between them. It replaces the linear kernel in ``hsic``, ``cka`` and ``cka_debiased``.
-        route: ``"gram"`` or ``"covariance"``, to overrule the planner.
-        precision: ``"float64"``, ``"float32"``, ``"half"`` or ``"bfloat16"``, to overrule the
-            choice by dtype and device. The last two give the arithmetic of tensor cores and of AMX
-            units, on any CPU too.
-        device: Where to compute. ``"auto"`` takes a GPU if there is one.
-        seed: For permutations and the jackknife's blocks.
-    """
+    """The options that ``similarity`` and ``compare`` share. ``compare`` describes them."""
 
     threshold: float = 1.0
     variance_kept: float = 0.99
