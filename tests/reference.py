@@ -33,6 +33,8 @@ INTERNAL = {
     "checksums",
     "defined_matrix",
     "from_block",
+    "holding",
+    "question",
     "read",
     "runs",
     "sample_sizes",

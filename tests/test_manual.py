@@ -24,7 +24,8 @@ def test_the_readme_lists_every_page():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+    text = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", text):
         target = page.parent / file if file else page
         assert target.exists(), file
         if anchor:
