@@ -43,6 +43,11 @@ def test_known_macro_scales_are_found(system, length, expected):
     assert (found.best_dim, found.emergent) == (expected, True)
 
 
+def test_a_state_that_few_trajectories_visit_still_counts():
+    pairs = systems.chain(np.random.default_rng(2), 2000, 50)
+    assert rs.causal_emergence(*pairs, [1], steps=0, seed=2).best_dim == 1
+
+
 def test_a_macro_state_that_no_correlation_shows_is_found():
     pairs = systems.logistic(np.random.default_rng(0), 2000)
     assert rs.causal_emergence(*pairs, [1], steps=0, repeats=1).best_dim is None

@@ -47,8 +47,9 @@ def tolerance(explained: float, dim: int) -> float:
 def judge(scales: list[Scale], block: np.ndarray, trained_on: int) -> list[Verdict]:
     """``block`` marks runs of pairs whose errors may depend on each other."""
     best = max(scales, key=lambda scale: scale.explained.mean())
-    most, error = _mean_and_error(best.explained, block)
-    if most <= 3 * error:
+    block = np.unique(block, return_inverse=True)[1]
+    most = float(best.explained.mean())
+    if most < _UNSEEN / trained_on or not _is_positive(best.explained, block):
         return [Verdict(np.nan, NO_SKILL)] * len(scales)
     verdicts = []
     for scale in scales:
@@ -93,8 +94,17 @@ def _error(values: pd.Series) -> float:
     return float(values.sem()) if len(values) > 1 else 0.0
 
 
+def _is_positive(values: np.ndarray, block: np.ndarray) -> bool:
+    """By three standard errors: of the mean, or of the count of blocks that are positive.
+
+    A rare state that explains much makes the mean's size unsure, though not its sign.
+    """
+    mean, error = _mean_and_error(values, block)
+    signs = np.sign(np.bincount(block, values))
+    return bool(mean > 3 * error or (mean > 0 and signs.sum() > 3 * np.sqrt(len(signs))))
+
+
 def _mean_and_error(values: np.ndarray, block: np.ndarray) -> tuple[float, float]:
-    block = np.unique(block, return_inverse=True)[1]
     totals = np.bincount(block, values - values.mean())
     spread = np.sqrt(len(totals) / (len(totals) - 1) * np.square(totals).sum())
     return float(values.mean()), float(spread / len(values))
