@@ -102,6 +102,5 @@ def _check_length(pairs: Pairs, fewest: int) -> None:
     if len(pairs) < fewest:
         raise InputError(
             f"The series is too short to hold out from: it has {counted(len(pairs), 'pair')} of "
-            f"states, and needs at least {fewest:,} ({FEWEST_PAIRS}, or {_PAIRS_PER_DIRECTION} for "
-            "each variable if that is more). Record more steps or more trajectories."
+            f"states, and needs at least {fewest:,}. Record more steps or more trajectories."
         )
