@@ -14,7 +14,7 @@ import torch
 
 import repscope as rs
 from benchmarks.effective_cases import OTHERS, Case
-from benchmarks.harness import machine, timed
+from benchmarks.harness import arguments, timed
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference" / "ei.json"
 
@@ -95,18 +95,13 @@ def measure(case, seed, options):
 
 def main():
     cases = {case.__name__: case for case in (reference, jacobian, others)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; all by default")
+    parser = argparse.ArgumentParser()
     parser.add_argument("--match", default="", help="only maps whose names match")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--effort", type=float, default=1)
-    parser.add_argument("--device", default="cpu")
-    options = parser.parse_args()
-    if unknown := set(options.cases) - set(cases):
-        parser.error(f"no such case: {', '.join(unknown)}")
-    print(machine(options.device))
-    for name in options.cases or cases:
+    options = arguments(__doc__, cases, parser=parser)
+    for name in options.cases:
         print(f"\n{name}: {cases[name].__doc__}")
         cases[name](options)
 

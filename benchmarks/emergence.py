@@ -9,9 +9,9 @@ from functools import partial
 
 import emergence_systems as systems
 import numpy as np
-from harness import machine, timed
 
 import repscope as rs
+from benchmarks.harness import arguments, timed
 
 # Pairs, and pairs in a trajectory.
 DESIGNS = [(5000, 1), (2000, 1), (10_000, 100), (20_000, 1), (2000, 20)]
@@ -30,18 +30,13 @@ CASES = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
+    parser = argparse.ArgumentParser()
     parser.add_argument("--seeds", type=int, help="how many to run for each case")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--plus", action="store_true", help="train as NIS+ does")
-    parser.add_argument("--device", default="cpu")
-    options = parser.parse_args()
-    if unknown := set(options.cases) - set(CASES):
-        parser.error(f"no such case: {', '.join(unknown)}")
-    print(machine(options.device))
+    options = arguments(__doc__, CASES, parser=parser)
     sweep = partial(rs.causal_emergence, plus=options.plus, device=options.device)
-    for name in options.cases or CASES:
+    for name in options.cases:
         system, expected, count = CASES[name]
         seeds = range(options.first_seed, options.first_seed + (options.seeds or count))
         right = 0

@@ -10,9 +10,13 @@ from pathlib import Path
 import torch
 
 
-def arguments(description, cases, usual=None):
-    """``usual`` gives, for a device, the cases that run if none is named."""
-    parser = argparse.ArgumentParser(description=description)
+def arguments(description, cases, usual=None, parser=None):
+    """``usual`` gives, for a device, the cases that run if none is named.
+
+    ``parser`` may bring options of the benchmark's own.
+    """
+    parser = parser or argparse.ArgumentParser()
+    parser.description = description
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}")
     parser.add_argument("--device", default="cpu")
     parsed = parser.parse_args()

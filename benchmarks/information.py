@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import repscope as rs
-from benchmarks.harness import machine, timed
+from benchmarks.harness import arguments, timed
 from benchmarks.information_cases import HARDEST, REPRESENTATIONS, VARIED
 from repscope.measures.information.settings import METHODS
 
@@ -114,19 +114,14 @@ def honesty(runs):
 CASES = {case.__name__: case for case in (tasks, fresh, representations, coverage)}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
+    parser = argparse.ArgumentParser()
     parser.add_argument("--methods", nargs="+", choices=METHODS, help="all for tasks, else auto")
     parser.add_argument("--match", default="", help="only the distributions that this finds")
     parser.add_argument("--seeds", type=int, default=1, help="samples of each distribution")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--rows", type=int, nargs="+", default=[300, 3000], help="for coverage")
     parser.add_argument("--tasks", type=Path, default=TASKS)
-    parser.add_argument("--device", default="cpu")
-    options = parser.parse_args()
-    if unknown := set(options.cases) - set(CASES):
-        parser.error(f"no such case: {', '.join(unknown)}")
-    print(machine(options.device))
-    for name in options.cases or CASES:
+    options = arguments(__doc__, CASES, parser=parser)
+    for name in options.cases:
         print(f"\n{name}: {CASES[name].__doc__}")
         CASES[name](options)

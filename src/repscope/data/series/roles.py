@@ -13,7 +13,7 @@ import pandas as pd
 from repscope.core.errors import InputError
 from repscope.data.series import clocks
 from repscope.data.tables.reading import ID_COLUMNS, Cells
-from repscope.data.tables.values import typed_column
+from repscope.data.tables.values import MISSING, typed_column
 
 _NUMBERED = r"(?:[_.-]?(?:id|no|nr|num|number|idx|index|name|label))?"
 _TRAJECTORY = re.compile(
@@ -29,7 +29,6 @@ _TIME = re.compile(
 _INDEX = re.compile(r"id|index|idx|row|row_id|unnamed:_0")
 # A smooth variable may rise in similar steps, and only a counter in equal ones.
 _EXACTLY = 1e-3
-_MISSING_TEXT = ("", "na", "n/a", "#n/a", "nan", "null")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +44,7 @@ class Column:
     def read(cls, cells: Cells, name: str, label: bool) -> "Column":
         """A ``label`` may mix numbers and words, which in any other column is a slip."""
         text = cells.table[name]
-        text = text.mask(text.str.lower().isin(_MISSING_TEXT))
+        text = text.mask(text.str.lower().isin(MISSING))
         if label or name in ID_COLUMNS:
             numbers = pd.to_numeric(text, errors="coerce")
             # Long ids that differ can be one float.

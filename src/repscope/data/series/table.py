@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from repscope.core.errors import InputError, check_count, counted, listing, unknown
-from repscope.core.text import column_key
+from repscope.core.errors import InputError, check_count, counted, listing
 from repscope.data.series import clocks, roles
 from repscope.data.series.roles import Column
 from repscope.data.tables.reading import Cells, read_cells
@@ -38,7 +36,7 @@ def read_series(
         [n] if isinstance(n, str) else list(n or ()) for n in (columns, trajectory, time, ignore)
     ]
     cells = read_cells(path, [*_HEADERS, *(name for names in given for name in names)])
-    listed, key_names, time_names, ignored = (_matching(cells, names) for names in given)
+    listed, key_names, time_names, ignored = (cells.matching(names) for names in given)
     if len(time_names) > 1 or set(time_names) & set(key_names):
         raise InputError("--time takes one column, which is not that of --trajectory.")
     listed = [name for name in listed if name not in (*key_names, *time_names, *ignored)]
@@ -75,17 +73,6 @@ def read_series(
     meta = {"time": clock and clock.name, "trajectory": [k.name for k in keys] or None, "lag": lag}
     sides = states.iloc[order[starts]], states.iloc[order[starts + lag]]
     return _complete(cells, *sides, run[starts], meta, notes)
-
-
-def _matching(cells: Cells, patterns: Sequence[str]) -> list[str]:
-    found: dict[str, None] = {}
-    for pattern in patterns:
-        key = column_key(pattern)
-        names = [name for name in cells.table if name == key or fnmatchcase(name, key)]
-        if not names:
-            raise unknown(f"column, in {cells.path.name},", pattern, cells.table)
-        found |= dict.fromkeys(names)
-    return list(found)
 
 
 def _is_label(column: Column) -> bool:

@@ -4,8 +4,9 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import dropwhile
 from pathlib import Path
 from typing import Literal
@@ -13,7 +14,7 @@ from typing import Literal
 import clevercsv
 import pandas as pd
 
-from repscope.core.errors import InputError, listing
+from repscope.core.errors import InputError, listing, unknown
 from repscope.core.text import column_key
 from repscope.data.tables.headers import NUMBER, SNIFFED, Row, filled, find_start
 from repscope.data.tables.text import Text, read_text
@@ -35,6 +36,17 @@ class Cells:
     path: Path
     table: pd.DataFrame
     notes: tuple[str, ...] = ()
+
+    def matching(self, patterns: Iterable[str]) -> list[str]:
+        """The columns that these names and globs select, each once."""
+        found: dict[str, None] = {}
+        for pattern in patterns:
+            key = column_key(pattern)
+            names = [key] if key in self.table else [c for c in self.table if fnmatchcase(c, key)]
+            if not names:
+                raise unknown(f"column, in {self.path.name},", pattern, self.table)
+            found |= dict.fromkeys(names)
+        return list(found)
 
 
 def read_cells(path: Path, expected: Collection[str] = ()) -> Cells:

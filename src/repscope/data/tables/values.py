@@ -8,7 +8,7 @@ import pandas as pd
 from repscope.core.errors import InputError
 from repscope.data.tables.reading import ID_COLUMNS, Cells
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null"]
+MISSING = ["", "na", "n/a", "#n/a", "nan", "null"]
 _INTEGER = r"[-+]?[0-9]+"
 _GROUPING = r"[ '’\u00a0\u202f]"
 
@@ -34,7 +34,7 @@ def typed_column(cells: Cells, name: str, measurement: bool = False) -> pd.Serie
             return column.astype("float64")
     as_text = pd.Series([cell or None for cell in column], index=column.index)
     spelt = column.str.normalize("NFKC").str.lower().str.replace("−", "-")
-    present = spelt[~spelt.isin(_MISSING)]
+    present = spelt[~spelt.isin(MISSING)]
     if present.empty or name in ID_COLUMNS:
         return as_text
     if present.isin(["true", "false"]).all() and len(present) == len(column):

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from repscope.core.errors import InputError, counted, listing, unknown
+from repscope.core.errors import InputError, counted, listing
 from repscope.core.estimate import Estimate
-from repscope.core.text import column_key
 from repscope.data.tables.reading import ID_COLUMNS, Cells, read_cells
 from repscope.data.tables.values import typed_column
 from repscope.measures.information.api import mutual_information
@@ -39,7 +37,7 @@ def column_information(
         [names] if isinstance(names, str) else list(names or ()) for names in (x, y, groups)
     )
     cells = read_cells(path, [*x, *y, *grouping])
-    x, y, grouping = (_matching(cells, names) for names in (x, y, grouping))
+    x, y, grouping = (cells.matching(names) for names in (x, y, grouping))
     unused = [name for name in cells.table if name not in (*x, *y, *grouping, *ID_COLUMNS, "index")]
     if not y and len(unused) == (1 if x else 2):
         y = [unused.pop()]
@@ -61,17 +59,6 @@ def column_information(
         notes=(*cells.notes, *found.notes),
         sources=(path,),
     )
-
-
-def _matching(cells: Cells, patterns: Sequence[str]) -> list[str]:
-    found: list[str] = []
-    for pattern in patterns:
-        key = column_key(pattern)
-        names = [key] if key in cells.table else [c for c in cells.table if fnmatchcase(c, key)]
-        if not names:
-            raise unknown(f"column, in {cells.path.name},", pattern, cells.table)
-        found += names
-    return list(dict.fromkeys(found))
 
 
 def _values(cells: Cells, names: Sequence[str], discrete: bool | None) -> pd.DataFrame:

@@ -206,16 +206,13 @@ class DeepInfoMax:
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> Path:
         """Write one safetensors file. One that exists is replaced only with ``overwrite=True``."""
-        fitted, path = self._trained, Path(path).expanduser()
-        if path.exists() and not overwrite:
-            raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
+        fitted = self._trained
         parts = {
             "encoder": fitted.model.module.state_dict(),
             "objective": fitted.objective.state_dict(),
             "history": {"losses": fitted.losses},
         }
-        Saved(fitted.record, parts).write(path)
-        return path
+        return Saved(fitted.record, parts).save(path, overwrite)
 
     @classmethod
     def load(
