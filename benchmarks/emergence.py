@@ -7,10 +7,10 @@ import argparse
 import time
 from functools import partial
 
-import emergence_systems as systems
 import numpy as np
 
 import repscope as rs
+from benchmarks import emergence_systems as systems
 from benchmarks.harness import arguments, timed
 
 # Pairs, and pairs in a trajectory.

@@ -161,6 +161,49 @@ def troubled_capture(folder, culprit, how):
     return captured(rs.capture(net, sequences(200), batch_size=2, out=folder)), net.seen
 
 
+def dies_between_calls():
+    x = np.random.default_rng(0).normal(size=(20, 3))
+    with rs.share_work():
+        rs.geometry(x)
+        if rank() == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return rs.geometry(x)
+
+
+class Shuffled(IterableDataset):
+    def __iter__(self):
+        samples = sequences(60)
+        return (samples[place] for place in torch.randperm(60))
+
+
+def shuffled_stream(folder):
+    return rs.capture(Tokens(), Shuffled(), out=folder)
+
+
+def training_script(folder):
+    """Stores of each rank's own, one that only rank 0 keeps, and a DDP model with batch norm."""
+    x = torch.randn(30, 3, generator=torch.Generator().manual_seed(0))
+    rs.capture(Tokens(), sequences(9), out=folder / f"own-{rank()}")
+    rs.capture(Tokens(), sequences(9), out=None if rank() else folder / "first")
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4)))
+    model(x + rank()).sum().backward()
+    own = model.module[1].running_mean.clone()
+    acts = rs.capture(model, x, out=folder / "trained")
+    with torch.no_grad():
+        return acts["1"], model.module.eval()(x), torch.equal(own, model.module[1].running_mean)
+
+
+def two_process_groups(folder):
+    place, counts = rank(), []
+    for turn in range(3):
+        dist.destroy_process_group()
+        dist.init_process_group("gloo", f"file://{folder}/{turn}", rank=place, world_size=2)
+        counts.append(len(rs.capture(Tokens(), sequences(9))))
+        dist.barrier()
+    # A file store deletes its file once nothing holds it, which frees the address.
+    return counts, [path.name for path in folder.iterdir()]
+
+
 def not_finite():
     x = np.ones((300_000, 40), np.float32)
     x[299_999, 3] = np.inf

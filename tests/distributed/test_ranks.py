@@ -76,6 +76,29 @@ def test_a_lost_rank_ends_the_job_and_any_number_resume(ranks, tmp_path, culprit
     assert not list(store.glob("*.partial"))
 
 
+def test_a_rank_that_dies_between_calls_is_noticed(ranks):
+    survivor, dead = ranks(2, jobs.dies_between_calls)
+    assert (type(survivor), dead) == (rs.RankError, "died")
+
+
+def test_a_stream_that_shuffles_is_refused_rather_than_half_repeated(ranks, tmp_path):
+    for error in ranks(2, jobs.shuffled_stream, tmp_path / "shared"):
+        assert "another order" in str(error)
+    assert len(set(jobs.shuffled_stream(tmp_path / "alone").ids)) == 60
+
+
+def test_a_training_scripts_stores_and_batch_norm(ranks, tmp_path):
+    first, second = succeeded(ranks(2, jobs.training_script, tmp_path))
+    assert [len(rs.load(tmp_path / name)) for name in ("own-0", "own-1", "first")] == [9, 9, 9]
+    torch.testing.assert_close(second[0], first[1])
+    assert not torch.allclose(second[0], second[1])
+    assert second[2]
+
+
+def test_a_process_group_can_be_made_again(ranks, tmp_path):
+    assert ranks(2, jobs.two_process_groups, tmp_path) == [([9, 9, 9], ["2"])] * 2
+
+
 def test_bad_input_in_one_ranks_share_is_named_on_all(ranks):
     for error in ranks(2, jobs.not_finite):
         assert isinstance(error, rs.InputError)

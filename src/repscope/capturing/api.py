@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from repscope.capturing.borrowing import borrowed
+from repscope.capturing.borrowing import borrowed, synchronised
 from repscope.capturing.job import Job, Options
 from repscope.capturing.models import is_spread, load_model
 from repscope.capturing.sharing import gather_blocks, remarks, run_share, stretches, take_remarks
@@ -94,17 +94,18 @@ def capture(
         rejects = Rejects(skip_bad)
         samples = open_samples(data, rejects, column=column, root=root, labels=labels, ids=ids)
         loaded = load_model(model, processor, trust_remote_code=trust_remote_code)
-        with borrowed(loaded.module, device, seed) as place:
+        with synchronised(model, ranks), borrowed(loaded.module, device, seed) as place:
             job = Job(loaded, samples, rejects, options, place)
-            rivalled = _rivalled(ranks, resolved := folder and folder.resolve())
+            rivalled = _rivalled(ranks, resolved := str(folder.resolve()) if folder else None)
             # Sharing reads the data twice, which a stream may not allow. A store does so anyway.
             shareable = folder is not None or samples.count is not None
             team = team_for([job], ranks, resolved, overwrite, shareable=shareable)
             if rivalled and team.size == 1:
                 raise InputError(
-                    "The ranks were given different data, models or options for one store. Give "
-                    "every rank all of the data, and repscope divides it. Or capture each rank's "
-                    "own rows without out=, and join them with rs.gather."
+                    "The ranks were given different data, options, weights or buffers (such as "
+                    "batch norm's statistics) for one store. Give every rank the same model and "
+                    "all of the data, and repscope divides it. Or capture each rank's own rows "
+                    "without out=, and join them with rs.gather."
                 )
             acts = _on_disk(job, team, folder, overwrite) if folder else in_memory(job, team)
     acts.sources += samples.files
@@ -151,9 +152,7 @@ def in_memory(job: Job, team: Team) -> Activations:
                 memory.require(256 * block.nbytes, "Going on with this stream", way_out)
     for other in team.gather(remarks(job)):
         take_remarks(job, other)
-    return Activations.from_block(
-        Block.join(gather_blocks(own, list(job.widths), team)), job.describe()
-    )
+    return Activations.from_block(Block.join(gather_blocks(own, team)), job.describe())
 
 
 def _on_disk(job: Job, team: Team, folder: Path, overwrite: bool) -> Activations:
@@ -164,7 +163,7 @@ def _on_disk(job: Job, team: Team, folder: Path, overwrite: bool) -> Activations
     return StoredActivations(folder)
 
 
-def _rivalled(ranks: Team, folder: Path | None) -> bool:
+def _rivalled(ranks: Team, folder: str | None) -> bool:
     """Whether two ranks name the same store."""
     places = [place for place in ranks.gather(folder and (socket.gethostname(), folder)) if place]
     return len(set(places)) < len(places)

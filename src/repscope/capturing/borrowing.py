@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from repscope.engine.devices import pick_device
+from repscope.engine.team import Team
 
 
 @contextmanager
@@ -53,3 +54,27 @@ def borrowed(
         stack.enter_context(torch.no_grad())
         stack.enter_context(parametrize.cached())  # weight norm would be redone for each batch
         yield target
+
+
+@contextmanager
+def synchronised(model: object, ranks: Team) -> Iterator[None]:
+    """Lend a ``DistributedDataParallel`` model rank 0's buffers, as its own forward pass would.
+
+    After a training step, each rank's batch norm has statistics of its own.
+    """
+    parts = model.modules() if isinstance(model, nn.Module) and ranks.size > 1 else ()
+    wrappers = (p for p in parts if isinstance(p, nn.parallel.DistributedDataParallel))
+    buffers = [b for part in wrappers if part.broadcast_buffers for b in part.buffers()]
+    own = [buffer.detach().to("cpu", copy=True) for buffer in buffers]
+    first = ranks.gather(own if ranks.rank == 0 else [])[0]
+
+    def load(values: list[torch.Tensor]) -> None:
+        for buffer, value in zip(buffers, values, strict=True):
+            buffer.data.copy_(value)
+
+    if [value.shape for value in first] == [value.shape for value in own]:
+        load(first)
+    try:
+        yield
+    finally:
+        load(own)

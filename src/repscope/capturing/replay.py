@@ -98,11 +98,21 @@ def first_run(
     for job in jobs:
         for other in team.gather(remarks(job)):
             take_remarks(job, other)
-    rows = list(accumulate((int(mark.sizes.sum()) for mark in marks), initial=0))
-    samples = [0, *(mark.done for mark in marks)]
+    rows, samples = _starts(marks)
     sources = [source for job in jobs for source in Replay(job, rows, samples).sources(device)]
     sizes = torch.from_numpy(np.concatenate([mark.sizes for mark in marks]))
     return layers_from(sources, survey.merged(team)), sizes
+
+
+def _starts(marks: Sequence[_Mark]) -> tuple[list[int], list[int]]:
+    """The rows and samples at which a run can start: each sample, or a block that skips some."""
+    rows, samples = [0], [0]
+    for done, sizes in marks:
+        stops = (rows[-1] + sizes.cumsum()).tolist()
+        unbroken = done - samples[-1] == len(sizes)
+        rows += stops if unbroken else stops[-1:]
+        samples += range(samples[-1] + 1, done + 1) if unbroken else [done]
+    return rows, samples
 
 
 def _in_step(

@@ -1,16 +1,18 @@
 """One capture by several ranks: each runs whichever stretch of the data is next when it is free."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from repscope.capturing.job import Job
+from repscope.core.errors import InputError
 from repscope.data.block import Block
 from repscope.engine.team import Team
 
 # A stretch is at most this many batches, which is as far as samples are sorted by length, or else
 # this share of a rank's work, which is what a kill can cost.
 _MOST_BATCHES, _MOST_SHARE = 32, 1 / 64
+_PARCEL_BYTES = 2**24
 
 
 def stretches(job: Job, team: Team, start: int, count: int) -> Iterator[range]:
@@ -40,20 +42,32 @@ def _plan(job: Job, ranks: int, start: int, count: int) -> Iterator[range]:
 def run_share(
     job: Job, team: Team, stretch: range, advance: Callable[[float], None]
 ) -> Iterator[tuple[Block, int]]:
-    for found in job.blocks(stretch.start, stretch.stop, lambda done: advance(done * team.size)):
-        yield found
+    """A stretch's blocks. A part of a stream must hold the samples that it held before."""
+    expected = set(job.fingerprint.order[stretch.start : stretch.stop])
+    for block, done in job.blocks(stretch.start, stretch.stop, lambda n: advance(n * team.size)):
+        if expected and not expected.issuperset(map(str, block.ids)):
+            raise InputError(
+                "The stream came in another order when it was read again, so it can be neither "
+                "shared among ranks nor resumed. Turn off its shuffling, or capture it afresh in "
+                "one process, with overwrite=True (--overwrite)."
+            )
+        yield block, done
         team.check()
 
 
-def gather_blocks(own: dict[int, Block], names: list[str], team: Team) -> list[Block]:
-    """All ranks' blocks, in the order of their keys. They are sent a layer at a time."""
-    bare = {key: Block({}, b.ids, b.counts, b.labels) for key, b in own.items()}
-    blocks = dict(sorted(chain.from_iterable(part.items() for part in team.gather(bare))))
-    for name in names:
-        for part in team.gather({key: block.layers.pop(name) for key, block in own.items()}):
-            for key, rows in part.items():
-                blocks[key].layers[name] = rows
-    return list(blocks.values())
+def gather_blocks(own: dict[int, Block], team: Team) -> list[Block]:
+    """All ranks' blocks, in the order of their keys. Sending copies them, so a few go at a time."""
+    blocks: dict[int, Block] = {}
+    while True:
+        parcel, size = {}, 0
+        while own and size < _PARCEL_BYTES:
+            key, block = own.popitem()
+            parcel[key] = block
+            size += block.nbytes
+        if not any(parcels := team.gather(parcel)):
+            return [blocks[key] for key in sorted(blocks)]
+        for each in parcels:
+            blocks |= each
 
 
 def remarks(job: Job) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from repscope.data.store.shards import Buffer, write_shard
 from repscope.data.store.writer import Writer, writing
 from repscope.engine.ranks import Ranks
 from repscope.engine.rendezvous import in_a_job
+from repscope.engine.team import ALONE
 
 
 def store_alone(job: Job, folder: Path, overwrite: bool) -> None:
@@ -30,7 +31,13 @@ def store_alone(job: Job, folder: Path, overwrite: bool) -> None:
         manifest = writer.manifest
         if not manifest.complete:
             with job.progress(manifest.samples_done) as advance:
-                for block, done in job.blocks(manifest.samples_done, None, advance):
+                rest = range(manifest.samples_done, job.fingerprint.count)
+                blocks = (
+                    run_share(job, ALONE, rest, advance)
+                    if rest.start
+                    else job.blocks(advance=advance)
+                )
+                for block, done in blocks:
                     manifest.meta = job.describe()
                     writer.add(block, done)
             manifest.meta = job.describe()
@@ -123,7 +130,7 @@ def _commit(job: Job, team: Ranks, writer: Writer) -> int:
         take_remarks(job, part)
     if manifest.samples_done > before:
         manifest.meta = job.describe()
-        manifest.write(writer.folder)
+        writer.publish()
     return manifest.samples_done
 
 

@@ -119,8 +119,11 @@ class Activations:
     @cached_property
     def sample_sizes(self) -> np.ndarray | None:
         """Each sample's number of rows, or None if some sample's rows do not stand together."""
-        if not self.has_ids:
+        if not self.has_ids or len(set(self.ids)) == len(self):
             return np.broadcast_to(np.int64(1), len(self))
+        return self._run_lengths()
+
+    def _run_lengths(self) -> np.ndarray | None:
         sizes: dict[Any, int] = {}
         for id_, count in self.runs():
             if id_ in sizes:
@@ -244,7 +247,7 @@ class StoredActivations(Activations):
     @cached_property
     def sample_sizes(self) -> np.ndarray | None:
         if self._shards.manifest.ids_repeat:
-            return super().sample_sizes
+            return self._run_lengths()
         return np.array(self._shards.samples("counts"))
 
     @cached_property

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate
 
+import numpy as np
 import pandas as pd
 import torch
 
 from repscope.core.errors import InputError, counted, listing
-from repscope.data.activations import Activations
+from repscope.data.activations import Activations, StoredActivations
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,10 @@ def join(a: Activations, b: Activations) -> Join:
     notes: tuple[str, ...] = ()
     if len({side.meta.get("data") for side in (a, b)} - {None}) > 1:
         notes = (f"Rows of {a.meta['data']} were paired by id with rows of {b.meta['data']}.",)
-    runs = zip(a.runs(), b.runs(), strict=False)
-    if len(a) == len(b) and all((str(x), m) == (str(y), n) for (x, m), (y, n) in runs):
+    if len(a) == len(b) and _same_order(a, b):
         return Join(notes=notes)
 
-    ids_a, ids_b = [str(id_) for id_ in a.ids], [str(id_) for id_ in b.ids]
-    rows_a, rows_b = Counter(ids_a), Counter(ids_b)
+    rows_a, rows_b = _rows_by_id(a), _rows_by_id(b)
     if rows_a.keys() != rows_b.keys():
         sides = (("first", rows_a, rows_b), ("second", rows_b, rows_a))
         only = [(side, [id_ for id_ in own if id_ not in other]) for side, own, other in sides]
@@ -54,6 +54,27 @@ def join(a: Activations, b: Activations) -> Join:
             f"The two sides are in different orders and some ids repeat ({repeated}), so their "
             "rows cannot be paired. Give each row its own id, or put both in the same order."
         )
-    keys_a = pd.MultiIndex.from_arrays([ids_a, a.positions])
-    keys_b = pd.MultiIndex.from_arrays([ids_b, b.positions])
-    return Join(torch.tensor(keys_b.get_indexer(keys_a)), notes)
+    if a.sample_sizes is None or b.sample_sizes is None:
+        keys_a, keys_b = (
+            pd.MultiIndex.from_arrays([list(map(str, side.ids)), side.positions]) for side in (a, b)
+        )
+        return Join(torch.tensor(keys_b.get_indexer(keys_a)), notes)
+    starts_b = dict(zip(rows_b, accumulate(rows_b.values(), initial=0), strict=False))
+    sizes = np.fromiter(rows_a.values(), np.int64)
+    shifts = np.array([starts_b[id_] for id_ in rows_a]) - (sizes.cumsum() - sizes)
+    return Join(torch.from_numpy(np.repeat(shifts, sizes) + np.arange(len(a))), notes)
+
+
+def _same_order(a: Activations, b: Activations) -> bool:
+    in_memory = not any(isinstance(side, StoredActivations) for side in (a, b))
+    runs = zip(a.runs(), b.runs(), strict=False)
+    return (in_memory and a.ids == b.ids) or all(
+        (str(x), m) == (str(y), n) for (x, m), (y, n) in runs
+    )
+
+
+def _rows_by_id(side: Activations) -> Counter[str]:
+    rows = Counter[str]()
+    for id_, count in side.runs():
+        rows[str(id_)] += count
+    return rows

@@ -64,8 +64,9 @@ class Shape:
 
     def check(self, arithmetic: Arithmetic, room: int) -> None:
         """Refuse layers that the covariance route cannot fit even a pair at a time."""
+        widest = max(self.pairs, key=lambda pair: self.dims[pair[0]] + self.dims[pair[1]])
         own = [(i, i) for i in range(len(self.dims))]
-        schedule(self.dims, own, arithmetic.footprint, self.device_type, room)
+        schedule(self.dims, [*own, widest], arithmetic.footprint, self.device_type, room)
 
 
 def spectrum_route(route: str, layer: Source) -> str:

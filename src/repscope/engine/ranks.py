@@ -11,9 +11,9 @@ import pickle
 import socket
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -28,9 +28,11 @@ T = TypeVar("T")
 
 # A rank that has not been heard from for this many seconds is taken for dead.
 SILENCE = 30.0
-_BEAT = 0.5
+BEAT = 0.5
 _USERS_ERRORS = {kind.__name__: kind for kind in (InputError, UndefinedError)}
 _WAY_OUT = "Run the same command again, with any number of ranks: a capture to a store resumes."
+# A group that outlived torch's own would keep the address of its store taken.
+_groups: "weakref.WeakSet[dist.ProcessGroup]" = weakref.WeakSet()
 
 
 class Ranks(Team):
@@ -48,6 +50,7 @@ class Ranks(Team):
         self._failure: Exception | None = None
         self._budgets: dict[str, int] = {}
         self._device = torch.device("cpu")
+        self._shares = True
         self._own_cards: bool | None = None
 
     @contextmanager
@@ -63,22 +66,29 @@ class Ranks(Team):
             told = f"Rank {self.rank} failed with {type(error).__name__}: {error}\n{_WAY_OUT}"
             with suppress(RuntimeError):
                 self._report(kind, str(error) if kind else told)
+            if (
+                self.rank == 0 and self._shares
+            ):  # it may hold the store, which the others need a moment to read
+                time.sleep(2 * BEAT)
             raise
         finally:
             stop.set()
-            watcher.join(_BEAT)
+            watcher.join(BEAT)
 
     def agreeing(self, describe: Callable[[], Any], device: torch.device) -> Team:
         self._device = device
         digest = hashlib.sha256(device.type.encode())
         feed(digest, job := describe())
         if len(set(self.gather(digest.hexdigest()))) == 1:
-            return ALONE if job is None else self
+            self._shares = job is not None
+            return self if self._shares else ALONE
         if self._insist:
             raise InputError(
-                "The ranks were given different models, data or options. Give every rank all of "
-                "the data; repscope divides it. To join rows that each rank has, use rs.gather."
+                "The ranks were given different data, options, weights or buffers (such as batch "
+                "norm's statistics). Give every rank the same model and all of the data; repscope "
+                "divides it. To join rows that each rank has, use rs.gather."
             )
+        self._shares = False
         return ALONE
 
     def gather(self, value: T) -> list[T]:
@@ -139,7 +149,7 @@ class Ranks(Team):
             self._board.add("met", 1)
         self.wait(lambda: self._arrivals() >= everyone)
         with self._connected():
-            yield _private_group(dist.group.WORLD)
+            yield _private_group()
 
     def _arrivals(self) -> int:
         with self._connected():
@@ -166,12 +176,12 @@ class Ranks(Team):
         beats, missed = 0, 0
         try:
             with self._connected():
-                while not stop.wait(_BEAT) and self._failure is None:
+                while not stop.wait(BEAT) and self._failure is None:
                     self._board.add(f"beat/{self.rank}", 1)
                     heard = self._board.add(f"beat/{neighbour}", 0)
                     # Counting beats, not seconds, forgives a pause of the whole job.
                     beats, missed = heard, (missed + 1) * (heard == beats)
-                    if missed * _BEAT > SILENCE:
+                    if missed * BEAT > SILENCE:
                         said = f"Rank {neighbour} has been silent for {SILENCE:g} s, and is taken"
                         self._report("", f"{said} for dead. {_WAY_OUT}")
                     if failure := self._read("failure"):
@@ -210,8 +220,13 @@ def polls() -> Iterator[float]:
         time.sleep(min(0.05, 2e-4 + waited / 20))
 
 
-@cache
-def _private_group(world: "dist.ProcessGroup") -> "dist.ProcessGroup":
+def _private_group() -> "dist.ProcessGroup":
     """Our own group keeps our collectives out of the order of the user's, and always has gloo."""
+    for group in _groups:
+        with suppress(ValueError):  # it was destroyed with the user's
+            dist.get_backend(group)
+            return group
     with_cards = torch.cuda.is_available() and dist.is_nccl_available()
-    return dist.new_group(backend="cpu:gloo,cuda:nccl" if with_cards else "gloo")
+    group = dist.new_group(backend="cpu:gloo,cuda:nccl" if with_cards else "gloo")
+    _groups.add(group)
+    return group

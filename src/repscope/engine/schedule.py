@@ -3,6 +3,7 @@
 This is arithmetic on sizes alone, so a job can be worked out, or refused, before it starts.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ Pair = tuple[int, int]
 
 # Rows multiplied at a time. Sums over more than this are taken in float64.
 CHUNK_ROWS = {"cpu": 4096, "cuda": 16384}
-_CHUNK_BYTES = {"cpu": 2**28, "cuda": 2**34}
+_CHUNK_BYTES = {"cpu": 2**28, "cuda": 2**32}
 # With fewer rows, adding a chunk's products to the totals costs much beside making them.
 _ENOUGH_ROWS, _FEWEST_ROWS = 1024, 16
 # Narrow layers are multiplied together, up to this many columns a side.
@@ -51,37 +52,42 @@ def schedule(
 
     The totals are nearly all that the job holds, so they may take twice a step's budget.
     """
-    room = 2 * budget
+    room, on_card = 2 * budget, device_type == "cuda"
     # Beside the operands: their copy in order of group, and on a card three chunks in transit.
-    width, on_card = sum(dims[i] for i in used_by(pairs)), device_type == "cuda"
-    row_bytes = width * (2.25 * itemsize + 12 * on_card)
-    liked = max(_CHUNK_BYTES[device_type] / row_bytes, _ENOUGH_ROWS)
-    step = max(min(liked, room / 8 / row_bytes), min(whole, room / 2 / row_bytes), _FEWEST_ROWS)
-    step = depth = int(min(step, CHUNK_ROWS[device_type]))
+    per_number = 2.25 * itemsize + 12 * on_card
+    width, most = sum(dims[i] for i in used_by(pairs)), CHUNK_ROWS[device_type]
+    liked = max(_CHUNK_BYTES[device_type] / (width * per_number), _ENOUGH_ROWS)
+    fitting = room / (width * per_number)
+    step = depth = int(
+        min(most, max(min(liked, fitting / 8), min(whole, fitting / 2), _FEWEST_ROWS))
+    )
     if on_card:  # tensor cores finish a shallow product sooner than it is added to the totals
-        depth = step * max(1, int(min(CHUNK_ROWS["cuda"], room / 6 / width / itemsize)) // step)
-
+        depth = max(step, int(min(most, room / 6 / width / itemsize)))
     side = min(_PANEL_SIDE[device_type], int((room / 128) ** 0.5))
-    largest = max(pairs, key=lambda pair: dims[pair[0]] * dims[pair[1]])
-    entries = dims[largest[0]] * dims[largest[1]]
-    working = int(step * row_bytes) + (depth - step) * width * itemsize + 8 * max(entries, side**2)
-    if working + 8 * entries > room:
-        raise InputError(
-            f"The product of two layers of widths {dims[largest[0]]:,} and {dims[largest[1]]:,} "
-            f"needs about {memory.size(working + 8 * entries)} of memory, and "
-            f"{memory.size(room)} of the {memory.size(3 * budget)} that is free can be used. Pool "
-            "the layers to fewer features, or use a device with more memory."
-        )
+    scratch = 8 * max(side**2, *(dims[i] * dims[j] for i, j in pairs))
+    per_column = math.ceil(step * per_number + (depth - step) * itemsize)
+
     passes: list[list[Pair]] = []
-    held: list[int] = []
+    used: set[int] = set()
+    held = peak = 0
     for i, j in pairs:
-        needed = 8 * dims[i] * dims[j]
-        if not passes or working + held[-1] + needed > room:
+        needed = 8 * dims[i] * dims[j] + per_column * sum(dims[k] for k in {i, j} - used)
+        if not passes or held + needed > room:
             passes.append([])
-            held.append(0)
+            used, held = set(), scratch
+            needed = 8 * dims[i] * dims[j] + per_column * sum(dims[k] for k in {i, j})
+        if held + needed > room:
+            raise InputError(
+                f"The product of two layers of widths {dims[i]:,} and {dims[j]:,} needs about "
+                f"{memory.size(held + needed)} of memory, and {memory.size(room)} of the "
+                f"{memory.size(3 * budget)} that is free can be used. Pool the layers to fewer "
+                "features, or use a device with more memory."
+            )
         passes[-1].append((i, j))
-        held[-1] += needed
-    return Schedule(passes, step, depth, side, working + max(held))
+        used |= {i, j}
+        held += needed
+        peak = max(peak, held)
+    return Schedule(passes, step, depth, side, peak)
 
 
 def used_by(pairs: Sequence[Pair]) -> list[int]:

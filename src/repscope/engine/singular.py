@@ -14,6 +14,7 @@ Decomposed = tuple[torch.Tensor, torch.Tensor | None]
 _TOLERANCE = 2e-5
 # The solver's copy, vectors and workspace, in matrices.
 _WORKSPACE = 6
+_MANY = 256
 
 
 def eigen(matrices: Sequence[torch.Tensor], vectors: bool) -> list[Decomposed]:
@@ -54,7 +55,8 @@ def singular(
     for trial in () if arithmetic is DOUBLE else (SINGLE, DOUBLE):
         eps, squared = torch.finfo(trial.operand).eps, {}
         for index, (matrix, size) in enumerate(asked):
-            if index not in found:
+            # The bound is on the values. Errors in the vectors average out only over many.
+            if index not in found and (trial is DOUBLE or not left or min(matrix.shape) >= _MANY):
                 short = matrix if left or len(matrix) == min(matrix.shape) else matrix.T
                 square = trial.gram(short.to(trial.operand))
                 # The rows' lengths may already show a steep spectrum.

@@ -46,6 +46,13 @@ def test_streams_skipped_samples_and_samples_longer_than_a_chunk():
     assert_as_captured(long, ["cka_debiased", "cka"], pool="none")
 
 
+def test_samples_longer_than_a_chunk_run_four_times_and_no_more(monkeypatch):
+    monkeypatch.setattr(feed, "_CHUNK_BYTES", 2**27)
+    long = [torch.randn(60, 3).index_fill_(0, torch.tensor(0), place) for place in range(20)]
+    rs.compare_on_the_fly(a := Tokens(), None, long, pool="none")
+    assert a.seen.count(15) == 4
+
+
 def test_the_rows_held_do_not_grow_with_the_data_and_each_model_runs_twice(monkeypatch):
     alive, most, assemble = weakref.WeakValueDictionary(), [], job.Job._assemble
 

@@ -10,6 +10,7 @@ def run(
     layers: Annotated[int, typer.Option(help="The number of layers in each model.")],
     width: Annotated[int, typer.Option(help="Their width.")],
     rows: Annotated[float, typer.Option(help="The number of samples or tokens, such as 1e8.")],
+    longest: Annotated[int, typer.Option(help="The most tokens in one sample.")] = 1,
     memory: Annotated[
         float | None, typer.Option(help="GB free on each device. By default, what is free here.")
     ] = None,
@@ -17,4 +18,4 @@ def run(
 ) -> None:
     """Work out the operations, memory and traffic of comparing two models, without running it."""
     free = None if memory is None else memory * 1e9
-    print(rs.plan(layers, width, rows, memory=free, device=device))
+    print(rs.plan(layers, width, rows, longest=longest, memory=free, device=device))

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,8 @@ from repscope.data.store.reader import Shards
 from repscope.data.store.shards import Buffer, write_shard
 
 _LOCK = ".lock"
+# Seconds that writing a manifest may take after every shard.
+_BRIEF = 0.05
 _WAY_OUT = "Choose another path, or replace it with overwrite=True (--overwrite)."
 
 
@@ -29,11 +32,21 @@ class Writer(Buffer):
         super().__init__(manifest.samples_done)
         self.folder = folder
         self.manifest = manifest
+        self._published = manifest.samples_done
+        self._next_write = 0.0
 
     def save(self, block: Block, samples_done: int) -> None:
         self._list(write_shard(block, self._next_paths))
         self.manifest.samples_done = samples_done
-        self.manifest.write(self.folder)
+        self.publish()
+
+    def publish(self, now: bool = False) -> None:
+        """Write the manifest. One so long that this is slow is written less often."""
+        start = time.monotonic()
+        if self._published != self.manifest.samples_done and (now or start >= self._next_write):
+            self.manifest.write(self.folder)
+            self._published = self.manifest.samples_done
+            self._next_write = start + 20 * (time.monotonic() - start - _BRIEF)
 
     def adopt(self, entry: dict[str, Any], paths: Mapping[str, Path]) -> None:
         """Make files that were written under other names the next shard of the next manifest."""
@@ -80,6 +93,7 @@ def writing(
             yield writer
         finally:
             writer.flush()
+            writer.publish(now=True)
         if not manifest.complete:
             manifest.complete = True
             manifest.write(target)

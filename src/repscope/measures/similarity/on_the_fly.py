@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from repscope.capturing.api import in_memory, layer_patterns, team_for
-from repscope.capturing.borrowing import borrowed
+from repscope.capturing.borrowing import borrowed, synchronised
 from repscope.capturing.job import Job, Options
 from repscope.capturing.models import load_model
 from repscope.capturing.replay import expected_sources, first_run, steady
@@ -86,11 +86,16 @@ def compare_on_the_fly(
         sample_rate=sample_rate,
         feature_axis=feature_axis,
     )
-    with teaming("compare_on_the_fly") as ranks, exact_products(), ExitStack() as stack:
+    with (
+        teaming(f"compare_on_the_fly of {len(sides)} models") as ranks,
+        exact_products(),
+        ExitStack() as stack,
+    ):
         rejects, jobs = Rejects(skip_bad), []
         samples = steady(open_samples(data, rejects, column=column, root=root))
         for model, patterns, prepare in sides:
             loaded = load_model(model, prepare, trust_remote_code=trust_remote_code)
+            stack.enter_context(synchronised(model, ranks))
             place = stack.enter_context(borrowed(loaded.module, settings.device, settings.seed))
             found = replace(rejects, reasons=dict(rejects.reasons))
             jobs.append(

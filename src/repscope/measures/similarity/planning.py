@@ -54,7 +54,13 @@ class Plan:
 
 
 def plan(
-    layers: int, width: int, rows: float, *, memory: float | None = None, device: str = "auto"
+    layers: int,
+    width: int,
+    rows: float,
+    *,
+    longest: int = 1,
+    memory: float | None = None,
+    device: str = "auto",
 ) -> Plan:
     """Work out linear CKA between two models as ``rs.compare`` would, without running anything.
 
@@ -62,6 +68,7 @@ def plan(
         layers: The number of layers in each model.
         width: Their width.
         rows: The number of samples, or of tokens.
+        longest: The most rows that one sample has. A chunk holds a whole sample if it can.
         memory: The bytes that are free on each device. By default, what is free here.
         device: ``"cpu"`` or ``"cuda"``. With ``memory``, it need not be present.
 
@@ -69,7 +76,12 @@ def plan(
         InputError: With the figures, if no plan fits.
     """
     whole = int(rows) if isinstance(rows, float) and rows.is_integer() else rows
-    for name, count in (("layers", layers), ("width", width), ("rows", whole)):
+    for name, count in (
+        ("layers", layers),
+        ("width", width),
+        ("rows", whole),
+        ("longest", longest),
+    ):
         check_count(name, count)
     rows = int(rows)
     if layers > _MOST_LAYERS:
@@ -89,7 +101,7 @@ def plan(
         peak, readings = 8 * len(dims) * side**2 + merged, len(dims) * -(-rows // side)
     else:
         pairs = with_own_products(pairs)
-        found = schedule(dims, pairs, arithmetic.footprint, kind, room)
+        found = schedule(dims, pairs, arithmetic.footprint, kind, room, longest)
         passes, flops, peak = len(found.passes), rows * flops_per_row(dims, pairs), found.peak
         merged, readings = 8 * width**2 * len(pairs), sum(len(used_by(p)) for p in found.passes)
     return Plan(

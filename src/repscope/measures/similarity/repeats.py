@@ -1,6 +1,5 @@
 """Noticing rows that stand twice on both sides, which look like agreement to every measure."""
 
-import numpy as np
 import torch
 
 from repscope.core.errors import counted
@@ -23,8 +22,9 @@ def repeats_note(study: Study) -> tuple[str, ...]:
         typical = block[:: 1 + len(block) // 64].abs().median() + 1e-4
         # One input run in two batches differs by rounding.
         keys.append((block @ directions.to(block.device) / typical * 100).round().long())
-    rows = torch.cat(keys, 1).cpu().numpy()
-    if not (repeats := len(rows) - len(np.unique(rows.view(f"V{rows.strides[0]}")))):
+    mixers = torch.randint(2**62, (6,), generator=generator)
+    rows = (torch.cat(keys, 1).cpu() * mixers).sum(1)
+    if not (repeats := len(rows) - len(rows.unique())):
         return ()
     return (
         f"Both sides have about {counted(repeats, 'repeated row')} among {len(rows):,}. Copies of "

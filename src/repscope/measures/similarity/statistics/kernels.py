@@ -10,7 +10,7 @@ import torch
 from repscope.engine import kernels, planner
 from repscope.engine.alignment import Alignment, align, row_effects
 from repscope.engine.devices import workers
-from repscope.engine.layer import Layer
+from repscope.engine.layer import Layer, profiles
 from repscope.engine.precision import DOUBLE, Arithmetic, without_half
 from repscope.engine.shuffling import permuted_products
 from repscope.engine.tiles import Sweep
@@ -65,6 +65,8 @@ class KernelStatistic(Statistic):
             self.arithmetic = DOUBLE
             self.__dict__.pop("kernels", None)
             study.known.clear()
+            if not study.layers[0].is_replayed:  # their means were only as good as float32 needs
+                study.layers[:] = profiles(study.layers, study.team)
             self.alignment = self.compute()
         self.record["arithmetic"] = self.arithmetic.name
 
