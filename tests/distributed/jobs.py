@@ -195,6 +195,7 @@ def training_script(folder):
 
 def two_process_groups(folder):
     place, counts = rank(), []
+    dist.barrier()
     for turn in range(3):
         dist.destroy_process_group()
         dist.init_process_group("gloo", f"file://{folder}/{turn}", rank=place, world_size=2)
