@@ -57,6 +57,8 @@ def _tensors(value):
 
 
 def _storage(tensor):
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
     with torch._C.DisableTorchFunctionSubclass():  # a lazy parameter would refuse
         if tensor.layout != torch.strided:
             tensor = tensor._values() if tensor.is_sparse else tensor.values()

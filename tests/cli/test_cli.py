@@ -111,7 +111,7 @@ def test_the_demo_writes_a_report(cli):
     ("words", "message"),
     [
         ("inspect nowhere", "no store or file"),
-        ("inspect x.npy --pool max", "do not apply"),
+        ("inspect x.npy --pool max", "--pool does not apply"),
         ("inspect x.npy --color kind", "no label column"),
         ("inspect nets.py:small x.npy -l 7", "no layer '7'"),
         ("inspect never/loaded x.npy --cue stamp", "need --target"),

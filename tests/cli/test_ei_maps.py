@@ -45,14 +45,14 @@ def test_each_layer_gets_a_row(cli):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("maps.py:sign --dim 1", "needs --dim"),
+        ("maps.py:sign --dim 1", "needs --sigma"),
         ("maps.py:sign --dim 1 --sigma 0 -L 1", "sigma must be above 0"),
         ("maps.py:sign --dim 1 --sigma low -L 1", "--sigma takes numbers"),
         ("maps.py:sign --dim 1,2 --sigma 1 -L 1", "only with --per-layer"),
         ("maps.py:sign --dim 1 --sigma 1 -L 1 --per-layer", "not a torch.nn.Module"),
         ("maps.py:net --dim 2 --sigma 1 -L 1 --per-layer --method jacobian", "by sampling"),
         ("maps.py:number --dim 1 --sigma 1 -L 1", "return the function or module"),
-        ("maps.py:direct --dim 1 --sigma 1 -L 1", "missing 1 required"),
+        ("maps.py:direct --dim 1 --sigma 1 -L 1", "takes arguments"),
         ("maps.py --dim 1 --sigma 1 -L 1", "Name the function"),
         ("maps.py:sign --grouping search", "is a map"),
         ("matrix.csv --sigma 1", "read as a discrete system"),

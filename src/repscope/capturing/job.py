@@ -123,6 +123,7 @@ class Job:
             **self.adapter.record,
             **({"model_dtype": str(dtype).removeprefix("torch.")} if dtype else {}),
             **({"window": self.options.window} if self.options.window else {}),
+            **({"running_order": order} if (order := self.pipeline.running_order) else {}),
             "skipped": dict(self.rejects.reasons),
             "notes": [*self.samples.notes, *self.pipeline.notes, *self.rejects.notes],
             "version": __version__,

@@ -60,17 +60,20 @@ def choose_taps(
         taps.append(
             Tap(f"{name}#{so_far[name]}" if totals[name] > 1 else name, name, so_far[name] - 1)
         )
+    *_, root = modules
+    blocks = set(_blocks(modules[root], "", {id(modules[name]) for name in totals}))
+    usual = taps[:hidden] or [tap for tap in taps if tap.module in blocks] or taps[-1:]
     if patterns is None:
-        *_, root = modules
-        blocks = set(_blocks(modules[root], "", {id(modules[name]) for name in totals}))
-        return taps[:hidden] or [tap for tap in taps if tap.module in blocks] or taps[-1:]
+        return usual
+    from_end = {str(place): tap.name for place, tap in enumerate(usual, -len(usual))}
 
     chosen: dict[str, Tap] = {}
     for pattern in patterns:
         where, colon, path = pattern.partition(":")
         where = re.sub(r"(^|\.)_orig_mod\.", r"\1", where)
-        if hidden and re.fullmatch(r"-?[0-9]+", where):
-            where = f"{HIDDEN}.{int(where) + hidden * (int(where) < 0)}"
+        if hidden and re.fullmatch(r"[0-9]+", where):
+            where = f"{HIDDEN}.{int(where)}"
+        where = from_end.get(where, where)
         exact = [tap for tap in taps if where in (tap.name, tap.module)]
         matches = exact or [tap for tap in taps if _matches(tap.module or tap.name, where)]
         if not matches and where in modules:
@@ -86,6 +89,20 @@ def choose_taps(
             steps = tuple(path.split(".")) if colon else ()
             chosen[name] = Tap(name, tap.module, tap.call, steps, required=bool(exact))
     return list(chosen.values())
+
+
+def running_order(taps: Sequence[Tap], calls: Sequence[str]) -> list[str] | None:
+    """The layers in the order in which they run, if that is known and is not the order given."""
+    if len({tap.module is None for tap in taps}) > 1:
+        return None
+
+    def moment(tap: Tap) -> int:
+        if tap.module is None:
+            return tap.call
+        return [place for place, name in enumerate(calls) if name == tap.module][tap.call]
+
+    ordered = sorted(taps, key=moment)
+    return None if ordered == list(taps) else [tap.name for tap in ordered]
 
 
 def _matches(name: str, pattern: str) -> bool:

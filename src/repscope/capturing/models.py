@@ -1,6 +1,7 @@
 """From a module, a ``file.py:factory`` or a Hugging Face name to a model that can be run."""
 
 import importlib.util
+import inspect
 import re
 import sys
 from collections.abc import Iterator
@@ -126,7 +127,14 @@ def call_factory(path: Path, function: str | None) -> Any:
             torch.default_generator.manual_seed(0)
             spec.loader.exec_module(module)
             found = getattr(module, function, None)
+            if inspect.isfunction(found) and _needs_arguments(found):
+                raise InputError(
+                    f"{path}:{function} takes arguments. Name a function that takes none, and "
+                    f"returns the model or map, such as: def make(): return {function}"
+                )
             made = found if isinstance(found, nn.Module | None) else found()
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(
             f"{path}:{function} failed with {type(error).__name__}: {error}"
@@ -137,6 +145,14 @@ def call_factory(path: Path, function: str | None) -> Any:
         names = (n for n, v in vars(module).items() if callable(v) and not n.startswith("_"))
         raise unknown(f"function in {path.name} named", function, names)
     return made
+
+
+def _needs_arguments(function: Any) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind()
+    except TypeError:
+        return True
+    return False
 
 
 def _from_pretrained(name: str, trust_remote_code: bool, head: bool) -> nn.Module:

@@ -8,7 +8,7 @@ import torch
 
 from repscope.capturing.adapters.base import Adapter, Piece
 from repscope.capturing.axes import Layout, find_batch_axis, find_feature_axis, guess_layout
-from repscope.capturing.layers import choose_taps
+from repscope.capturing.layers import choose_taps, running_order
 from repscope.capturing.runner import ModelError, Runner
 from repscope.core.errors import InputError, check_choice, listing
 
@@ -59,6 +59,7 @@ class Pipeline:
         if not clean or self._trace.packs:
             self._go_one_by_one(trio)
         self._drop_batchless()
+        self.running_order = running_order(self.taps, self._trace.calls)
         self.sample_shapes = {name: self._sample_shape(name, self._alone) for name in self.layouts}
         self._find_features(ordered[-1] if ordered[-1].shape != piece.shape else None, feature_axis)
         self.example = (

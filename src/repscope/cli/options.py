@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +9,7 @@ import typer
 
 import repscope as rs
 from repscope.core.errors import InputError, check_choice
+from repscope.core.files import FORMATS
 from repscope.core.text import column_key
 
 Out = Annotated[
@@ -19,8 +20,26 @@ Seed = Annotated[int, typer.Option(help="Seeds everything random.")]
 Groups = Annotated[
     str | None, typer.Option(help="A label whose rows depend on each other, such as speaker.")
 ]
+Split = Annotated[
+    str | None, typer.Option(help="A label of train, dev and test, for probes, in place of folds.")
+]
 MODEL_HELP = "A Hugging Face name or folder, or file.py:factory."
+_TABLES = (".csv", ".tsv", ".txt", ".jsonl")
 DATA_HELP = "A folder of audio or images, a table, a text file or an array file."
+
+
+def _not_a_file(key: str | None) -> str | None:
+    if key and Path(key).suffix.lower() in FORMATS:
+        raise typer.BadParameter("This names the model's scores. To save a file, use -o (--out).")
+    return key
+
+
+Scores = Annotated[
+    str | None,
+    typer.Option(
+        help="For reliance: the key or index of the model's scores.", callback=_not_a_file
+    ),
+]
 
 
 def _running(help: str, *names: str) -> Any:
@@ -33,7 +52,9 @@ class CaptureOptions:
 
     layers: Annotated[
         list[str] | None,
-        _running("A module's name or a glob; repeat for more.", "--layer", "--layers", "-l"),
+        _running(
+            "Names, globs or numbers, with commas. Of a store too.", "--layer", "--layers", "-l"
+        ),
     ] = None
     pool: Annotated[
         str, _running("mean, max, first, last, flatten, or none for a row for each token.")
@@ -72,6 +93,17 @@ class CaptureOptions:
             "window": self.window if size is None else size,
         }
 
+    def targets(self, source: str, data: Path | None, given: list[str] | None) -> list[str]:
+        """Split a list with commas, unless it is one label's own name."""
+        known: list[str] = []
+        if any("," in name for name in given or ()):
+            if data is not None:
+                known = rs.label_names(data, column=self.column, root=self.root)
+            elif not is_model(source):
+                known = list(rs.load(source).labels)
+        whole = set(map(column_key, known))
+        return [p for t in given or () for p in ([t] if column_key(t) in whole else t.split(","))]
+
     def open(
         self, sources: list[str], data: Path | None, labels: Iterable[str | None] = ()
     ) -> "list[rs.Activations]":
@@ -81,14 +113,27 @@ class CaptureOptions:
         """
         models = [source for source in sources if is_model(source)]
         if models and data is None:
-            raise InputError(
-                f"There is no store or file of activations at {models[0]}. If it is a model, give "
-                "the data to run it on too (for compare, with --data)."
+            tables = [s for s in sources if s not in models and Path(s).suffix.lower() in _TABLES]
+            way = (
+                f"If {tables[0]} is its data, put --data before it."
+                if tables
+                else (
+                    "If it is a model, give the data to run it on too (for compare, with --data)."
+                )
             )
-        if not models and (data is not None or self != CaptureOptions(device=self.device)):
+            raise InputError(f"There is no store or file of activations at {models[0]}. {way}")
+        if not models and data is not None:
             raise InputError(
-                f"{sources[0]} holds activations, not a model, so data and the options for running "
-                "a model do not apply. Leave them out, or name a model first."
+                f"{sources[0]} is not a model, so {data} cannot be run through it. Name the model "
+                "first and its data second, or a store by itself."
+            )
+        idle = asdict(replace(self, layers=None, device=CaptureOptions.device))
+        if not models and (
+            given := [k for k, v in idle.items() if v != getattr(CaptureOptions, k)]
+        ):
+            raise InputError(
+                f"{sources[0]} holds activations, not a model, so --{given[0].replace('_', '-')} "
+                "does not apply. Leave it out, or name a model first."
             )
         if models == sources and (wanted := [name for name in labels if name]):
             known = rs.label_names(data, column=self.column, root=self.root)
@@ -97,7 +142,7 @@ class CaptureOptions:
         opened = {
             source: rs.capture(source, data, **self.arguments())
             if source in models
-            else rs.load(source)
+            else rs.load(source).select(self.arguments()["layers"])
             for source in dict.fromkeys(sources)
         }
         return [opened[source] for source in sources]

@@ -1,12 +1,15 @@
 """Activations: a matrix for each layer, with the id and labels of each row."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import groupby
+from numbers import Integral
 from operator import itemgetter
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -123,6 +126,17 @@ class Activations:
             return np.broadcast_to(np.int64(1), len(self))
         return self._run_lengths()
 
+    def _named(self, layer: str | int) -> str:
+        if (name := str(layer)) in self._matrices:
+            return name
+        from_end = {
+            str(place): own for place, own in enumerate(self._matrices, -len(self._matrices))
+        }
+        for known in (f"hidden_states.{name}", from_end.get(name)):
+            if known in self._matrices:
+                return known
+        raise unknown("layer", layer, self._matrices)
+
     def _run_lengths(self) -> np.ndarray | None:
         sizes: dict[Any, int] = {}
         for id_, count in self.runs():
@@ -140,11 +154,30 @@ class Activations:
         """Enough to tell these numbers from others."""
         return [(name, _checksum(matrix)) for name, matrix in self._matrices.items()]
 
-    def matrix(self, layer: str) -> Matrix:
+    def matrix(self, layer: str | int) -> Matrix:
         """A layer without reading it: index it as ``[rows, columns]`` to read a part."""
-        if layer not in self._matrices:
-            raise unknown("layer", layer, self._matrices)
-        return self._matrices[layer]
+        return self._matrices[self._named(layer)]
+
+    def select(self, layers: str | int | Sequence[str | int] | None) -> "Activations":
+        """Some of the layers, with nothing copied or read.
+
+        They are named as for ``rs.capture``: by name, by glob, as 5 for ``hidden_states.5``, or as
+        -1 for the last.
+        """
+        asked = [layers] if isinstance(layers, str | Integral) else () if layers is None else layers
+        names: list[str] = []
+        for each in map(str, cast(Sequence[Any], asked)):
+            matches = (
+                []
+                if each in self._matrices
+                else [n for n in self._matrices if fnmatchcase(n, each)]
+            )
+            names += matches or [self._named(each)]
+        if not names:
+            return self
+        chosen = copy(self)
+        chosen._matrices = {name: self._matrices[name] for name in names}
+        return chosen
 
     def column(self, column: Any, what: str) -> pd.Series:
         """A value for each row, from a label's name (in any letter case) or from an array."""
@@ -195,7 +228,7 @@ class Activations:
                 writer.flush()
         return folder
 
-    def __getitem__(self, layer: str) -> torch.Tensor:
+    def __getitem__(self, layer: str | int) -> torch.Tensor:
         matrix = self.matrix(layer)
         if isinstance(matrix, StoredLayer):
             needed = len(self) * matrix.shape[1] * matrix.dtype.itemsize

@@ -99,10 +99,9 @@ def sources_of(
 ) -> list[Source]:
     """Layers that have not been read yet. ``order`` picks and arranges the rows."""
     place, rounding = measuring_device(device), model_rounding(acts.meta)
-    names = [names] if isinstance(names, str) else names
+    acts = acts.select(names)
     return [
-        Source(name, acts.matrix(name), place, order, rounding=rounding)
-        for name in names or acts.layers
+        Source(name, acts.matrix(name), place, order, rounding=rounding) for name in acts.layers
     ]
 
 

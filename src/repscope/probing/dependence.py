@@ -57,6 +57,12 @@ class Units:
         spread = count_distinct(self.of_row[self.usable], target.values[self.usable])
         spread = np.pad(spread, (0, len(target.classes) - len(spread)))
         if confined := [target.classes[index] for index in np.flatnonzero(spread < 2)]:
+            if len(confined) == len(target.classes) == self.count:
+                raise InputError(
+                    f"Each class of {target.name!r} is one {self.noun}, so a class that is held "
+                    "out was never learnt. To read the groups themselves, leave out groups= "
+                    f"(--groups), or group by another label.{way_out}"
+                )
             raise InputError(
                 f"In {target.name!r}, class {listing(confined)} is confined to one {self.noun}, so "
                 f"it cannot be both learnt and tested ({self.rule}). Add {self.noun}s with that "

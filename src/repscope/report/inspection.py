@@ -33,6 +33,7 @@ def inspect(
     *,
     target: Any = None,
     groups: Any = None,
+    split: Any = None,
     cue: Any = None,
     information: bool | None = None,
     color: Any = None,
@@ -52,6 +53,8 @@ def inspect(
         target: A label's name or an array, or several as for ``rs.probe``. Reliance takes the first
             as the label that the model should predict.
         groups: A label's name or an array, for rows that depend on each other, such as speaker.
+            A target that is the groups themselves is measured without them.
+        split: As for ``rs.probe``.
         cue: A label's name or an array: what the model may be relying on.
         information: Whether to estimate each layer's information about each target. It takes
             longer than geometry and probes together, so by default it is on only with ``cue``.
@@ -60,32 +63,41 @@ def inspect(
         **options: Those of ``rs.capture``, and ``classes`` and ``output`` for ``rs.reliance``.
     """
     for name in options:
-        check_choice("option", name, sorted((_CAPTURE | _RELIANCE) - {"model"}))
+        check_choice(
+            "option",
+            name,
+            sorted({*_CAPTURE, *_RELIANCE, *signature(inspect).parameters} - {"model", "options"}),
+        )
     if target is None and (cue is not None or information):
-        asked = "Reliance" if cue is not None else "Information"
-        raise InputError(f"{asked} needs a target too. Name the label with target= (--target).")
+        analysis = "Reliance" if cue is not None else "Information"
+        raise InputError(f"{analysis} needs a target too. Name the label with target= (--target).")
     if cue is None and (idle := [n for n in options.keys() - _CAPTURE if options[n] is not None]):
         raise InputError(f"{min(idle)} is for reliance. Give cue= (--cue) too, or leave it out.")
     if activations is not None:
         acts = as_activations(activations)
     elif data is not None:
-        _check_names(data, options, [*_listed(target), groups, cue, color])
+        _check_names(data, options, [*_listed(target), groups, split, cue, color])
         acts = capture(source, data, seed=seed, device=device, **_only(options, _CAPTURE))
-    elif isinstance(source, torch.nn.Module) or options:
+    elif isinstance(source, torch.nn.Module) or options.keys() - {"layers"}:
         raise InputError("To run a model, give it data too. Activations take no options for that.")
     else:
-        acts = as_activations(source)
+        acts = as_activations(source).select(options.get("layers"))
 
     targets = [] if target is None else read_targets(acts, target, "auto")
     labels = [pd.Series(one.spell(one.values), name=one.name) for one in targets]
-    if groups is not None:
-        acts.column(groups, "groups")
-    if isinstance(cue, str):
-        acts.column(cue, "cue")
+    codes = None if groups is None else pd.factorize(acts.column(groups, "groups"))[0]
+    own = [str(x.name) for x in labels if codes is not None and (pd.factorize(x)[0] == codes).all()]
+    for what, name in (("cue", cue), ("split", split)):
+        if isinstance(name, str):
+            acts.column(name, what)
     shared: dict[str, Any] = {"seed": seed, "device": device}
     color = labels[0] if color is None and labels else color
     results: list[Result] = [geometry(acts, color=color, **shared)]
-    notes: list[str] = []
+    notes = [
+        f"{name!r} is also the groups, so it was measured without them: rows of one {name} stand "
+        "on both sides of the split."
+        for name in own
+    ]
 
     def attempt(name: str, analysis: Callable[[], Result]) -> None:
         try:
@@ -93,8 +105,9 @@ def inspect(
         except (InputError, UndefinedError) as reason:
             notes.append(f"{name} left out. {reason}")
 
-    if targets:
-        attempt("Probes were", partial(probe, acts, target, groups, **shared))
+    for grouping in (groups, None) if own else (groups,):
+        if asked := {x.name: x for x in labels if (x.name in own) == (grouping is not groups)}:
+            attempt("Probes were", partial(probe, acts, asked, grouping, split, **shared))
     if len(acts.layers) > 1:
         between = partial(compare, acts, measures="cka_debiased", groups=groups, device=device)
         attempt("Similarity was", between)
@@ -109,7 +122,8 @@ def inspect(
         attempt("Reliance was", partial(reliance, source, samples, cue, first, **running))
     if information or (information is None and cue is not None):
         for one, label in zip(targets, labels, strict=True):
-            reading: dict[str, Any] = {"groups": groups, "discrete": not one.is_numeric, **shared}
+            grouping = None if one.name in own else groups
+            reading: dict[str, Any] = {"groups": grouping, "discrete": not one.is_numeric, **shared}
             attempt("Information was", partial(layer_information, acts, label, **reading))
     return Report(results, f"Inside {acts.name or 'the layers'}", notes=notes)
 

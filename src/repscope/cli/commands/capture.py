@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import repscope as rs
-from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions
+from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions, Seed
 from repscope.cli.terminal import say
 from repscope.core.errors import counted
 from repscope.core.text import printable
@@ -18,11 +18,14 @@ def run(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a different store.")
     ] = False,
+    seed: Seed = 0,
     running: CaptureOptions,
 ) -> None:
     """Run a model on data and store each layer's activations. Run it again to resume."""
     with rs.show_progress():
-        acts = rs.capture(model, data, out=out, overwrite=overwrite, **running.arguments())
+        acts = rs.capture(
+            model, data, out=out, overwrite=overwrite, seed=seed, **running.arguments()
+        )
     width = max(len(printable(name)) for name in ["layer", *acts.layers])
     print(f"{'layer':<{width}} {'rows':>9} {'width':>7}")
     for name in acts.layers:

@@ -33,7 +33,11 @@ def run(
     out: Out = None,
     measure: Annotated[
         list[str] | None,
-        typer.Option("--measure", "-m", help="See 'repscope measures'; repeat for more, or 'all'."),
+        typer.Option(
+            "--measure",
+            "-m",
+            help="From 'repscope measures', with commas, or all. By default cka_debiased,cka.",
+        ),
     ] = None,
     permutations: Annotated[
         int, typer.Option(min=0, help="Shuffles, for chance and p-values.")

@@ -16,8 +16,8 @@ def _map(help: str, *names: str) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="For a map or a model")
 
 
-def _chain(help: str) -> Any:
-    return typer.Option(help=help, rich_help_panel="For a discrete system")
+def _chain(help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="For a discrete system")
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,13 @@ class MapOptions:
 
     def measure(self, source: str, seed: int) -> "rs.Result":
         if self.dim is None or self.sigma is None or self.limit is None:
-            raise InputError(
-                "A map needs --dim (its number of inputs), --sigma (the noise on its outputs) and "
-                "--L (inputs are drawn from -L to L), as in: --dim 2 --sigma 0.1 --L 1."
-            )
+            needed = {
+                "--dim (its number of inputs)": self.dim,
+                "--sigma (the noise on its outputs)": self.sigma,
+                "--L (inputs are drawn from -L to L)": self.limit,
+            }
+            missing = " and ".join(option for option, value in needed.items() if value is None)
+            raise InputError(f"A map needs {missing}, as in: --dim 2 --sigma 0.1 --L 1.")
         shape = _numbers("--dim", self.dim, int)
         rows = [_numbers("--sigma", row, float) for row in self.sigma.split(";")]
         options: dict[str, Any] = {
@@ -82,7 +85,10 @@ class ChainOptions:
     column: Annotated[
         list[str] | None, _chain("The column of a sequence's states; repeat for more.")
     ] = None
-    trajectory: Annotated[str | None, _chain("The column that tells separate runs apart.")] = None
+    trajectory: Annotated[
+        str | None, _chain("The column that tells separate runs apart.", "--trajectory", "--groups")
+    ] = None
+    correction: Annotated[str, _chain("For observed steps: jackknife, or none.")] = "jackknife"
 
     def measure(self, source: str, seed: int) -> "rs.Result":
         labels, columns = _split([self.grouping] if self.grouping else []), self.column or []
@@ -92,6 +98,7 @@ class ChainOptions:
             grouping=labels if len(labels) > 1 else self.grouping,
             column=columns[0] if len(columns) == 1 else columns or None,
             trajectory=self.trajectory,
+            correction=self.correction,
             seed=seed,
         )
 

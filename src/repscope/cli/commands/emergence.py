@@ -22,7 +22,10 @@ def _training(help: str, *names: str) -> Any:
 @dataclass(frozen=True)
 class Reading:
     columns: Annotated[
-        list[str] | None, _reading("The variables, with commas or globs; by default, all others.")
+        list[str] | None,
+        _reading(
+            "The variables, with commas or globs; by default, all others.", "--columns", "--column"
+        ),
     ] = None
     trajectory: Annotated[
         list[str] | None,
@@ -47,7 +50,9 @@ def run(
     *,
     dims: Annotated[
         list[str] | None,
-        typer.Option(help="The macro dimensions to try, such as 1,2,3 or 1-6; by default, 1-4."),
+        typer.Option(
+            help="Macro dimensions, such as 1,2,3 or 1-6. By default 1-4 and a likely one."
+        ),
     ] = None,
     out: Out = None,
     seed: Seed = 0,

@@ -4,7 +4,16 @@ from typing import Annotated
 import typer
 
 import repscope as rs
-from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions, Groups, Out, Seed
+from repscope.cli.options import (
+    DATA_HELP,
+    MODEL_HELP,
+    CaptureOptions,
+    Groups,
+    Out,
+    Scores,
+    Seed,
+    Split,
+)
 from repscope.cli.terminal import check_before_work, deliver, say
 from repscope.core.errors import InputError
 
@@ -15,7 +24,7 @@ def run(
     *,
     out: Out = None,
     target: Annotated[
-        list[str] | None, typer.Option(help="A label to probe each layer for; repeat for more.")
+        list[str] | None, typer.Option(help="Labels to probe each layer for, with commas.")
     ] = None,
     cue: Annotated[
         str | None,
@@ -31,13 +40,12 @@ def run(
     classes: Annotated[
         str | None, typer.Option(help="With --cue: the classes in the outputs' order, with commas.")
     ] = None,
-    output: Annotated[
-        str | None, typer.Option(help="With --cue: the key or index of the model's scores.")
-    ] = None,
+    output: Scores = None,
     color: Annotated[
         str | None, typer.Option(help="The label that colours the PCA scatter.")
     ] = None,
     groups: Groups = None,
+    split: Split = None,
     seed: Seed = 0,
     running: CaptureOptions,
 ) -> None:
@@ -46,13 +54,15 @@ def run(
     if not target and (cue or information):
         raise InputError("--cue and --information need --target too. Name the label with it.")
     with rs.show_progress():
-        (acts,) = running.open([source], data, [*(target or ()), groups, cue, color])
+        target = running.targets(source, data, target)
+        (acts,) = running.open([source], data, [*target, groups, split, cue, color])
         report = rs.inspect(
             source,
             data,
             activations=acts,
             target=target or None,
             groups=groups,
+            split=split,
             cue=cue,
             information=information,
             color=color,

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 import repscope as rs
+from repscope.core.errors import InputError
 
 
 def run(
@@ -17,5 +18,7 @@ def run(
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
 ) -> None:
     """Work out the operations, memory and traffic of comparing two models, without running it."""
+    if memory is not None and not 0.001 <= memory < 1e6:
+        raise InputError(f"--memory is in GB, such as 80, and not {memory:g}.")
     free = None if memory is None else memory * 1e9
     print(rs.plan(layers, width, rows, longest=longest, memory=free, device=device))

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import repscope as rs
-from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions, Groups, Out, Seed
+from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions, Groups, Out, Scores, Seed
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError
 
@@ -20,9 +20,7 @@ def run(
     classes: Annotated[
         str | None, typer.Option(help="The classes in the order of the outputs, with commas.")
     ] = None,
-    output: Annotated[
-        str | None, typer.Option(help="The key or index of the scores in the model's output.")
-    ] = None,
+    output: Scores = None,
     seed: Seed = 0,
     running: CaptureOptions,
 ) -> None:

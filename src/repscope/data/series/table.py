@@ -26,16 +26,17 @@ class Series:
     groups: np.ndarray | None
     meta: dict[str, Any]
     notes: tuple[str, ...]
+    path: Path
 
 
 def read_series(
-    path: Path, columns: Names, trajectory: Names, time: Names, ignore: Names, lag: int
+    source: Any, columns: Names, trajectory: Names, time: Names, ignore: Names, lag: int
 ) -> Series:
     check_count("lag", lag)
     given = [
         [n] if isinstance(n, str) else list(n or ()) for n in (columns, trajectory, time, ignore)
     ]
-    cells = read_cells(path, [*_HEADERS, *(name for names in given for name in names)])
+    cells = read_cells(source, [*_HEADERS, *(name for names in given for name in names)])
     listed, key_names, time_names, ignored = (cells.matching(names) for names in given)
     if len(time_names) > 1 or set(time_names) & set(key_names):
         raise InputError("--time takes one column, which is not that of --trajectory.")
@@ -247,4 +248,4 @@ def _complete(
             raise InputError(f"In {cells.path}, {lost}. Fill it in, or pass --ignore {worst}.")
         notes.append(f"{lost}, and were left out.")
     kept = None if groups is None else groups[whole]
-    return Series(x[whole], x_next[whole], kept, meta, (*cells.notes, *notes))
+    return Series(x[whole], x_next[whole], kept, meta, (*cells.notes, *notes), cells.path)

@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import dropwhile
+from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import clevercsv
 import pandas as pd
@@ -49,9 +50,21 @@ class Cells:
         return list(found)
 
 
-def read_cells(path: Path, expected: Collection[str] = ()) -> Cells:
-    """Read a CSV or TSV file. ``expected`` names columns that mark a row as the header."""
-    return parse_cells(read_text(path), expected)
+def read_cells(source: Any, expected: Collection[str] = ()) -> Cells:
+    """Read a CSV or TSV file, or a DataFrame as if it were one.
+
+    ``expected`` names columns that mark a row as the header.
+    """
+    if isinstance(source, pd.DataFrame):
+        content = source.to_csv(index=any(source.index.names), lineterminator="\n")
+        return parse_cells(
+            Text(Path("the table"), content, ()), [str(name) for name in source], ","
+        )
+    if not isinstance(source, str | PathLike):
+        raise InputError(
+            f"This takes a table's path or a DataFrame, not a {type(source).__name__}."
+        )
+    return parse_cells(read_text(Path(source).expanduser()), expected)
 
 
 def parse_cells(file: Text, expected: Collection[str] = (), delimiter: str | None = None) -> Cells:

@@ -29,7 +29,7 @@ def read_text(path: Path) -> Text:
     if match is None or "\0" in str(match):
         raise InputError(
             f"{path} is not text in a known encoding (UTF-8, UTF-16 or Windows-1252), or holds "
-            "NUL characters. Save it as UTF-8."
+            "NUL characters. Save it as UTF-8; from a spreadsheet, as CSV."
         )
     note = f"{path.name} was read as Windows-1252. If it is in another encoding, save it as UTF-8."
     return Text(path, re.sub(r"\r+\n|\r", "\n", str(match)), (note,) * (match.encoding == "cp1252"))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,7 +16,7 @@ from repscope.measures.information.api import mutual_information
 
 
 def column_information(
-    path: str | PathLike[str],
+    path: str | PathLike[str] | pd.DataFrame,
     x: str | Sequence[str] = (),
     y: str | Sequence[str] = (),
     *,
@@ -25,14 +24,13 @@ def column_information(
     groups: str | None = None,
     **options: Any,
 ) -> Estimate:
-    """``mutual_information`` between columns of a table file, which takes the other options.
+    """``mutual_information`` between columns of a table or its file. It takes the other options.
 
     Args:
         x: Column names or globs. By default, every column that is not ``y``, ``groups`` or an id.
         y: The same for the other side. A table of two columns needs neither.
         groups: The column that says which rows depend on each other.
     """
-    path = Path(path).expanduser()
     x, y, grouping = (
         [names] if isinstance(names, str) else list(names or ()) for names in (x, y, groups)
     )
@@ -44,7 +42,7 @@ def column_information(
     x = x or unused
     if not (x and y):
         raise InputError(
-            f"Name the columns of both sides, x and y. {path} has {listing(cells.table, 12)}."
+            f"Name the columns of both sides, x and y. {cells.path} has {listing(cells.table, 12)}."
         )
     found = mutual_information(
         _values(cells, x, discrete[0]),
@@ -55,9 +53,9 @@ def column_information(
     )
     return replace(
         found,
-        meta={"source": path.name, "x_columns": x, "y_columns": y, **found.meta},
+        meta={"source": cells.path.name, "x_columns": x, "y_columns": y, **found.meta},
         notes=(*cells.notes, *found.notes),
-        sources=(path,),
+        sources=(cells.path,),
     )
 
 

@@ -27,6 +27,8 @@ def compare(
     permutations: int = 0,
     intervals: bool = False,
     groups: Any = None,
+    *,
+    layers: str | Sequence[str | int] | None = None,
     **options: Any,
 ) -> Comparison:
     """Score every layer of ``a`` against every layer of ``b``.
@@ -40,6 +42,7 @@ def compare(
         intervals: Whether to add 95% intervals, by the jackknife.
         groups: A label's name or an array that says which rows depend on each other, such as one
             speaker's clips. The rows of one sample always do.
+        layers: The layers to take of both sides, by name, number or glob. All of them by default.
 
     Options:
         threshold: The RBF bandwidth, as a multiple of the median distance (1).
@@ -55,7 +58,7 @@ def compare(
         device: Where to compute. ``"auto"`` takes a GPU if there is one.
         seed: For permutations and the jackknife's blocks.
     """
-    sides = [as_activations(side) for side in ([a] if b is None else [a, b])]
+    sides = [as_activations(side).select(layers) for side in ([a] if b is None else [a, b])]
     chosen, settings = choose_measures(measures), Settings.of(options)
     check_count("permutations", permutations, least=0)
     check_measures(chosen, settings, sides)

@@ -42,15 +42,15 @@ class Plan:
 
     def __str__(self) -> str:
         lines = {
-            "route": f"{self.route}, in {self.arithmetic}",
-            "passes": f"1 for the means, and {self.passes:,} for the products",
+            "route": f"{self.route}, with {self.arithmetic.replace('half', 'float16')} products",
+            "passes over rows": f"1 for the means, and {self.passes:,} for the products",
             "operations": f"{self.flops:.2e}",
             "memory": f"{ram.size(self.memory)} of {ram.size(self.free)} on each device",
-            "stores": f"{ram.size(self.stores)}, or none on the fly",
-            "read from them": ram.size(self.traffic),
-            "merged by ranks": f"{ram.size(self.merged)} from each",
+            "size of the stores": f"{ram.size(self.stores)}, or none on the fly",
+            "read from the stores": f"{ram.size(self.traffic)} over all passes",
+            "sent between ranks": f"{ram.size(self.merged)} from each, if there are several",
         }
-        return "\n".join(f"{name:<16}{said}" for name, said in lines.items())
+        return "\n".join(f"{name:<22}{said}" for name, said in lines.items())
 
 
 def plan(
@@ -86,7 +86,7 @@ def plan(
     rows = int(rows)
     if layers > _MOST_LAYERS:
         raise InputError(f"A plan is made for at most {_MOST_LAYERS:,} layers, not {layers:,}.")
-    if memory is not None and not 0 < memory < float("inf"):
+    if memory is not None and not 1e6 <= memory < float("inf"):
         raise InputError(f"memory must be a number of bytes, such as 80e9, not {memory!r}.")
     kind = devices.pick_device(device).type if device == "auto" or memory is None else device
     check_choice("device", kind, ("cpu", "cuda"))

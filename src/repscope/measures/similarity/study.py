@@ -37,6 +37,11 @@ class Settings:
     @staticmethod
     def of(options: dict[str, Any]) -> "Settings":
         for name in options.keys() - (known := [option.name for option in fields(Settings)]):
+            if name in ("measure", "measures"):
+                raise InputError(
+                    "rs.compare takes measures=, a list. rs.similarity and rs.compare_models give "
+                    "one, and take measure=."
+                )
             raise unknown("option", name, known)
         return Settings(**options)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -106,7 +105,7 @@ def causal_emergence(
 
 
 def table_emergence(
-    path: str | PathLike[str],
+    path: str | PathLike[str] | pd.DataFrame,
     *,
     columns: str | Sequence[str] = (),
     trajectory: str | Sequence[str] = (),
@@ -115,7 +114,7 @@ def table_emergence(
     lag: int = 1,
     **options: Any,
 ) -> Emergence:
-    """``causal_emergence`` for a time series in a CSV or TSV file. It takes the other options.
+    """``causal_emergence`` for a time series in a table or its file. It takes the other options.
 
     Rows are paired only within a trajectory, and never across a gap in time.
 
@@ -126,14 +125,13 @@ def table_emergence(
         ignore: Columns to leave out.
         lag: How many steps lie between the two states of a pair.
     """
-    path = Path(path).expanduser()
     series = read_series(path, columns, trajectory, time, ignore, lag)
     found = causal_emergence(series.x, series.x_next, groups=series.groups, **options)
     return replace(
         found,
-        meta={"source": path.name, **found.meta, **series.meta},
+        meta={"source": series.path.name, **found.meta, **series.meta},
         notes=(*series.notes, *found.notes),
-        sources=(path,),
+        sources=(series.path,),
     )
 
 
