@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import repscope as rs
+from repscope.train.monitor.history import FIGURES, MonitorHistory
 
 MARKUP = "</text></svg><script>document.title='ran'</script>\"'&"
 NAMES = ["first", MARKUP, "=1+1", "flat", "隠れ層", "note"]
@@ -41,7 +42,7 @@ def near(*values):
 
 def test_findings_come_first_and_lead_to_their_sections(tab):
     assert tab.page.locator("h2").first.inner_text() == "Findings"
-    assert "collapse is total at layer flat" in tab.page.locator("#findings").inner_text()
+    assert "Collapse is total at layer flat" in tab.page.locator("#findings").inner_text()
     tab.page.locator("#findings").get_by_role("link", name="Similarity").click()
     heading = tab.page.locator(":target h2")
     assert heading.inner_text().startswith("Similarity between layers")
@@ -152,6 +153,16 @@ def test_the_policy_stops_any_other_script(tab, browser):
     page = browser.new_page()
     page.goto(changed.as_uri())
     assert page.title().endswith("repscope")
+
+
+@pytest.mark.parametrize(("layers", "scrolls"), [(26, False), (41, True)])
+def test_a_table_shows_all_its_rows_or_says_that_it_scrolls(open_report, layers, scrolls):
+    table = pd.DataFrame({"layer": list(map(str, range(layers))), "alarm": "", "collapse": "none"})
+    table = table.assign(step=0, note="", **dict.fromkeys(FIGURES, 0.5))
+    history = MonitorHistory(table=table, meta={"layers": list(table.layer), "n": 9}, alarms=())
+    page = open_report([history], width=1050).page
+    hidden = page.locator(".table .scroll").evaluate("one => one.scrollHeight > one.clientHeight")
+    assert hidden == scrolls == page.get_by_text(f"{layers} rows. Scroll").is_visible()
 
 
 def test_fifty_long_names_fit_a_narrow_window(open_report, drifting_layers):

@@ -150,16 +150,58 @@ def test_a_change_made_with_no_optimiser_is_seen_at_the_end(rows):
         nn.init.zeros_(model[2].weight)
 
 
-def test_the_default_pace_spends_at_most_a_hundredth_of_the_time():
+def looks_by_default(first, last, cost):
+    """The steps that get a look, where a step takes a second and a look takes ``cost``."""
     now, looks = 0.0, []
     pace = Pace(None, clock=lambda: now)
-    for step in range(1, 1001):
+    for step in range(first + 1, last + 1):
         now += 1
         if pace.is_due(step - 1, step):
             looks.append(step)
             with pace.looking():
-                now += 3
-    assert looks == [50, 350, 650, 950]
+                now += cost
+    return looks
+
+
+def test_the_default_pace_spends_a_hundredth_of_a_long_run():
+    assert 3 * len(looks_by_default(0, 30_000, cost=3)) / 30_000 == pytest.approx(0.01, rel=0.05)
+
+
+@pytest.mark.parametrize("first", [0, 7000])
+def test_the_default_pace_looks_at_each_doubling_however_dear_a_look_is(first):
+    looks = looks_by_default(first, first + 1000, cost=1000)
+    assert [step - first for step in looks] == [10, 20, 40, 80, 160, 320, 640]
+
+
+def test_a_default_monitor_says_when_and_where_and_warns_at_the_users_line(rows):
+    model = mlp()
+    steps = iter(range(1, 31))
+
+    def damage():
+        if next(steps) >= 14:
+            nn.init.zeros_(model[2].weight)
+
+    with pytest.warns(rs.CollapseWarning) as caught, rs.Monitor(model, ["0", "2"]) as monitor:
+        train(model, rows, 30, lambda output: 0 * output.sum(), after=damage)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert "total between steps 10 and 20 at layer 2" in monitor.findings[0]
+    assert "every=" not in monitor.findings[0]
+    assert monitor.plot("curves", columns="variance").axes[0].get_title() == "variance"
+    assert rs.Report([monitor]).findings == monitor.findings
+
+
+def test_an_alarm_after_a_long_gap_names_every_and_says_why_collapse_differs(rows):
+    model = mlp()
+    monitor = rs.Monitor(model, "2", data=rows)
+    model[2].weight.data.mul_(1e-3)
+    with pytest.warns(rs.CollapseWarning):
+        monitor.step(300)
+    assert "between steps 0 and 300" in monitor.findings[0]
+    assert "every=" in monitor.findings[0]
+    last = monitor.table.iloc[-1]
+    assert (last.collapse, last.alarm) == ("none", "total")
+    assert "the alarm is total because the variance share fell" in last.note
+    assert rs.Report([monitor]).html().count("<details open>") == 2
 
 
 def test_the_fixed_batch_spans_sorted_data_and_never_changes():

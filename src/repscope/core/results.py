@@ -36,6 +36,11 @@ class Result:
     def __post_init__(self) -> None:
         object.__setattr__(self, "meta", {**self.meta, "version": __version__})
 
+    @property
+    def findings(self) -> list[str]:
+        """What the numbers say, in the sentences that the command line prints."""
+        return seam.presenter().findings(self)
+
     def plot(self, kind: str | None = None, **options: Any) -> Figure:
         """Draw the result's main plot, or the one that ``kind`` names."""
         return seam.presenter().plot(self, kind, **options)

@@ -20,8 +20,10 @@ from repscope.report import tables
 from repscope.report.drawing import label, render
 from repscope.report.embedding import embed
 from repscope.report.overview import overviews
+from repscope.report.rows import rows_phrase
 from repscope.report.theme import Stylesheet
 from repscope.report.view import View, view_of
+from repscope.train.monitor.api import Monitor
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("repscope.report"),
@@ -36,6 +38,8 @@ TEMPLATES.filters["printable"] = printable
 _MOST_CELLS = 4096
 # A table that is wider than this starts folded, since its plot reads better.
 _MOST_OPEN_COLUMNS = 20
+# A longer table scrolls within the page, and says so.
+_MOST_UNSCROLLED_ROWS = 40
 # A table that the page does not show, such as a DET curve's, is offered up to this size.
 _MOST_EXTRA_CELLS = 1_000_000
 
@@ -46,22 +50,44 @@ class Report:
     A format that holds one table or one figure (.csv, .png, .svg, .pdf) gets the first result's.
 
     Args:
+        results: Results, monitors, and other reports, whose results and notes are taken over.
         notes: Sentences of your own, shown before the results' notes.
     """
 
     def __init__(
-        self, results: Iterable[Result], title: str | None = None, *, notes: Iterable[str] = ()
+        self,
+        results: "Iterable[Result | Monitor | Report]",
+        title: str | None = None,
+        *,
+        notes: Iterable[str] = (),
     ) -> None:
-        self._notes = [notes] if isinstance(notes, str) else list(notes)
-        self.results = list(results)
+        self._notes: list[str] = [notes] if isinstance(notes, str) else list(notes)
+        self.results: list[Result] = []
+        for part in results if isinstance(results, Iterable) else [results]:
+            if isinstance(part, Report):
+                self.results += part.results
+                self._notes += part._notes
+            else:
+                self.results.append(part.history if isinstance(part, Monitor) else part)
         if not self.results or not all(isinstance(result, Result) for result in self.results):
-            raise InputError("A report takes a list of results, such as [rs.geometry(acts)].")
+            raise InputError(
+                "A report takes a list of results, monitors or reports, such as "
+                "[rs.geometry(acts)]."
+            )
         self._views = [view_of(result) for result in self.results]
         self.title = title or self._views[0].heading
 
     @property
     def findings(self) -> list[str]:
-        return [finding for view in self._views for finding in view.findings()]
+        """Every result's sentences. Among several models, each is named where its own begin."""
+        several = len({view.subject for view in self._views} - {None}) > 1
+        said, named = [], None
+        for view in self._views:
+            if own := view.findings():
+                if several and view.subject != named:
+                    own[0], named = f"{view.subject or view.title}: {own[0]}", view.subject
+                said += own
+        return said
 
     @property
     def notes(self) -> list[str]:
@@ -76,12 +102,19 @@ class Report:
         ]
         return TEMPLATES.get_template("page.html").render(
             title=self.title,
+            rows=self._rows(),
             notes=self.notes,
             overviews=overviews([view.tracks() for view in self._views]),
             sections=sections,
             style=_inline("page.css", str(sheet)),
             script=_inline("page.js"),
         )
+
+    def _rows(self) -> str | None:
+        """What the rows are, if all results agree. One that does not pool may say less."""
+        said = {rows_phrase(result.meta) or "" for result in self.results}
+        fullest = max(said, key=len)
+        return fullest if fullest and all(map(fullest.startswith, said)) else None
 
     def save(self, path: str | PathLike[str]) -> Path:
         path = Path(path).expanduser()
@@ -102,7 +135,13 @@ class Report:
         return path
 
     def __str__(self) -> str:
-        return "\n\n".join(tables.as_text(view.tables()) for view in self._views)
+        parts, last = [], None
+        for view in self._views:
+            parts.append(tables.as_text(view.tables()))
+            if view.rows and view.rows != last:
+                parts[-1] = f"Rows: {printable(view.rows)}\n{parts[-1]}"
+            last = view.rows
+        return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
         return TEMPLATES.get_template("notebook.html").render(
@@ -128,11 +167,13 @@ def _section(view: View[Any], by_caption: Mapping[str, pd.DataFrame]) -> dict[st
                 "columns": list(cells.columns),
                 "rows": [(_spelt(name), row) for name, *row in cells.itertuples()],
                 "footnotes": footnotes,
-                "narrow": table.shape[1] <= _MOST_OPEN_COLUMNS,
+                "open": len(shown) < view.unfolded and table.shape[1] <= _MOST_OPEN_COLUMNS,
+                "long": len(cells) > _MOST_UNSCROLLED_ROWS,
             }
         )
     return {
         "heading": view.heading,
+        "rows": view.rows,
         "findings": view.findings(),
         "tables": shown,
         "caveats": view.caveats(),

@@ -1,13 +1,19 @@
 """Pieces of the sentences that findings are made of."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
+
+from repscope.core.text import natural_key
 
 _TITLES = {
     "cka": "CKA",
     "cka_debiased": "debiased CKA",
     "cka_rbf": "RBF CKA",
     "cka_rbf_debiased": "debiased RBF CKA",
+    "cca": "CCA",
+    "svcca": "SVCCA",
+    "pwcca": "PWCCA",
+    "rsa": "RSA",
 }
 
 
@@ -24,15 +30,39 @@ def layer_phrase(name: str) -> str:
     return "the layer" if name == "layer" else f"layer {short_name(name)}"
 
 
-def layers_phrase(names: Sequence[str], most: int = 6) -> str:
-    short = list(map(short_name, names))
-    if len(short) == 1:
+def numbers_apart(first: str, second: str) -> int | None:
+    """6 for ``blocks.0.mlp`` and ``blocks.6.mlp``. None unless just one number differs."""
+    a, b = natural_key(first), natural_key(second)
+    differing = [(x, y) for x, y in zip(a, b, strict=False) if x != y]
+    if len(a) != len(b) or len(differing) != 1:
+        return None
+    ((x, y),) = differing
+    return y - x if isinstance(x, int) and isinstance(y, int) else None
+
+
+def layers_phrase(names: Sequence[str], among: Sized = (), most: int = 6) -> str:
+    """``layers 0 to 4 and 7``, or ``every layer`` if they are all that they are ``among``."""
+    if len(names) == 1:
         return layer_phrase(names[0])
+    if len(names) == len(among):
+        return "every layer"
+    runs: list[list[str]] = []
+    for name in names:
+        if runs and numbers_apart(runs[-1][-1], name) == 1:
+            runs[-1].append(name)
+        else:
+            runs.append([name])
+    runs = [part for run in runs for part in ([run] if run[2:] else [[name] for name in run])]
+    short = [" to ".join(map(short_name, run[:1] + run[1:][-1:])) for run in runs]
     # Long names would bury the sentence.
     most = max(3, min(most, 100 // max(1, *map(len, short))))
     if len(short) > most:
-        short = [*short[: most - 1], f"{len(short) - most + 1} more"]
-    return f"layers {', '.join(short[:-1])} and {short[-1]}"
+        short = [*short[: most - 1], f"{sum(map(len, runs[most - 1 :]))} more"]
+    return f"layers {joined(short)}"
+
+
+def joined(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
 def figure(value: float) -> str:

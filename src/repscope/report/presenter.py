@@ -19,6 +19,10 @@ def save(result: Result, path: Path) -> None:
     Report([result]).save(path)
 
 
+def findings(result: Result) -> list[str]:
+    return view_of(result).findings()
+
+
 def as_text(result: Result) -> str:
     return "\n".join([str(Report([result])), *(f"Note: {printable(n)}" for n in result.notes)])
 

@@ -28,7 +28,7 @@ def number(value: Any) -> str:
         return printable(value)
     if 1e4 <= abs(value) < 1e7:
         return f"{value:.0f}"
-    return f"{value:.4f}" if 1e-3 <= abs(value) < 1 else f"{value:z.4g}"
+    return f"{value:.4f}" if 1e-3 <= round(abs(value), 7) <= 1 else f"{value:z.4g}"
 
 
 def for_people(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

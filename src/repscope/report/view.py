@@ -12,6 +12,7 @@ from repscope.core.errors import check_choice
 from repscope.core.plugins import import_all
 from repscope.core.results import Result
 from repscope.report.drawing import house_style
+from repscope.report.rows import grouping_phrase, rows_phrase
 
 R = TypeVar("R", bound=Result)
 V = TypeVar("V", bound="type[View[Any]]")
@@ -40,9 +41,11 @@ class View(Generic[R]):
     Attributes:
         title: What the result is, for its heading.
         plots: Functions from the result and options to a figure, by kind. The first is the default.
+        unfolded: How many of its tables the page starts with open.
     """
 
     title: ClassVar[str]
+    unfolded: ClassVar[int] = 1
     plots: ClassVar[Mapping[str, Callable[..., Figure]]]
 
     def __init__(self, result: R) -> None:
@@ -56,6 +59,12 @@ class View(Generic[R]):
     @property
     def heading(self) -> str:
         return f"{self.title} of {self.subject}" if self.subject else self.title
+
+    @property
+    def rows(self) -> str | None:
+        """What was measured, and how it was grouped: ``300 texts, mean-pooled, in 6 groups``."""
+        rows = rows_phrase(self.result.meta)
+        return rows and ", ".join(filter(None, [rows, grouping_phrase(self.result.meta)]))
 
     def findings(self) -> list[str]:
         """What the numbers say, in plain sentences."""

@@ -61,9 +61,10 @@ def too_few_rows(sample: Sample) -> str | None:
     needed = max(_FEWEST_UNITS, _ROWS_PER_DIMENSION * (sum(ranks) + classes))
     if sample.unit_count >= needed and max(ranks) <= NARROW:
         return None
-    what = f"{sample.unit_count:,} {'groups' if sample.grouped else 'rows'}"
+    noun = "groups" if sample.grouped else "rows"
+    what = f"{sample.n:,} rows" + f" in {sample.unit_count:,} groups" * sample.grouped
     return (
-        f"There are too few rows for the width: {what} cannot show all that the sides may share, "
+        f"There are too few {noun} for the width: {what} cannot show all that the sides may share, "
         "so this is only a lower bound."
     ) + f" {MEASUREMENT_HINT}" * (classes**2 > sample.n)
 

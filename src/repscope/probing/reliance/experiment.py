@@ -16,7 +16,14 @@ from repscope.probing.reliance.design import Design
 from repscope.probing.reliance.effects import Effects
 from repscope.probing.reliance.interventions import ERASE, NOISE, RANDOM_ERASE, RANDOM_SWAP, SWAP
 from repscope.probing.reliance.subject import Baseline, Subject
-from repscope.probing.reliance.verdict import INCONCLUSIVE, Evidence, judge, judge_unreadable
+from repscope.probing.reliance.verdict import (
+    INCONCLUSIVE,
+    NOT_ERASED,
+    Evidence,
+    judge,
+    judge_unreadable,
+    rows_advice,
+)
 
 Row = dict[str, Any]
 
@@ -63,6 +70,8 @@ class Experiment:
             verdict, reason = judge(self._evidence(row, logits))
         else:
             verdict, reason = judge_unreadable(self._is_output(layer), effects.association)
+        if reason == NOT_ERASED:
+            reason += f"; {rows_advice(layer.n, layer.dim)}"
         uncontrolled = "no random control: the layer has no directions to spare"
         notes = [reason, "" if RANDOM_SWAP in logits else uncontrolled]
         return row | {"verdict": verdict, "note": "; ".join(filter(None, notes))}

@@ -242,6 +242,13 @@ class Subject:
     def _blank_outputs(self) -> torch.Tensor:
         shape = self._pipeline.sample_shapes[self._output.name]
         if sum(size > 1 for size in shape) > 1:
+            if shape[-1] == getattr(self._model.config, "vocab_size", None):
+                raise InputError(
+                    f"{self._model.name} is no classifier: it scores its vocabulary of "
+                    f"{shape[-1]:,} at each position, as a language model does, and reliance needs "
+                    "one decision for each sample. Use a model with a classification head, or wrap "
+                    "this one in a module that picks a position and the tokens to decide between."
+                )
             raise InputError(
                 f"{self._model.name} gives scores of shape {shape} for one sample, and reliance "
                 "needs one decision for each. Wrap it in a module that picks or pools a position."

@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 
 RELIES, NO_RELIANCE, INCONCLUSIVE = "relies", "no reliance found", "inconclusive"
+NOT_ERASED = "the intervention did not take: the cue is still decodable after erasure"
+UNREADABLE = (
+    "the intervention did not take: no linear probe clearly reads the cue here, so there is "
+    "nothing to erase or swap"
+)
 
 # Shifts are in standard deviations of the model's logits. Any trained model is a little more sure
 # of itself under one condition than another. To matter, a shift has to be large, or else to be
@@ -14,6 +19,8 @@ _PLAIN_RATIO = 3
 _BLIND = 1.0
 # The share of the probe's lead over chance that an erasure may leave.
 _MOST_LEFT = 0.5
+# About what erasing a faint cue takes, by benchmarks/reliance_rows.py.
+_ROWS_PER_COLUMN = 10
 
 
 @dataclass(frozen=True)
@@ -73,9 +80,7 @@ def judge(evidence: Evidence) -> tuple[str, str]:
             "with it"
         )
     if e.lead_after > _MOST_LEFT * e.lead:
-        return INCONCLUSIVE, (
-            "the intervention did not take: the cue is still decodable after erasure; add rows"
-        )
+        return INCONCLUSIVE, NOT_ERASED
     slight = "a swap moves the logits a little, and hardly any decision"
     return NO_RELIANCE, slight if beats_controls and shift >= _MODERATE_SHIFT else ""
 
@@ -84,7 +89,14 @@ def judge_unreadable(is_output: bool, association: Effect) -> tuple[str, str]:
     """For a layer from which no probe reads the cue."""
     if is_output and not association.matters:
         return NO_RELIANCE, "this layer is the model's output, and the cue does not show in it"
-    return INCONCLUSIVE, (
-        "the intervention did not take: no linear probe clearly reads the cue here, so there "
-        "is nothing to erase or swap"
+    return INCONCLUSIVE, UNREADABLE
+
+
+def rows_advice(rows: int, width: int) -> str:
+    """What to do about a cue that outlasts its erasure."""
+    if rows >= _ROWS_PER_COLUMN * width:
+        return "add rows"
+    return (
+        f"add rows: a width of {width:,} can take about {_ROWS_PER_COLUMN * width:,}, and there "
+        f"are {rows:,}"
     )

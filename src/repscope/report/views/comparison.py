@@ -1,6 +1,7 @@
 """Similarity: the heatmap, the curve of matching layers, and where two models part."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +12,17 @@ from repscope.core.errors import counted
 from repscope.core.registry import lookup
 from repscope.measures.similarity.result import Comparison
 from repscope.report import drawing
-from repscope.report.phrases import figure, layer_phrase, measure_title, sentence, short_name
+from repscope.report.phrases import (
+    figure,
+    joined,
+    layer_phrase,
+    layers_phrase,
+    measure_title,
+    numbers_apart,
+    sentence,
+    short_name,
+)
+from repscope.report.ties import level_with
 from repscope.report.view import Track, View, shows
 
 # Matching layers count as alike while they keep this share of the way from chance to 1.
@@ -137,8 +148,8 @@ class ComparisonView(View[Comparison]):
         for name, lost in result.table[result.table.value.isna()].groupby("measure", sort=False):
             share = f"{len(lost):,} of {(result.table.measure == name).sum():,} pairs"
             gaps.setdefault(f"{share}. {lost.note.iloc[0]}", []).append(measure_title(name))
-        for gap, (*others, last) in gaps.items():
-            names = f"{', '.join(others)} and {last} are" if others else f"{last} is"
+        for gap, titles in gaps.items():
+            names = f"{joined(titles)} {'are' if titles[1:] else 'is'}"
             said.append(sentence(f"{names} undefined for {gap}"))
         return said
 
@@ -146,19 +157,33 @@ class ComparisonView(View[Comparison]):
         declared, name = lookup(measure), measure_title(measure)
         ranked = rows.sort_values("value", ascending=declared.distance, kind="stable")
 
+        def tied(row: pd.Series) -> list[str]:
+            return level_with(rows, row.name, "value", scale=declared.range[1] == 1)
+
         def pair(row: pd.Series) -> str:
             chance = f", chance {figure(row.chance)}" if abs(row.chance) >= 0.005 else ""
             names = " and ".join(map(layer_phrase, dict.fromkeys([str(row.name), row.layer_b])))
-            return f"{names} ({name} {figure(row.value)}{chance})"
+            said = f"{names} ({name} {figure(row.value)}{chance}"
+            if others := [layer for layer in tied(row) if layer != row.name]:
+                lead = "the step after " if self.result.within_one_model else ""
+                said += f"; about the same for {lead}{layers_phrase(others)}"
+            return f"{said})"
 
         most, least = pair(ranked.iloc[0]), pair(ranked.iloc[-1])
         if len(rows) == 1:
             return f"Only one pair of layers has a score to report: {most}."
+        by_depth = _aligned(self.result) and declared.range[1] == 1 and (rows.chance < 0.9).all()
+        if not by_depth and len(tied(ranked.iloc[0])) == len(rows):
+            what = _counterparts(self.result, measure)[1].removeprefix("the ")
+            return (
+                f"No layer stands out in {name} with the {what}: it runs from "
+                f"{figure(rows.value.min())} to {figure(rows.value.max())}."
+            )
         if self.result.within_one_model:
             return f"The representation changes most between {least}, and least between {most}."
         if not _aligned(self.result):
             return f"The models' closest match is {most}. The weakest best match is {least}."
-        if declared.range[1] != 1 or not (rows.chance < 0.9).all():
+        if not by_depth:
             return f"At the same depth, the models are most alike at {most}, and least at {least}."
         if unscored := len(self.result.matrix()) - len(rows):
             return f"Leaving out {counted(unscored, 'layer')} with no score: {_parting(rows, name)}"
@@ -227,20 +252,30 @@ def _parting(rows: pd.DataFrame, name: str) -> str:
     def at(place: int) -> str:
         return f"{values[place]} at {layers[place]}"
 
+    def extreme(word: str, layer: Any) -> str:
+        tied = layers_phrase(level_with(rows, layer, "value"), rows)
+        if tied == "every layer":
+            return f"{name} is about {figure(rows.value[layer])} throughout"
+        return f"the {word} {name} is {figure(rows.value[layer])} at {tied}"
+
+    skips = [abs(numbers_apart(a, b) or 1) > 1 for a, b in pairwise(rows.index)]
+    every = "every layer" + " measured" * any(skips)
     if alike.all():
-        return (
-            f"The models stay alike at every layer: the lowest {name} is {at(rows.value.argmin())}."
-        )
+        return f"The models stay alike at {every}: {extreme('lowest', rows.value.idxmin())}."
     if not alike.any():
-        return f"The models differ at every layer: the highest {name} is {at(rows.value.argmax())}."
+        return f"The models differ at {every}: {extreme('highest', rows.value.idxmax())}."
     if not alike[0]:
         return (
             f"The models start apart, then meet: {name} rises from {at(0)} to {at(alike.argmax())}."
         )
     split = int(alike.argmin())
-    said = (
-        f"The models part at {layers[split]}: {name} falls from {at(split - 1)} to {values[split]}"
-    )
+    where, after = f"at {layers[split]}", values[split]
+    if skips[split - 1]:
+        where, after = (
+            f"between {layers_phrase(list(rows.index[split - 1 : split + 1]))}",
+            at(split),
+        )
+    said = f"The models part {where}: {name} falls from {at(split - 1)} to {after}"
     if alike[split:].any():
         return f"{said}. They meet again, with {at(split + alike[split:].argmax())}."
     return said + (f", and is {at(-1)}." if split < len(rows) - 1 else ".")

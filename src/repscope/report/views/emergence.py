@@ -101,7 +101,7 @@ class EmergenceView(View[Emergence]):
             f"{result.micro_dim} of the micro state. Its EI for each dimension is "
             f"{figure(best.dei)} nats against {figure(micro.dei)}, a gain of {figure(best.gain)}.",
             f"It keeps {best.kept:.0%} of what could be predicted: its held-out error is "
-            f"{best.prediction_error:.3g} against {micro.prediction_error:.3g}, and total EI is "
+            f"{best.prediction_error:#.3g} against {micro.prediction_error:#.3g}, and total EI is "
             f"{figure(best.ei)} nats against {figure(micro.ei)}.",
         ]
         if (top := table.dei.idxmax()) != result.best_dim and not table.admitted[top]:

@@ -13,7 +13,8 @@ from repscope.core.errors import UndefinedError, check_choice
 from repscope.measures.geometry.result import Geometry
 from repscope.measures.geometry.spectral import DIMENSIONAL_RULE
 from repscope.report import drawing
-from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentence
+from repscope.report.phrases import layer_phrase, layers_phrase, sentence
+from repscope.report.ties import level_with
 from repscope.report.view import Track, View, shows
 
 _CURVES = ("effective_rank", "participation_ratio", "twonn", "variance", "cosine_mean", "norm_mean")
@@ -28,6 +29,8 @@ _RANKS = (
     "mle",
     "collapse",
 )
+# With this share of a layer's variance in one direction, the findings give no all-clear.
+_NEARLY_ALL = 0.9
 _MOST_POINTS = 5000
 _MOST_CLASSES = 20
 # Matplotlib's ten, and then ten others. Its own second ten are pale twins, which a page would
@@ -161,6 +164,38 @@ def _scatter(axes: Axes, points: np.ndarray, values: pd.Series | None, with_key:
         )
 
 
+def _dominance(live: pd.DataFrame, shares: pd.Series) -> str:
+    """``shares`` are those of the first principal component, where it dominates."""
+
+    def percent(share: float) -> str:
+        return f"{share:.1%}" if share < 0.9995 else "over 99.9%"
+
+    top = shares.idxmax()
+    said = f"one direction holds {percent(shares[top])} of the variance at {layer_phrase(top)}"
+    if (cosine := live.cosine_mean[top]) > 0.99:
+        said += f" (where the rows' mean cosine is {cosine:.4f})"
+    if len(others := shares.drop(top)):
+        span = " to ".join(dict.fromkeys(map(percent, (others.min(), others.max()))))
+        said += f", and {span} at {layers_phrase(list(others.index))}"
+    if shares[top] < _NEARLY_ALL or live["collapse"][top] != "none":
+        return f"{said}."
+    return f"{said}. The collapse column says none only because it counts small directions too."
+
+
+def _rank_range(live: pd.DataFrame) -> str:
+    ranks = live.effective_rank
+    high, low = (
+        level_with(live, end, "effective_rank") for end in (ranks.idxmax(), ranks.idxmin())
+    )
+    if len(high) == len(live):
+        about = "about " * (len(live) > 1)
+        return f"effective rank is {about}{ranks.max():,.1f} at {layers_phrase(high, live)}."
+    return (
+        f"effective rank runs from {ranks.max():,.1f} at {layers_phrase(high)} down to "
+        f"{ranks.min():,.1f} at {layers_phrase(low)}."
+    )
+
+
 @shows(Geometry)
 class GeometryView(View[Geometry]):
     title = "Geometry"
@@ -168,36 +203,34 @@ class GeometryView(View[Geometry]):
 
     def findings(self) -> list[str]:
         table = self.result.table
-        subject = f"In {name}, " if (name := self.result.activations.name) else ""
+        live = table[table["collapse"] != "total"]
         said = []
         if total := list(table.index[table["collapse"] == "total"]):
-            said.append(f"collapse is total at {layers_phrase(total)}: all rows are alike.")
+            said.append(f"collapse is total at {layers_phrase(total, table)}: all rows are alike.")
         if len(narrow := table[table["collapse"] == "dimensional"]):
             worst = (narrow.effective_rank / narrow.max_rank).idxmin()
             said.append(
-                f"collapse is dimensional at {layers_phrase(list(narrow.index))}: "
+                f"collapse is dimensional at {layers_phrase(list(narrow.index), table)}: "
                 f"{layer_phrase(worst)} has rank {narrow['rank'][worst]:,} and effective rank "
-                f"{figure(narrow.effective_rank[worst])}, of a possible {narrow.max_rank[worst]:,}."
+                f"{narrow.effective_rank[worst]:,.1f}, of a possible {narrow.max_rank[worst]:,}."
             )
-        if not said:
+        shares = 1 / live.stable_rank
+        # Among a few directions, one often holds over half. Two logits are one direction.
+        shares = shares[
+            ((shares > 0.5) & (live.max_rank > 10)) | ((shares > 0.99) & (live.max_rank > 3))
+        ]
+        if not said and not (shares >= _NEARLY_ALL).any():
             said.append("no layer has collapsed.")
-        live = table[table["collapse"] != "total"]
+        if len(shares):
+            said.append(_dominance(live, shares))
         if len(live):
-            ends = dict.fromkeys([live.effective_rank.idxmax(), live.effective_rank.idxmin()])
-            parts = [f"{figure(live.effective_rank[end])} at {layer_phrase(end)}" for end in ends]
-            said[-1] += (
-                f" Effective rank {'runs from' if parts[1:] else 'is'} {' down to '.join(parts)}."
-            )
-        if dominated := list(live.index[(live.stable_rank < 2) & (live.max_rank > 10)]):
-            said.append(
-                f"one direction holds over half of the variance at {layers_phrase(dominated)}."
-            )
+            said.append(_rank_range(live))
         if capped := list(live.index[live.max_rank < live.dim]):
             said.append(
                 f"the {table.n.iloc[0]:,} rows, not the width, limit the rank of "
-                f"{'every layer' if len(capped) == len(table) > 1 else layers_phrase(capped)}."
+                f"{layers_phrase(capped, table)}."
             )
-        return [sentence(subject + finding) for finding in said]
+        return [sentence(finding) for finding in said]
 
     def tables(self) -> dict[str, pd.DataFrame]:
         table = self.result.table

@@ -11,7 +11,9 @@ from matplotlib.figure import Figure
 from repscope.core.errors import InputError
 from repscope.measures.information.layers import Information
 from repscope.report import drawing
-from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentence
+from repscope.report.phrases import figure, layers_phrase, sentence
+from repscope.report.rows import grouping_phrase
+from repscope.report.ties import level_with
 from repscope.report.tips import UNDEFINED, exact, span
 from repscope.report.view import Track, View, shows
 
@@ -128,16 +130,15 @@ class InformationView(View[Information]):
         if len(table) and not table.low.any():
             said.append(f"no information about {result.target} was shown at any layer.")
         elif len(table):
-            ends = dict.fromkeys([table.value.idxmax(), table.value.idxmin()])
-            most, *least = (self._amount(layer) for layer in ends)
-            whole = f", of the {figure(result.entropy)} that it has" if result.entropy else ""
-            said.append(f"the most information found about {result.target} is {most}{whole}.")
-            said += [f"the least is {amount}." for amount in least]
+            said += self._extremes(table)
         if (bound := _bounds(table)).any():
-            where = "every layer" if bound.all() else layers_phrase(list(table.index[bound]))
+            groups = grouping_phrase(result.meta)
             said.append(
-                f"at {where} the value is a lower bound: it shows what could be read out from "
-                f"{result.meta['n']:,} rows, and there may be more."
+                f"at {layers_phrase(list(table.index[bound]), result.table)} the value is a lower "
+                f"bound: it shows what could be read out from {result.meta['n']:,} rows"
+                + f" {groups}" * bool(groups)
+                + ", and there may be more."
+                + " Lower bounds do not say which layer holds most or least." * (len(table) > 1)
             )
         if len(lost := result.table[result.table.value.isna()]):
             said.append(
@@ -170,7 +171,25 @@ class InformationView(View[Information]):
             said["p_value"] = "For each layer alone. It is not corrected for looking at several."
         return said
 
-    def _amount(self, layer: str) -> str:
-        found = self.result.estimates[layer]
-        prefix = "at least " if found.lower_bound else ""
-        return f"{prefix}{figure(found.value)} {found.unit} at {layer_phrase(layer)}"
+    def _extremes(self, table: pd.DataFrame) -> list[str]:
+        result, bounded = self.result, _bounds(table).any()
+        # A bound's interval is open above, so it would tie with every higher layer.
+        rows = table[["value"]] if bounded else table
+
+        def amount(layer: Any) -> str:
+            where = layers_phrase(level_with(rows, layer, "value"), result.table)
+            least = "at least " * bool(table.lower_bound[layer])
+            return f"{least}{figure(table.value[layer])} {result.unit} at {where}"
+
+        top, bottom = table.value.idxmax(), table.value.idxmin()
+        whole = f", of the {figure(result.entropy)} that it has" if result.entropy else ""
+        if bounded:
+            return [f"the information about {result.target} is {amount(top)}{whole}."]
+        if len(table) > 1 and bottom in level_with(rows, top, "value"):
+            return [
+                f"no layer is shown to hold the most information about {result.target}: it runs "
+                f"from {figure(table.value[bottom])} to {figure(table.value[top])} {result.unit}"
+                f"{whole}."
+            ]
+        most = f"the most information found about {result.target} is {amount(top)}{whole}."
+        return [most, f"the least is {amount(bottom)}."][: len(table)]

@@ -15,6 +15,8 @@ from repscope.report.view import View, shows
 from repscope.train.monitor.alarms import RULES, Alarm
 from repscope.train.monitor.history import FIGURES, MonitorHistory
 
+# An alarm this many steps after the look before it says little about when.
+_LONG_GAP = 50
 _ALARM: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": "", "markersize": 6}
 
 
@@ -61,6 +63,7 @@ def curves(
 @shows(MonitorHistory)
 class MonitorView(View[MonitorHistory]):
     title = "Geometry during training"
+    unfolded = 2
     plots: ClassVar = {"curves": curves}
 
     @property
@@ -77,16 +80,21 @@ class MonitorView(View[MonitorHistory]):
         by_kind: dict[str, list[Alarm]] = {}
         for alarm in self.result.alarms:
             by_kind.setdefault(alarm.kind, []).append(alarm)
-        said = [_onset(alarms) for alarms in by_kind.values()]
+        said = [_onset(alarms, table.step) for alarms in by_kind.values()]
         still = list(self._latest.layer[self._latest.alarm != ""])
-        state = f"the alarm stands at {layers_phrase(still)}" if still else "no alarm stands"
+        state = (
+            f"the alarm stands at {layers_phrase(still, self._latest)}"
+            if still
+            else "no alarm stands"
+        )
         return [*said, f"At step {table.step.iloc[-1]:,}, {state}."]
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        shown = {f"{self.heading}: the latest look": self._latest.set_index("layer")}
-        if self.result.alarms:
-            shown["Alarms"] = pd.DataFrame(self.result.alarms)
-        return shown
+        shown = {"Alarms": pd.DataFrame(self.result.alarms)} if self.result.alarms else {}
+        first = ["alarm", "collapse"]
+        latest = self._latest.set_index("layer")
+        latest = latest[[*first, *latest.columns.drop(first)]]
+        return shown | {f"{self.heading}: the latest look": latest}
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
         if len(self.result.table):
@@ -108,11 +116,17 @@ class MonitorView(View[MonitorHistory]):
         }
 
 
-def _onset(alarms: list[Alarm]) -> str:
-    first = [alarm for alarm in alarms if alarm.step == alarms[0].step][-1]
-    if first.kind == "failed":
-        return f"At step {first.step:,} the model could not be measured. {first.reason}"
+def _onset(alarms: list[Alarm], steps: pd.Series) -> str:
+    """The first look with these alarms. Of its layers, the nearest to the output is spelt out."""
+    together = [alarm for alarm in alarms if alarm.step == alarms[0].step]
+    last = together[-1]
+    if last.kind == "failed":
+        return f"At step {last.step:,} the model could not be measured. {last.reason}"
+    before = max(steps[steps < last.step], default=last.step)
+    gap = last.step - before
+    when = f"between steps {before:,} and {last.step:,}" if gap > 1 else f"at step {last.step:,}"
+    which = f"at {layer_phrase(last.layer)}, " * (len(together) > 1)
     return (
-        f"Collapse turned {first.kind} by step {first.step:,} at {layer_phrase(first.layer)}: "
-        f"{first.reason}."
-    )
+        f"Collapse turned {last.kind} {when} at "
+        f"{layers_phrase([alarm.layer for alarm in together])}: {which}{last.reason}."
+    ) + " No look fell in between: set every= to a few steps to see when." * (gap > _LONG_GAP)

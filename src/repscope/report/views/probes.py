@@ -12,6 +12,7 @@ from repscope.core.errors import UndefinedError
 from repscope.probing.probes.result import ComponentProbes, Probes
 from repscope.report import drawing
 from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentence
+from repscope.report.ties import level_with
 from repscope.report.view import Track, View, shows
 from repscope.report.views.detection import draw_det
 
@@ -129,15 +130,24 @@ class ProbesView(View[Probes]):
             best = rows.loc[rows[score].idxmax()]
             interval = f" ({figure(best.low)} to {figure(best.high)})" * bool(pd.notna(best.low))
             numbers = (
-                f"{layer_phrase(best.name)}, with {_NAMES[score]} {figure(best[score])}{interval}, "
-                f"where chance is {figure(best.chance)}"
+                f"{_NAMES[score]} {figure(best[score])}{interval}, where chance is "
+                f"{figure(best.chance)}"
             )
             if not (clear := rows["low"] > rows["chance"]).any():
                 said.append(
                     f"{probe} does not clearly beat chance on {name}. It peaks at {numbers}."
                 )
                 continue
-            said.append(f"{probe} reads {name} best at {numbers}.")
+            tied = level_with(rows, best.name, score)
+            where = layers_phrase(tied, table)
+            if len(tied) == 1:
+                said.append(f"{probe} reads {name} best at {where}, with {numbers}.")
+            else:
+                how = "" if len(tied) == len(table) else "best "
+                said.append(
+                    f"{probe} reads {name} {how}at {where}, and these rows cannot tell which is "
+                    f"highest. It peaks at {numbers}."
+                )
             if not clear.all():
                 unclear = layers_phrase(list(rows.index[~clear]))
                 said[-1] += f" It does not clearly beat chance at {unclear}."

@@ -10,13 +10,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from repscope.probing.reliance.result import ERASURE_COLUMNS, Reliance
-from repscope.probing.reliance.verdict import INCONCLUSIVE, LARGE_SHIFT, NO_RELIANCE, RELIES
+from repscope.probing.reliance.verdict import (
+    INCONCLUSIVE,
+    LARGE_SHIFT,
+    NO_RELIANCE,
+    RELIES,
+    UNREADABLE,
+)
 from repscope.report import drawing
-from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentence
+from repscope.report.phrases import figure, layer_phrase, layers_phrase
+from repscope.report.ties import level_with
 from repscope.report.view import Track, View, shows
 
 _BLUE, _RED, _GREEN, *_ = drawing.COLOURS
 _VERDICTS = {RELIES: (_RED, "^"), NO_RELIANCE: (_GREEN, "o"), INCONCLUSIVE: (drawing.GREY, "X")}
+# An axis reaches at least this far, so that next to nothing does not look like much.
+_LEAST_FLIPS_SHOWN, _LEAST_SHIFT_SHOWN = 0.05, 0.2
 _SUMMARY = [
     "verdict",
     "decodable",
@@ -65,7 +74,9 @@ def _flipped(axes: Axes, table: pd.DataFrame) -> None:
         low, high = table[f"{column}_low"], table[f"{column}_high"]
         axes.vlines(places, low, high, color=colour, alpha=0.35, linewidth=4)
         axes.plot(places, table[f"{column}_random"], "x:", color=colour, label=f"random {name}")
-    axes.set(ylim=(-0.03, 1.03), ylabel="share of decisions flipped")
+    reach = table.filter(regex="flipped").max().max()
+    top = reach if reach > _LEAST_FLIPS_SHOWN else _LEAST_FLIPS_SHOWN
+    axes.set(ylim=(-0.03 * top, 1.05 * top), ylabel="share of decisions flipped")
 
 
 def _shifted(axes: Axes, table: pd.DataFrame) -> None:
@@ -80,8 +91,14 @@ def _shifted(axes: Axes, table: pd.DataFrame) -> None:
             shifts = table["shift"][own]
             (marks,) = axes.plot(places[own], shifts, marker, color=colour, ms=7, label=verdict)
             drawing.describe(marks, {})
-    top = max(1.0, table[["shift", "shift_random", "shift_noise"]].max().max())
+    top = max(_LEAST_SHIFT_SHOWN, table[["shift", "shift_random", "shift_noise"]].max().max())
     axes.set(ylim=(-0.03 * top, 1.05 * top), ylabel="logits' shift under a swap (s.d.)")
+
+
+def _most_flips(rows: pd.DataFrame) -> str:
+    said = f"flips at most {rows['swap_flipped'].max():.1%} of the decisions"
+    random = rows["swap_flipped_random"]
+    return said + f", and a random swap at most {random.max():.1%}" * bool(random.notna().all())
 
 
 @shows(Reliance)
@@ -106,29 +123,42 @@ class RelianceView(View[Reliance]):
 
     def findings(self) -> list[str]:
         table, meta = self.result.table, self.result.meta
-        cue, model, said = meta["cue"], meta["model"], []
+        cue, said = meta["cue"], []
+
+        def where(rows: pd.DataFrame) -> str:
+            return layers_phrase(list(rows.index), table)
+
         if len(read := table[table["decodable"].notna()]):
-            best = read.loc[read["decodable"].idxmax()]
+            share = read["decodable"]
+            margin = 1.96 * np.sqrt(share * (1 - share) / meta["n"])
+            read = read.assign(low=share - margin, high=share + margin)
+            best = read.loc[share.idxmax()]
+            tied = read.loc[level_with(read, best.name, "decodable")]
             said.append(
-                f"In {model}, a probe reads {cue} with accuracy up to {figure(best.decodable)}, "
-                f"at {layer_phrase(best.name)}, where chance is {figure(best.chance)}."
+                f"Within each class of {meta['target']}, a probe reads {cue} with balanced "
+                f"accuracy up to {figure(best.decodable)}, at {where(tied)}, where chance is "
+                f"{figure(best.chance)}."
             )
         if len(rows := table[table["verdict"] == RELIES]):
             worst = rows.loc[rows["swap_flipped"].idxmax()]
             random = worst.swap_flipped_random
             said.append(
-                f"{model} relies on {cue} at {layers_phrase(list(rows.index))}. Swapping "
+                f"The model relies on {cue} at {where(rows)}. Swapping "
                 f"it at {layer_phrase(worst.name)} flips {worst.swap_flipped:.1%} of the decisions"
                 + (f" (a random swap, {random:.1%})" if pd.notna(random) else "")
                 + "."
             )
         if len(rows := table[table["verdict"] == NO_RELIANCE]):
             said.append(
-                f"No reliance of {model} on {cue} was found at {layers_phrase(list(rows.index))}: "
-                f"swapping it flips at most {rows['swap_flipped'].max():.1%} of the decisions."
+                f"No reliance on {cue} was found at {where(rows)}: swapping it {_most_flips(rows)}."
             )
-        for note, rows in table[table["verdict"] == INCONCLUSIVE].groupby("note", sort=False):
-            said.append(sentence(f"inconclusive at {layers_phrase(list(rows.index))}: {note}."))
+        unsure = table[table["verdict"] == INCONCLUSIVE]
+        for note, rows in unsure.groupby("note", sort=False):
+            said.append(f"Inconclusive at {where(rows)}: {note}.")
+        # Where no probe reads the cue, a swap moves nothing of it, and few flips show nothing.
+        swapped = unsure["swap_flipped"].notna() & ~unsure["note"].str.startswith(UNREADABLE)
+        if len(rows := unsure[swapped]):
+            said.append(f"Even so, swapping {cue} at {where(rows)} {_most_flips(rows)}.")
         return said
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
@@ -142,7 +172,7 @@ class RelianceView(View[Reliance]):
         return [
             Track(title, rows.rename(columns={column: "value"}), self.subject, top=1)
             for title, rows, column in (
-                (f"Accuracy of decoding {cue}", held, "decodable"),
+                (f"Balanced accuracy for {cue}, within a class", held, "decodable"),
                 (f"Decisions flipped by swapping {cue}", flips, "flipped"),
             )
         ]

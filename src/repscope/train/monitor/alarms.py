@@ -4,6 +4,8 @@ A bottleneck or an offset is there from the start and is no fault of training, s
 a layer with the best that it has been.
 """
 
+import inspect
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +19,8 @@ RULES = {
     "dimensional": "effective_rank has fallen to a fifth; or to a half, with variance_share down "
     "to a third",
 }
+# What can stand between the user's loop and a look.
+_LIBRARIES = ("repscope", "torch", "transformers", "accelerate", "contextlib")
 
 
 class CollapseWarning(UserWarning):
@@ -33,7 +37,15 @@ class Alarm:
     reason: str
 
 
-def announcement(alarms: Sequence[Alarm]) -> str:
+def announce(alarms: Sequence[Alarm]) -> None:
+    """Warn at the user's own line, however deep in hooks the look was taken."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(_announcement(alarms), CollapseWarning, stacklevel=level)
+
+
+def _announcement(alarms: Sequence[Alarm]) -> str:
     """One look's new alarms. The last is spelt out, being the nearest to the output."""
     *others, last = alarms
     if last.kind == "failed":

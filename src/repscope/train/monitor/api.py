@@ -1,6 +1,5 @@
 """``rs.Monitor``."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -16,7 +15,7 @@ from repscope.core.errors import InputError, check_count, counted
 from repscope.core.text import printable
 from repscope.data.inputs.samples import Rejects
 from repscope.train.monitor import batch
-from repscope.train.monitor.alarms import Alarm, CollapseWarning, announcement
+from repscope.train.monitor.alarms import Alarm, announce
 from repscope.train.monitor.callback import batch_from, trainer_callback
 from repscope.train.monitor.history import Journal, MonitorHistory, Scalars
 from repscope.train.monitor.hooks import OnCall, OnStep
@@ -37,8 +36,8 @@ class Monitor:
         layers: Module names and globs, as for ``rs.capture``.
         data: What to draw the fixed batch from, as for ``rs.capture``. By default, the first batch
             that the model is called with.
-        every: The steps between looks. By default looks fall on multiples of 50 steps, and are
-            spaced to take at most 1% of the time.
+        every: The steps between looks. By default looks fall after 10, 20, 40, ... steps, and on
+            multiples of 50 as far as 1% of the time allows.
         size: The most samples in the fixed batch.
         log: Called with the dict of each look's figures, and its step. ``wandb.log`` fits.
         start: The number of steps already taken, for a resumed run.
@@ -120,8 +119,13 @@ class Monitor:
         """A row for each look and layer."""
         return self.history.table
 
-    def plot(self, **options: Any) -> "Figure":
-        return self.history.plot(**options)
+    @property
+    def findings(self) -> list[str]:
+        """When and where collapse set in, in sentences."""
+        return self.history.findings
+
+    def plot(self, kind: str | None = None, **options: Any) -> "Figure":
+        return self.history.plot(kind, **options)
 
     def save(self, path: str | PathLike[str]) -> Path:
         return self.history.save(path)
@@ -161,7 +165,7 @@ class Monitor:
         if self._log:
             self._log(self.scalars(), self._step)
         if fresh:
-            warnings.warn(announcement(fresh), CollapseWarning, stacklevel=2)
+            announce(fresh)
         return self.scalars()
 
     def close(self) -> Scalars:

@@ -109,6 +109,12 @@ class Journal:
         fresh = []
         for row, (kind, reason) in zip(rows, verdicts, strict=True):
             row |= {"step": step, "alarm": kind}
+            if kind in RULES and kind != row["collapse"]:
+                why = (
+                    f"the alarm is {kind} because {reason}; collapse is {row['collapse']} because "
+                    "it judges this look alone"
+                )
+                row["note"] = "; ".join(filter(None, [why, row["note"]]))
             if kind and kind != before.get(row["layer"]):
                 fresh.append(Alarm(step, row["layer"], kind, reason))
         self.step, self.latest = step, rows

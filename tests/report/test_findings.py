@@ -1,0 +1,162 @@
+"""The sentences claim what the numbers show, and no more."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import repscope as rs
+from repscope.report.phrases import layers_phrase
+from repscope.report.rows import rows_phrase
+from repscope.report.tables import number
+
+
+def named(*numbers):
+    return [f"hidden_states.{n}" for n in numbers]
+
+
+def with_columns(result, **columns):
+    return replace(result, table=result.table.assign(**columns))
+
+
+@pytest.fixture(scope="module")
+def acts(drifting_layers):
+    return drifting_layers(named(*range(5)), n=120)
+
+
+@pytest.mark.parametrize(
+    ("names", "phrase"),
+    [
+        (named(0, 1, 2, 3, 7), "layers 0 to 3 and 7"),
+        (named(0, 6, 12), "layers 0, 6 and 12"),
+        (named(4, 5), "layers 4 and 5"),
+        (["b.1.fc", "b.2.fc", "b.3.fc", "b.4.out"], "layers b.1.fc to b.3.fc and b.4.out"),
+        (named(0, 2, 4, 6, 8, 10, 12, 13, 14), "layers 0, 2, 4, 6, 8 and 4 more"),
+    ],
+)
+def test_only_layers_that_run_on_become_a_range(names, phrase):
+    assert layers_phrase(names) == phrase
+
+
+def test_models_part_between_layers_where_some_were_skipped(rng):
+    same, one, other = rng.normal(size=(3, 100, 4))
+    a, b = (dict(zip(named(0, 6), (same, last), strict=True)) for last in (one, other))
+    assert "part between layers 0 and 6" in rs.compare(a, b).findings[0]
+    assert "every layer measured: debiased CKA is about 1.00" in rs.compare(a, a).findings[0]
+
+
+def test_equal_steps_between_layers_are_not_ranked(rng):
+    rows = rng.normal(size=(50, 4))
+    assert rs.compare([rows, 2 * rows, 3 * rows]).findings[0].startswith("No layer stands out")
+
+
+def test_a_layer_on_a_line_gets_no_all_clear(rng):
+    rows = rng.normal(size=(500, 32))
+    assert rs.geometry(rows).findings[0] == "No layer has collapsed."
+    rows[:, 0] *= 60
+    variances = np.linalg.eigvalsh(np.cov(rows.T))
+    found = rs.geometry({"projector": rows})
+    assert found.table.collapse["projector"] == "none"
+    assert found.findings[0].startswith(f"One direction holds {variances[-1] / sum(variances):.1%}")
+    assert "has collapsed" not in " ".join(found.findings)
+
+
+def test_a_probe_names_the_layers_that_it_cannot_tell_from_the_best(acts):
+    probes = rs.probe(acts, "kind")
+
+    def finding(*scores):
+        scores = np.array(scores)
+        return with_columns(probes, accuracy=scores, low=scores - 0.03, high=scores + 0.03).findings
+
+    assert "best at layers 1 to 3, and" in finding(0.7, 0.955, 0.961, 0.961, 0.8)[0]
+    assert "best at layer 2, with" in finding(0.7, 0.8, 0.96, 0.8, 0.8)[0]
+    assert "best" not in finding(*[0.9] * 5)[0]
+
+
+def test_lower_bounds_are_not_ranked_and_groups_are_not_called_rows(acts):
+    found = rs.information(acts, "kind", groups=np.arange(120) // 20, method="gaussian")
+    assert "too few groups for the width: 120 rows in 6 groups" in found.table.note.iloc[0]
+    values = np.array([0.1, 0.2, 0.4, 0.41, 0.3])
+    bounds = " ".join(with_columns(found, value=values, low=values).findings)
+    assert "at least 0.41 nats at layer 3" in bounds
+    assert "120 rows in 6 groups" in bounds
+    assert "The least" not in bounds
+    ends = {"low": values - 0.02, "high": values + 0.02}
+    most, least = with_columns(found, value=values, lower_bound=False, **ends).findings
+    assert "at layers 2 and 3" in most
+    assert least == "The least is 0.10 nats at layer 0."
+
+
+def test_inconclusive_reliance_says_how_many_rows_and_what_a_swap_did():
+    torch.manual_seed(0)
+    target, cue = torch.randint(2, (2, 200))
+    head, rows = torch.nn.Linear(400, 1, bias=False), torch.randn(200, 400)
+    rows[:, 0] += 4 * target - 2
+    rows[:, 1:41] += 0.6 * cue[:, None]
+    head.weight.data = torch.eye(400)[:1]
+    found = rs.reliance(head, rows, cue=cue, target=target)
+    read, unsure, swap = found.findings
+    assert "balanced accuracy" in read
+    assert "a width of 400 can take about 4,000, and there are 200" in unsure
+    assert f"at most {found.table.swap_flipped['input']:.1%} of the decisions, and a random" in swap
+    assert found.plot().axes[1].get_ylim()[1] < 0.3
+
+
+def test_a_masked_language_model_is_called_no_classifier():
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.BertConfig(vocab_size=30, num_hidden_layers=1, **sizes)
+    data, (cue, target) = {"input_ids": torch.randint(1, 30, (40, 6))}, torch.randint(2, (2, 40))
+    with pytest.raises(rs.InputError, match="is no classifier"):
+        rs.reliance(transformers.BertForMaskedLM(config), data, cue=cue, target=target)
+
+
+@pytest.mark.parametrize(
+    ("meta", "phrase"),
+    [
+        ({"row_unit": "token", "pooling": "none", "samples": 300}, "4,914 tokens of 300 texts"),
+        (
+            {"row_unit": "clip", "pooling": ["mean", "max"]},
+            "4,914 clips, mean-pooled and max-pooled",
+        ),
+        ({"row_unit": "patch"}, "4,914 patches"),
+        ({}, None),
+    ],
+)
+def test_rows_are_put_in_words(meta, phrase):
+    assert rows_phrase(meta | {"n": 4914}) == phrase
+
+
+def test_the_title_and_the_terminal_say_what_a_row_is(rng):
+    meta = {"row_unit": "text", "pooling": "mean"}
+    acts = rs.Activations({"a": rng.normal(size=(30, 3))}, {"who": np.arange(30) % 6}, meta=meta)
+    report = rs.Report([rs.compare(acts, acts, groups="who")], "Mine")
+    assert str(report).startswith("Rows: 30 texts, mean-pooled, in 6 groups by who\n")
+    assert "<title>Mine · 30 texts, mean-pooled" in report.html()
+
+
+def test_a_model_is_named_once_and_only_among_others(rng):
+    a, b = (
+        rs.geometry(rs.Activations({"x": rng.normal(size=(9, 20))}, meta={"model": name}))
+        for name in ("org/first", "org/second")
+    )
+    assert "org/" not in " ".join(rs.Report([a]).findings)
+    said = " ".join(rs.Report([a, b]).findings)
+    assert said.count("org/first: ") == said.count("org/second: ") == 1
+
+
+def test_a_report_takes_over_another(acts):
+    inner, more = rs.Report([rs.geometry(acts)], notes="Mine."), rs.compare(acts)
+    outer = rs.Report([inner, more])
+    assert outer.results == [*inner.results, more]
+    assert outer.notes[0] == "Mine."
+    assert outer.findings == [*inner.results[0].findings, *more.findings]
+    with pytest.raises(rs.InputError, match="list of results"):
+        rs.Report([acts])
+
+
+def test_names_and_numbers_are_written_one_way(rng):
+    assert number(1.0) == number(1 - 1e-12) == number(1 + 1e-12) == "1.0000"
+    wide = rng.normal(size=(2, 10, 20))
+    assert rs.compare(*wide, ["cka", "cca"]).findings[-1].startswith("CCA is undefined")
