@@ -151,7 +151,7 @@ class Report:
 
 def _section(view: View[Any], by_caption: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
     """What the page and a notebook both show of one result."""
-    shown = []
+    shown: list[dict[str, Any]] = []
     for caption, table in by_caption.items():
         rows = max(1, _MOST_CELLS // max(1, table.shape[1]))
         cells, footnotes = tables.for_people(table.iloc[:rows])
