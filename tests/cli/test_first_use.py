@@ -77,3 +77,16 @@ def test_a_data_frame_serves_where_its_file_does(tmp_path, rng):
         for source in (table, tmp_path / "t.csv")
     )
     assert found == expected > 0.2
+
+
+def test_findings_follow_the_running_order_whatever_order_layers_are_typed_in():
+    a, b = (nn.Sequential(nn.Linear(6, 6), nn.ReLU(), nn.Linear(6, 6), nn.ReLU()) for _ in "ab")
+    b[0], x = a[0], torch.randn(200, 6)
+    found = []
+    for layers in ([0, 1, 3], [3, 0, 1]):
+        first, second = (rs.capture(net, x, layers, labels=x[:, 0] > 0) for net in (a, b))
+        results = rs.compare(first, second), rs.geometry(first), rs.probe(first, "label")
+        found.append([(result.findings, str(result)) for result in results])
+    assert first.layers == ["3", "0", "1"]
+    assert found[0] == found[1]
+    assert "part" in found[1][0][0][0]

@@ -136,6 +136,11 @@ def test_the_title_and_the_terminal_say_what_a_row_is(rng):
     assert "<title>Mine · 30 texts, mean-pooled" in report.html()
 
 
+def test_positions_are_counted_with_their_samples():
+    acts = rs.capture(torch.nn.Linear(4, 4), torch.randn(30, 5, 4), pool="none")
+    assert repr(rs.geometry(acts)).startswith("Rows: 150 positions of 30 samples\n")
+
+
 def test_a_model_is_named_once_and_only_among_others(rng):
     a, b = (
         rs.geometry(rs.Activations({"x": rng.normal(size=(9, 20))}, meta={"model": name}))

@@ -205,6 +205,9 @@ class Activations:
         """What a result records about these activations."""
         unit = "sample" if self._one_row_each else "part of a sample"
         record = {"model": None, "row_unit": unit, "pooling": None, **self.meta, "n": len(self)}
+        if not self._one_row_each:
+            sizes = self.sample_sizes
+            record["samples"] = len(set(self.ids) if sizes is None else sizes)
         return {key: value for key, value in record.items() if key not in ("notes", "version")}
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> Path:

@@ -12,6 +12,7 @@ from repscope.core.errors import check_choice
 from repscope.core.plugins import import_all
 from repscope.core.results import Result
 from repscope.report.drawing import house_style
+from repscope.report.ordering import by_depth
 from repscope.report.rows import grouping_phrase, rows_phrase
 
 R = TypeVar("R", bound=Result)
@@ -49,7 +50,7 @@ class View(Generic[R]):
     plots: ClassVar[Mapping[str, Callable[..., Figure]]]
 
     def __init__(self, result: R) -> None:
-        self.result = result
+        self.result = by_depth(result)
 
     @property
     def subject(self) -> str | None:

@@ -153,8 +153,9 @@ def _streamed(
     scores = score_study(study, measures)
     described = [job.describe() for job in jobs]
     notes = dict.fromkeys(note for meta in described for note in meta.pop("notes"))
+    samples = {"samples": len(sizes)} if len(sizes) < study.n else {}
     records = [
-        meta | {"n": study.n, "layers": list(job.widths), "on_the_fly": True}
+        meta | samples | {"n": study.n, "layers": list(job.widths), "on_the_fly": True}
         for meta, job in zip(described, jobs, strict=True)
     ]
     result = comparison(records, study, measures, scores)
