@@ -8,8 +8,9 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 demo: .venv/.package
 	$(BIN)/repscope demo
 
+# The tests' tensors are too small to share among threads, so each core takes whole files.
 test: .venv/.dev browser
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -168,23 +168,22 @@ def test_the_default_pace_spends_a_hundredth_of_a_long_run():
 
 
 @pytest.mark.parametrize("first", [0, 7000])
-def test_the_default_pace_looks_at_each_doubling_however_dear_a_look_is(first):
-    looks = looks_by_default(first, first + 1000, cost=1000)
-    assert [step - first for step in looks] == [10, 20, 40, 80, 160, 320, 640]
+def test_the_default_pace_looks_once_early_however_dear_a_look_is(first):
+    assert looks_by_default(first, first + 1000, cost=1000) == [first + 50]
 
 
 def test_a_default_monitor_says_when_and_where_and_warns_at_the_users_line(rows):
     model = mlp()
-    steps = iter(range(1, 31))
+    steps = iter(range(1, 61))
 
     def damage():
         if next(steps) >= 14:
             nn.init.zeros_(model[2].weight)
 
     with pytest.warns(rs.CollapseWarning) as caught, rs.Monitor(model, ["0", "2"]) as monitor:
-        train(model, rows, 30, lambda output: 0 * output.sum(), after=damage)
+        train(model, rows, 60, lambda output: 0 * output.sum(), after=damage)
     assert [warning.filename for warning in caught] == [__file__]
-    assert "total between steps 10 and 20 at layer 2" in monitor.findings[0]
+    assert "total between steps 0 and 50 at layer 2" in monitor.findings[0]
     assert "every=" not in monitor.findings[0]
     assert monitor.plot("curves", columns="variance").axes[0].get_title() == "variance"
     assert rs.Report([monitor]).findings == monitor.findings

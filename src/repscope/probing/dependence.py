@@ -57,7 +57,7 @@ class Units:
         spread = count_distinct(self.of_row[self.usable], target.values[self.usable])
         spread = np.pad(spread, (0, len(target.classes) - len(spread)))
         if confined := [target.classes[index] for index in np.flatnonzero(spread < 2)]:
-            if len(confined) == len(target.classes) == self.count:
+            if len(confined) == len(target.classes) == self.count < len(target.values):
                 raise InputError(
                     f"Each class of {target.name!r} is one {self.noun}, so a class that is held "
                     "out was never learnt. To read the groups themselves, leave out groups= "
