@@ -60,8 +60,9 @@ def multiply(
     device, own = sources[0].device, team.share(chunks)
     products, count = Products(slots, pairs, plan.side), sum(r.stop - r.start for r in own)
     depth = max(1, min(plan.depth, count))
-    shape = arithmetic.copies * depth + 1, slots.edges[-1]
-    buffer = torch.zeros(shape, dtype=arithmetic.operand, device=device)
+    # Rows that lie a power of two apart would compete for the same lines of the cache.
+    shape = arithmetic.copies * depth + 1, slots.edges[-1] + 64 * (slots.edges[-1] % 256 == 0)
+    buffer = torch.zeros(shape, dtype=arithmetic.operand, device=device)[:, : slots.edges[-1]]
     first = (arithmetic.copies - 1) * depth
 
     def fill(chunk: Chunk, operands: torch.Tensor, place: int) -> None:

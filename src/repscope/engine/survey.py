@@ -132,7 +132,7 @@ def _surveyed(sources: Sequence[Source], team: Team, rough: bool) -> list[Column
 
     tasks = side_by_side(sources, len(sources) * len(chunks))
     with (
-        workers(device, tasks, 50 * n * sum(dims)) as run,
+        workers(device, tasks, 10 * n * sum(dims)) as run,
         task("Reading layers", len(chunks)) as advance,
     ):
         results = run(measured, items())
