@@ -50,7 +50,6 @@ def tokens(folder, device):
     calls = {
         "stores": f"rs.compare({stores}, device={device!r})",
         "on the fly": f"rs.compare_on_the_fly(network(0), network(1), texts({rows}), **{options})",
-        "stores, cca": f"rs.compare({stores}, 'cca', device={device!r})",
     }
     pairs = [(i, j) for i in range(12) for j in range(12) if i == j or i < 6 <= j]
     values = {}

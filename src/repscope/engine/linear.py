@@ -35,7 +35,7 @@ def align_by_covariance(
     """The alignment of these pairs, and the number of passes that it took.
 
     Args:
-        pairs: In order, with each layer's own if it is wanted.
+        pairs: From ``with_own_products``.
         sizes: The length of each run of dependent rows.
         known: Either nothing, or every ‖XᵀY‖², which other work has found.
     """

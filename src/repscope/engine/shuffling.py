@@ -1,4 +1,4 @@
-"""Inner products of held n by n matrices under many permutations of one side."""
+"""Inner products of kernels under many permutations of one side."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,10 @@ import torch
 
 from repscope.core.progress import track
 from repscope.engine.devices import workers
+from repscope.engine.layer import Layer
+from repscope.engine.precision import NARROW, Arithmetic
+from repscope.engine.room import sent
+from repscope.engine.source import ALL
 
 # Entries of the left matrices that stay in cache while every permutation visits them.
 _STRIP = {"cpu": 2**18, "cuda": 2**23}
@@ -49,3 +53,34 @@ def permuted_products(
         for part in track(run(visit, strips), "Permuting", len(strips)):
             total += part
     return total
+
+
+def permuted_covariances(
+    left: Sequence[Layer],
+    right: Sequence[Layer],
+    orders: Sequence[torch.Tensor],
+    arithmetic: Arithmetic,
+) -> torch.Tensor:
+    """The same for linear kernels of independent rows, from the centred rows side by side.
+
+    The result is permutations by (biased, debiased) by left by right.
+    """
+    n, device = left[0].n, left[0].device
+    widths = [[layer.dim for layer in side] for side in (left, right)]
+    dtype = torch.float64 if min(map(min, widths)) < NARROW else arithmetic.operand
+    x, y = (
+        torch.cat([each.centred(ALL, dtype=dtype) for each in side], 1) for side in (left, right)
+    )
+    # Multiplying by these sums each layer's columns.
+    own_x, own_y = (torch.block_diag(*(x.new_ones(dim, 1) for dim in side)) for side in widths)
+    a, b = (x.square() @ own_x).double(), (y.square() @ own_y).double()
+    traces, spare = torch.outer(a.sum(0), b.sum(0)), max(n - 2, 1)
+    by_layer = own_x.double().T
+
+    def visit(order: torch.Tensor) -> torch.Tensor:
+        order = sent(order, device)
+        biased = by_layer @ ((x.T @ y[order]).square_() @ own_y).double()
+        return torch.stack([biased, biased - a.T @ b[order] * n / spare + traces / (n - 1) / spare])
+
+    with workers(device, len(orders), 2 * len(orders) * n * x.shape[1] * y.shape[1]) as run:
+        return torch.stack(list(track(run(visit, orders), "Permuting", len(orders))))

@@ -36,8 +36,8 @@ class Monitor:
         layers: Module names and globs, as for ``rs.capture``.
         data: What to draw the fixed batch from, as for ``rs.capture``. By default, the first batch
             that the model is called with.
-        every: The steps between looks. By default looks fall on step 50, and then on multiples of 50
-            as far as 1% of the time allows.
+        every: The steps between looks. By default looks fall on step 50, and then on multiples of
+            50 as far as 1% of the time allows.
         size: The most samples in the fixed batch.
         log: Called with the dict of each look's figures, and its step. ``wandb.log`` fits.
         start: The number of steps already taken, for a resumed run.

@@ -1,30 +1,28 @@
-"""The linear kernel, which has two routes to its inner products, and two to their shuffles."""
+"""The linear kernel, which has two routes to its inner products, and three to their shuffles."""
 
 from collections.abc import Iterator, Sequence
 
 import torch
 
-from repscope.core.progress import track
 from repscope.engine import bfloat16, kernels, planner
 from repscope.engine.alignment import Alignment
-from repscope.engine.devices import workers
 from repscope.engine.layer import Layer
 from repscope.engine.linear import align_by_covariance, with_own_products
-from repscope.engine.precision import DOUBLE, SINGLE, Arithmetic
+from repscope.engine.precision import DOUBLE, SINGLE, Arithmetic, without_half
 from repscope.engine.schedule import Pair
+from repscope.engine.shuffling import permuted_covariances
 from repscope.engine.source import Source
-from repscope.engine.team import ALONE, Team
+from repscope.engine.team import Team
 from repscope.measures.similarity.statistics.base import (
     Grid,
     Score,
+    Statistic,
 )
 from repscope.measures.similarity.statistics.kernels import KernelStatistic
 from repscope.measures.similarity.study import Settings
 
-# In operations: gathering one entry of a held kernel, and setting up one layer's products.
-_GATHER, _FIXED_WORK = 150, 1e7
-# Shuffles whose totals take fewer bytes than this run side by side.
-_SMALL_TOTALS = 2**26
+# In operations: gathering one entry of a held kernel, and starting afresh on one layer.
+_GATHER, _FIXED_WORK = 120, 1e8
 
 
 class LinearKernels(KernelStatistic):
@@ -74,29 +72,21 @@ class LinearKernels(KernelStatistic):
         return alignment
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
-        """By gathering from held kernels, or else by the cross-products alone, made again."""
+        """By gathering from held kernels, from held rows, or else afresh: whichever is cheapest."""
         study, (xs, ys) = self.study, self.study.sides()
-        crossed = sum(2 * study.layers[i].dim * study.layers[j].dim for i, j in study.pairs)
-        # Starting afresh also costs a few milliseconds of fixed work.
-        afresh = study.n * crossed + _FIXED_WORK * len(study.layers)
+        left, right = ([study.layers[index] for index in side] for side in (xs, ys))
+        dx, dy = (sum(layer.dim for layer in side) for side in (left, right))
         gathering = study.n**2 * (2 * len(study.pairs) + _GATHER * len(ys))
-        tiles = self.record["route"] == "gram" and self._shape.gram_cost < afresh
-        if study.settings.kernel or (gathering < afresh and self.fits_held) or tiles:
+        afresh = self._shape.covariance_cost + _FIXED_WORK * len(study.layers)
+        held = 8 * (study.n * (dx + dy) + dx * dy) * torch.get_num_threads() <= study.room
+        plain_rows = not (study.grouped or study.settings.kernel)
+        if plain_rows and held and 2 * study.n * dx * dy < gathering:
+            products = permuted_covariances(left, right, orders, without_half(self.arithmetic))
+            yield from self.rescored(products, score)
+        elif study.settings.kernel or gathering < afresh:
             yield from super().shuffled(orders, score)
-            return
-        pairs = sorted((xs.index(i), len(xs) + ys.index(j)) for i, j in study.pairs)
-
-        def products(order: torch.Tensor) -> torch.Tensor:
-            layers = [study.layers[i] for i in xs] + [study.layers[j].shuffled(order) for j in ys]
-            found, _ = align_by_covariance(
-                layers, pairs, study.sizes, self.arithmetic.plain, {}, ALONE
-            )
-            return torch.stack([found.biased, found.debiased])[:, : len(xs), len(xs) :]
-
-        side_by_side = len(orders) if 4 * crossed < _SMALL_TOTALS else 1
-        with workers(study.device, side_by_side, afresh * len(orders)) as run:
-            found = torch.stack(list(track(run(products, orders), "Permuting", len(orders))))
-        yield from self.rescored(found, score)
+        else:
+            yield from Statistic.shuffled(self, orders, score)
 
     @property
     def _shape(self) -> planner.Shape:
