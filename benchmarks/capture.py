@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from sklearn.datasets import load_sample_images
 
 import repscope as rs
 from benchmarks.harness import arguments, timed
+from repscope.capturing.pipeline import Pipeline
 
 DATA = Path(__file__).parents[2] / "shared/data"
 BERT = "distilbert/distilbert-base-uncased"
@@ -99,7 +101,9 @@ def speed(device):
     calls, clock = [], []
 
     def start(module, arguments, keywords):
-        calls.append(keywords)
+        frames = (frame for frame, _ in traceback.walk_stack(None))
+        trial = any(frame.f_code is Pipeline._raw.__code__ for frame in frames)
+        calls.append(None if trial else keywords)
         clock.append(time.perf_counter())
 
     def stop(*_):
@@ -110,9 +114,9 @@ def speed(device):
         model.register_forward_hook(stop),
     ):
         ours = timed(lambda: rs.capture(model, texts, device=device))[0]
-    # The trial runs, of three samples or fewer, count as capture's cost.
-    batches = [call for call in calls if len(call["input_ids"]) > 3]
-    inside = sum(t for call, t in zip(calls, clock, strict=True) if len(call["input_ids"]) > 3)
+    # The trial runs, and the first, which traces the model, count as capture's cost.
+    batches = [call for call in calls[1:] if call]
+    inside = sum(t for call, t in zip(calls[1:], clock[1:], strict=True) if call)
     assert sum(len(call["input_ids"]) for call in batches) == len(texts)
 
     def bare():
