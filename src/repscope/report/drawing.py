@@ -137,7 +137,7 @@ def layer_ticks(axes: Axes, layers: Sequence[str], side: str = "x", most: int = 
     reach = longest * style["fontsize"] * _LETTER
     figure: Any = axes.get_figure(root=True)
     width = axes.get_position().width * figure.get_figwidth()
-    if side == "x" and longest > (2 if crowded else 3) and reach * len(places) > 0.8 * width:
+    if side == "x" and longest > (1 if crowded else 3) and reach * len(places) > 0.8 * width:
         upright = crowded or (longest > 12 and len(places) > 3.5 * width)
         style |= {"rotation": 90 if upright else 40, "ha": "right", "rotation_mode": "anchor"}
         style |= {"va": "center"} if upright else {}

@@ -114,7 +114,7 @@ class Report:
         """What the rows are, if all results agree. One that does not pool may say less."""
         said = {rows_phrase(result.meta) or "" for result in self.results}
         fullest = max(said, key=len)
-        return fullest if fullest and all(map(fullest.startswith, said)) else None
+        return fullest if all(said) and all(map(fullest.startswith, said)) else None
 
     def save(self, path: str | PathLike[str]) -> Path:
         path = Path(path).expanduser()

@@ -159,9 +159,11 @@ def _scatter(axes: Axes, points: np.ndarray, values: pd.Series | None, with_key:
         if values.nunique() > len(classes):
             key[None], names = "#dddddd", [*names, "others"]
         marks = [matplotlib.lines.Line2D([], [], marker="o", ls="", color=c) for c in key.values()]
-        axes.figure.legend(
-            marks, names, title=title, loc="outside right upper", ncols=1 + len(names) // 13
-        )
+        # Beside a row of panels, a tall key would fall below them on the page.
+        in_a_row = len(axes.figure.axes) > 2 and sum(map(len, names)) + 4 * len(names) < 90
+        place = "outside lower center" if in_a_row else "outside right upper"
+        columns = len(names) if in_a_row else 1 + len(names) // 13
+        axes.figure.legend(marks, names, title=title, loc=place, ncols=columns)
 
 
 def _dominance(live: pd.DataFrame, shares: pd.Series) -> str:
