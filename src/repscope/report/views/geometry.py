@@ -161,7 +161,7 @@ def _scatter(axes: Axes, points: np.ndarray, values: pd.Series | None, with_key:
         marks = [matplotlib.lines.Line2D([], [], marker="o", ls="", color=c) for c in key.values()]
         # Beside a row of panels, a tall key would fall below them on the page.
         in_a_row = len(axes.figure.axes) > 2 and sum(map(len, names)) + 4 * len(names) < 90
-        place = "outside lower center" if in_a_row else "outside right upper"
+        place: Any = "outside lower center" if in_a_row else "outside right upper"
         columns = len(names) if in_a_row else 1 + len(names) // 13
         axes.figure.legend(marks, names, title=title, loc=place, ncols=columns)
 
