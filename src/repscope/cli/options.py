@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -42,8 +42,12 @@ Scores = Annotated[
 ]
 
 
-def _running(help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Running a model")
+def in_panel(title: str) -> Callable[..., Any]:
+    """Makes options, from their help and any names, that ``--help`` lists under this title."""
+    return lambda help, *names: typer.Option(*names, help=help, rich_help_panel=title)
+
+
+_running = in_panel("Running a model")
 
 
 @dataclass(frozen=True)

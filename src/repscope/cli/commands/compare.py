@@ -1,17 +1,15 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import repscope as rs
-from repscope.cli.options import DATA_HELP, CaptureOptions, Groups, Out, Seed, is_model
+from repscope.cli.options import DATA_HELP, CaptureOptions, Groups, Out, Seed, in_panel, is_model
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError, check_choice
 
-
-def _tuning(help: str) -> Any:
-    return typer.Option(help=help, rich_help_panel="The measures' parameters")
+_tuning = in_panel("The measures' parameters")
 
 
 @dataclass(frozen=True)

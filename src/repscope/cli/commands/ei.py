@@ -5,19 +5,17 @@ from typing import Annotated, Any
 import typer
 
 import repscope as rs
-from repscope.cli.options import Out, Seed
+from repscope.cli.options import Out, Seed, in_panel
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError
 
 _FACTORY = re.compile(r"(.+\.py)(:\w*)?")
 
 
-def _map(help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="For a map or a model")
+_map = in_panel("For a map or a model")
 
 
-def _chain(help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="For a discrete system")
+_chain = in_panel("For a discrete system")
 
 
 @dataclass(frozen=True)

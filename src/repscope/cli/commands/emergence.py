@@ -1,22 +1,19 @@
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import repscope as rs
-from repscope.cli.options import Out, Seed
+from repscope.cli.options import Out, Seed, in_panel
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError
 
-
-def _reading(help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Reading the table")
+_reading = in_panel("Reading the table")
 
 
-def _training(help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Training")
+_training = in_panel("Training")
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,18 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import repscope as rs
-from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions, Groups, Out, Seed
+from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions, Groups, Out, Seed, in_panel
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError
 
 _TABLES = (".csv", ".tsv", ".txt")
 
 
-def _tuning(help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="The estimator")
+_tuning = in_panel("The estimator")
 
 
 @dataclass(frozen=True)
