@@ -13,7 +13,12 @@ import torch
 from repscope.capturing.borrowing import borrowed, synchronised
 from repscope.capturing.job import Job, Options
 from repscope.capturing.models import is_spread, load_model
-from repscope.capturing.sharing import gather_blocks, remarks, run_share, stretches, take_remarks
+from repscope.capturing.sharing import (
+    gather_blocks,
+    merge_remarks,
+    run_share,
+    stretches,
+)
 from repscope.capturing.storing import store_alone, store_together
 from repscope.core import memory
 from repscope.core.errors import InputError
@@ -150,8 +155,7 @@ def in_memory(job: Job, team: Team) -> Activations:
             own[done] = block
             if job.samples.count is None and len(own) % 64 == 0:
                 memory.require(256 * block.nbytes, "Going on with this stream", way_out)
-    for other in team.gather(remarks(job)):
-        take_remarks(job, other)
+    merge_remarks(job, team)
     return Activations.from_block(Block.join(gather_blocks(own, team)), job.describe())
 
 

@@ -14,7 +14,7 @@ from repscope.data.inputs.samples import BadSampleError, Rejects, Sample, Sample
 _TRIAL_SAMPLES = 8
 # Samples are sorted by length within a chunk, then put back in order. A chunk grows to this many
 # batches, or this many bytes; the first are small so that a store soon has something to resume.
-_CHUNK_BATCHES = 32
+CHUNK_BATCHES = 32
 _CHUNK_BYTES = 2**27
 
 
@@ -76,7 +76,7 @@ class Feed:
                 held += output_bytes(piece) + sum(value.nbytes for value in piece.inputs.values())
             if held > self.chunk_bytes or len(chunk) % batch_size == 0:
                 uniform = all(other.pieces[0].shape == item.pieces[0].shape for other in chunk)
-                most = min(max(2 * batch_size, start), _CHUNK_BATCHES * batch_size)
+                most = min(max(2 * batch_size, start), CHUNK_BATCHES * batch_size)
                 if held > self.chunk_bytes or uniform or len(chunk) >= most:
                     yield chunk
                     chunk, held, start = [], 0, item.done

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from repscope.capturing.job import Job
-from repscope.capturing.sharing import remarks, stretches, take_remarks
+from repscope.capturing.sharing import merge_remarks, stretches
 from repscope.core.errors import InputError
 from repscope.data.block import Block
 from repscope.data.inputs.digest import feed
@@ -96,8 +96,7 @@ def first_run(
                 team.check()
     marks = sorted(chain.from_iterable(team.gather(marks)), key=lambda mark: mark.done)
     for job in jobs:
-        for other in team.gather(remarks(job)):
-            take_remarks(job, other)
+        merge_remarks(job, team)
     rows, samples = _starts(marks)
     sources = [source for job in jobs for source in Replay(job, rows, samples).sources(device)]
     sizes = torch.from_numpy(np.concatenate([mark.sizes for mark in marks]))

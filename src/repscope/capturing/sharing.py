@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
+from repscope.capturing.feed import CHUNK_BATCHES
 from repscope.capturing.job import Job
 from repscope.core.errors import InputError
 from repscope.data.block import Block
 from repscope.engine.team import Team
 
-# A stretch is at most this many batches, which is as far as samples are sorted by length, or else
-# this share of a rank's work, which is what a kill can cost.
-_MOST_BATCHES, _MOST_SHARE = 32, 1 / 64
+# A stretch is at most one chunk, which is as far as samples are sorted by length, or else this
+# share of a rank's work, which is what a kill can cost.
+_MOST_SHARE = 1 / 64
 _PARCEL_BYTES = 2**24
 
 
@@ -30,7 +31,7 @@ def _plan(job: Job, ranks: int, start: int, count: int) -> Iterator[range]:
     """Stretches shrink towards the end, so that the ranks finish together."""
     # With whole batches, samples of one size run in the same company as in a single process.
     unit = min(job.options.batch_size, -(-(count - start) // ranks))
-    most = max(_MOST_BATCHES * unit, int(count * _MOST_SHARE / ranks))
+    most = max(CHUNK_BATCHES * unit, int(count * _MOST_SHARE / ranks))
     if job.samples.count is None:  # each stretch reads a stream from its beginning
         unit = most = -(-(count - start) // (4 * ranks))
     while start < count:
@@ -78,3 +79,9 @@ def remarks(job: Job) -> dict[str, Any]:
 def take_remarks(job: Job, other: dict[str, Any]) -> None:
     job.rejects.reasons |= other["skipped"]
     job.pipeline.notes[:] = dict.fromkeys([*job.pipeline.notes, *other["notes"]])
+
+
+def merge_remarks(job: Job, team: Team) -> None:
+    """Give every rank the remarks of all."""
+    for other in team.gather(remarks(job)):
+        take_remarks(job, other)

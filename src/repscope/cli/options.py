@@ -42,6 +42,11 @@ Scores = Annotated[
 ]
 
 
+def comma_list(given: Iterable[str] | None) -> list[str]:
+    """The items of an option that may be repeated, and may hold several with commas."""
+    return [item for each in given or () for item in each.split(",")]
+
+
 def in_panel(title: str) -> Callable[..., Any]:
     """Makes options, from their help and any names, that ``--help`` lists under this title."""
     return lambda help, *names: typer.Option(*names, help=help, rich_help_panel=title)
@@ -91,7 +96,7 @@ class CaptureOptions:
     def arguments(self) -> dict[str, Any]:
         arguments = asdict(self)
         size = arguments.pop("window_size")
-        layers = [name for given in self.layers or () for name in given.split(",")]
+        layers = comma_list(self.layers)
         return arguments | {
             "layers": layers or None,
             "window": self.window if size is None else size,

@@ -67,6 +67,15 @@ def shuffled_mean(n: int, trace: torch.Tensor, within: torch.Tensor, inside: flo
     return torch.stack([torch.outer(s, s) / count for s, count in classes if count]).sum(0)
 
 
+def single_rows_excess(n: int, diagonal: torch.Tensor, traces: torch.Tensor) -> torch.Tensor:
+    """By how much ‖XᵀY‖² exceeds its debiased form, for centred rows that are independent.
+
+    ``diagonal`` is Σ‖xᵢ‖²‖yᵢ‖², and ``traces`` is the product of the two kernels' traces.
+    """
+    spare = max(n - 2, 1)
+    return diagonal * n / spare - traces / ((n - 1) * spare)
+
+
 def row_effects(row_sums: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
     """The u for which uᵢ + uⱼ best fits Kᵢⱼ between groups. Taking it off is U-centring.
 

@@ -1,7 +1,6 @@
 """Linear kernels by the covariance route."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import torch
 
@@ -35,11 +34,11 @@ def align_by_covariance(
     """The alignment of these pairs, and the number of passes that it took.
 
     Args:
-        pairs: From ``with_own_products``.
         sizes: The length of each run of dependent rows.
         known: Either nothing, or every ‖XᵀY‖², which other work has found.
     """
     n, device, dims = layers[0].n, layers[0].device, [layer.dim for layer in layers]
+    pairs = with_own_products(pairs)
     whole = 1 if sizes is None else int(sizes.max())
     if not layers[0].is_replayed:  # for which one more reading costs more than any kernel
         whole = min(whole, max(_SMALL_GROUP, flops_per_row(dims, pairs) // sum(dims)))
@@ -52,8 +51,9 @@ def align_by_covariance(
         slots = Slots(dims, used_by(part))
         within = Within(slots, groups, arithmetic.plain, device)
         wanted = [] if known else part
-        run = partial(multiply, layers, slots, wanted, plan, chunks, arithmetic, team)
-        total += _mirrored(run(within.observe).squared_norms(len(dims), device))
+        products = multiply(layers, slots, wanted, plan, chunks, arithmetic, team, within.observe)
+        total += _mirrored(products.squared_norms(len(dims), device))
+        del products  # the plan has room for one set of totals at a time
         for group in team.share(groups.large) if groups else ():
             assert groups is not None
             rows = slice(int(groups.starts[group]), int(groups.stops[group]))

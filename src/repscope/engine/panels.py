@@ -34,11 +34,14 @@ class Slots:
 
 
 class Panel(NamedTuple):
-    """Each of ``xs`` with each of ``ys`` or, if ``own``, each of ``xs`` with itself."""
+    """Each of ``xs`` with each of ``ys`` or, if the two are the same, each with itself."""
 
     xs: range
     ys: range
-    own: bool
+
+    @property
+    def own(self) -> bool:
+        return self.xs == self.ys
 
     def multiply(self, slots: Slots, chunk: torch.Tensor, arithmetic: Arithmetic) -> torch.Tensor:
         x, y = slots.cut(chunk, self.xs), slots.cut(chunk, self.ys)
@@ -127,20 +130,20 @@ def _panels(slots: Slots, pairs: Sequence[Pair], side: int) -> list[Panel]:
     strips: list[Panel] = []
     for x, y in sorted(pair for pair in pairs if pair[0] != pair[1]):
         if strips and strips[-1].xs.start == x and (ys := grown(strips[-1].ys, y)):
-            strips[-1] = Panel(strips[-1].xs, ys, own=False)
+            strips[-1] = Panel(strips[-1].xs, ys)
         else:
-            strips.append(Panel(range(x, x + 1), range(y, y + 1), own=False))
+            strips.append(Panel(range(x, x + 1), range(y, y + 1)))
     panels: list[Panel] = []
     for strip in sorted(strips, key=lambda strip: (strip.ys.start, strip.ys.stop)):
         if panels and panels[-1].ys == strip.ys and (xs := grown(panels[-1].xs, strip.xs.start)):
-            panels[-1] = Panel(xs, strip.ys, own=False)
+            panels[-1] = Panel(xs, strip.ys)
         else:
             panels.append(strip)
     for x in used_by([pair for pair in pairs if pair[0] == pair[1]]):
         # A batch computes both triangles, which pays only on a card or for narrow layers.
         alike = panels and panels[-1].own and slots.dims[x - 1] == slots.dims[x] <= side // 4
         if alike and (xs := grown(panels[-1].xs, x)):
-            panels[-1] = Panel(xs, xs, own=True)
+            panels[-1] = Panel(xs, xs)
         else:
-            panels.append(Panel(range(x, x + 1), range(x, x + 1), own=True))
+            panels.append(Panel(range(x, x + 1), range(x, x + 1)))
     return sorted(panels, key=lambda p: -slots.width(p.xs) * slots.width(p.ys) / (1 + p.own))

@@ -66,9 +66,8 @@ class Ranks(Team):
             told = f"Rank {self.rank} failed with {type(error).__name__}: {error}\n{_WAY_OUT}"
             with suppress(RuntimeError):
                 self._report(kind, str(error) if kind else told)
-            if (
-                self.rank == 0 and self._shares
-            ):  # it may hold the store, which the others need a moment to read
+            # Rank 0 may hold the store, which the others need a moment to read.
+            if self.rank == 0 and self._shares:
                 time.sleep(2 * BEAT)
             raise
         finally:

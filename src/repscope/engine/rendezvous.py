@@ -142,9 +142,10 @@ def _attend(store: "dist.Store", patience: float) -> "dist.Store | None":
     number = store.add("closed", 0)
     board = dist.PrefixStore(str(number), store)
     board.add("arrived", 1)
+    pulses, neighbour = _store(), f"pulse/{(dist.get_rank() + 1) % dist.get_world_size()}"
     pulse, since = 0, 0.0
     for waited in polls():
-        heard = _store().add(f"pulse/{(dist.get_rank() + 1) % dist.get_world_size()}", 0)
+        heard = pulses.add(neighbour, 0)
         pulse, since = heard, since if heard == pulse else waited
         died = pulse % 2 and waited - since > ranks.SILENCE
         complete = board.add("arrived", 0) == dist.get_world_size()

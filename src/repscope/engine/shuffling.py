@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from repscope.core.progress import track
+from repscope.engine.alignment import single_rows_excess
 from repscope.engine.devices import workers
 from repscope.engine.layer import Layer
 from repscope.engine.precision import NARROW, Arithmetic
@@ -74,13 +75,13 @@ def permuted_covariances(
     # Multiplying by these sums each layer's columns.
     own_x, own_y = (torch.block_diag(*(x.new_ones(dim, 1) for dim in side)) for side in widths)
     a, b = (x.square() @ own_x).double(), (y.square() @ own_y).double()
-    traces, spare = torch.outer(a.sum(0), b.sum(0)), max(n - 2, 1)
+    traces = torch.outer(a.sum(0), b.sum(0))
     by_layer = own_x.double().T
 
     def visit(order: torch.Tensor) -> torch.Tensor:
         order = sent(order, device)
         biased = by_layer @ ((x.T @ y[order]).square_() @ own_y).double()
-        return torch.stack([biased, biased - a.T @ b[order] * n / spare + traces / (n - 1) / spare])
+        return torch.stack([biased, biased - single_rows_excess(n, a.T @ b[order], traces)])
 
     with workers(device, len(orders), 2 * len(orders) * n * x.shape[1] * y.shape[1]) as run:
         return torch.stack(list(track(run(visit, orders), "Permuting", len(orders))))

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from repscope.engine.alignment import shuffled_mean
+from repscope.engine.alignment import shuffled_mean, single_rows_excess
 from repscope.engine.devices import Mapper
 from repscope.engine.panels import Slots
 from repscope.engine.precision import Arithmetic
@@ -99,8 +99,8 @@ class Within:
         products, weighted = self.sums[:count], self.sums[count : 2 * count]
         trace, total, alpha, gamma, largest = self.sums[2 * count :]
         if groups is None:
-            traces, spare = torch.outer(trace, trace), max(n - 2, 1)
-            return products * n / spare - traces / ((n - 1) * spare), traces / (n - 1)
+            traces = torch.outer(trace, trace)
+            return single_rows_excess(n, products, traces), traces / (n - 1)
         chance = shuffled_mean(n, trace, total, float(np.square(groups.sizes, dtype=float).sum()))
         if len(groups.sizes) < 3:
             return products, chance

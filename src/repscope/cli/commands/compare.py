@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 import repscope as rs
-from repscope.cli.options import DATA_HELP, CaptureOptions, Groups, Out, Seed, in_panel, is_model
+from repscope.cli.options import (
+    DATA_HELP,
+    CaptureOptions,
+    Groups,
+    Out,
+    Seed,
+    comma_list,
+    in_panel,
+    is_model,
+)
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError, check_choice
 
@@ -52,7 +61,7 @@ def run(
 ) -> None:
     """Score every layer of one model against every layer of another."""
     known = [*rs.list_measures().index, "all"]
-    measures = [name for given in measure or () for name in given.split(",")]
+    measures = comma_list(measure)
     if measures:  # in "--measure cka cca", the second name arrives as a source
         measures += [name for name in sources if name in known and not Path(name).exists()]
         sources = [name for name in sources if name not in known or Path(name).exists()]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import repscope as rs
-from repscope.cli.options import Out, Seed, in_panel
+from repscope.cli.options import Out, Seed, comma_list, in_panel
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError
 
@@ -102,7 +102,7 @@ class ChainOptions:
 
 
 def _split(lists: list[str] | None) -> list[str]:
-    return [item.strip() for given in lists or () for item in given.split(",")]
+    return [item.strip() for item in comma_list(lists)]
 
 
 def _numbers(option: str, text: str, kind: type) -> list[Any]:

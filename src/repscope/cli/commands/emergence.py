@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import repscope as rs
-from repscope.cli.options import Out, Seed, in_panel
+from repscope.cli.options import Out, Seed, comma_list, in_panel
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError
 
@@ -60,7 +60,7 @@ def run(
     check_before_work(out, [table])
     options = asdict(reading) | asdict(training)
     for name in ("columns", "trajectory", "ignore"):
-        options[name] = [part for given in options[name] or () for part in given.split(",")]
+        options[name] = comma_list(options[name])
     with rs.show_progress():
         result = rs.table_emergence(table, dims=dims and _numbers(dims), seed=seed, **options)
     deliver(rs.Report([result]), out)

@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 import repscope as rs
-from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions, Groups, Out, Seed, in_panel
+from repscope.cli.options import (
+    DATA_HELP,
+    MODEL_HELP,
+    CaptureOptions,
+    Groups,
+    Out,
+    Seed,
+    comma_list,
+    in_panel,
+)
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError
 
@@ -58,7 +67,7 @@ def run(
 ) -> None:
     """Estimate mutual information: between a table's columns, or of each layer with a label."""
     check_before_work(out, [source, data, inputs])
-    x, y = ([name for given in side or () for name in given.split(",")] for side in (x, y))
+    x, y = comma_list(x), comma_list(y)
     options = asdict(estimator)
     options.update(groups=groups, seed=seed, device=running.device, unit="bits" if bits else "nats")
     result: rs.Result

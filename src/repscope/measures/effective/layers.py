@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from repscope.capturing.api import layer_patterns
 from repscope.capturing.borrowing import borrowed
 from repscope.capturing.models import load_model
 from repscope.core.errors import InputError, check_choice, check_count
@@ -59,9 +60,7 @@ def layer_effective_information(
     if isinstance(model, str | PathLike) and ".py" not in str(model):
         raise InputError(f"The model must be a module or 'file.py:factory', not {str(model)!r}.")
     loaded = load_model(model)
-    module, patterns = loaded.module, [layers] if isinstance(layers, str) else layers
-    if patterns is not None and not len(patterns):
-        raise InputError("layers is empty. Name some, or leave it out for the default ones.")
+    module, patterns = loaded.module, layer_patterns(layers)
 
     rows, estimates = {}, {}
     with exact_products(), borrowed(module, device) as place:

@@ -21,8 +21,8 @@ from repscope.capturing.models import call_factory
 from repscope.core.errors import InputError
 from repscope.engine.devices import pick_device
 from repscope.engine.precision import exact_products
+from repscope.engine.room import CPU
 
-_CPU = torch.device("cpu")
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 _PROBE_ROWS = 61  # unlike any usual width, so that a transposed output shows
 # The numbers that one call may take in or give out. Small calls stay in a CPU's cache.
@@ -62,7 +62,7 @@ class Map:
     dim: int
     L: float
     device: torch.device
-    home: torch.device = _CPU
+    home: torch.device = CPU
     dtype: torch.dtype = torch.float64
     numpy: bool = False
     widened: bool = False
@@ -127,7 +127,7 @@ class Map:
     def probe(self) -> Tensor:
         """The same few inputs on every call."""
         generator = torch.Generator().manual_seed(0)
-        u = torch.rand(_PROBE_ROWS, self.dim, generator=generator, dtype=torch.float64, device=_CPU)
+        u = torch.rand(_PROBE_ROWS, self.dim, generator=generator, dtype=torch.float64, device=CPU)
         return (2 * u - 1).to(self.device)
 
     def in_double(self) -> "Map | None":
@@ -214,7 +214,7 @@ def _hold_in_eval(stack: ExitStack, thread: int, module: nn.Module, _: Any) -> N
 def _first_form(blank: Map, module: nn.Module, stack: ExitStack) -> Map:
     """The first form of input that ``f`` takes, by preference without a warning."""
     own = [p.dtype for p in (*module.parameters(), *module.buffers()) if p.is_floating_point()]
-    homes = dict.fromkeys([blank.device, _CPU, pick_device("auto")])
+    homes = dict.fromkeys([blank.device, CPU, pick_device("auto")])
     dtypes = dict.fromkeys([*own[:1], torch.float64, *_NARROW])
     forms = [replace(blank, home=home, dtype=dtype) for home in homes for dtype in dtypes]
     # NumPy's functions take tensors, but warn. A narrow dtype is no way out of that.

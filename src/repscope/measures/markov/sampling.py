@@ -13,13 +13,12 @@ import scipy
 from scipy import sparse
 from scipy.special import entr
 
+from repscope.measures.information.counting import SPARSE
 from repscope.measures.information.variables import joint_codes
 from repscope.measures.markov.chain import Chain
 from repscope.measures.markov.scales import BIT, Grouping, Scale, exact_scale
 
-# Past this share of steps that are the only one of their kind, no correction can be trusted.
-_SPARSE = 0.15
-# Nor can it where a few seldom-visited states may leave this many nats of bias.
+# No correction can be trusted where a few seldom-visited states may leave this many nats of bias.
 _MOST_DOUBT = 0.04
 _Z, _ONE_SIDED = 1.96, 1.645
 
@@ -83,7 +82,7 @@ class Steps:
 
     @property
     def too_few(self) -> bool:
-        return bool(self._lone.sum() / self._rows > _SPARSE or self._doubt > _MOST_DOUBT)
+        return bool(self._lone.sum() / self._rows > SPARSE or self._doubt > _MOST_DOUBT)
 
     @cached_property
     def _shortfalls(self) -> tuple[float, float]:

@@ -7,7 +7,7 @@ import torch
 from repscope.engine import bfloat16, kernels, planner
 from repscope.engine.alignment import Alignment
 from repscope.engine.layer import Layer
-from repscope.engine.linear import align_by_covariance, with_own_products
+from repscope.engine.linear import align_by_covariance
 from repscope.engine.precision import DOUBLE, SINGLE, Arithmetic, without_half
 from repscope.engine.schedule import Pair
 from repscope.engine.shuffling import permuted_covariances
@@ -65,7 +65,7 @@ class LinearKernels(KernelStatistic):
         may_split &= study.device.type == "cpu" and not study.known
         if may_split and all(study.team.gather(bfloat16.pays(self._shape.covariance_cost))):
             self.arithmetic = bfloat16.BFLOAT16
-        pairs = with_own_products(study.unordered_pairs)
+        pairs = study.unordered_pairs
         alignment, self.record["passes"] = align_by_covariance(
             study.layers, pairs, study.sizes, self.arithmetic, study.known, study.team
         )
