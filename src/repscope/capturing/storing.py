@@ -69,7 +69,9 @@ def _opened(job: Job, folder: Path, overwrite: bool) -> Iterator[Writer]:
     fresh = Manifest(meta=job.describe(), recipe=job.fingerprint.recipe)
     check = partial(reproduces, job)
     # A rank that came too late to join the others finds them writing, and waits for their store.
-    with writing(folder, fresh, job.nbytes, overwrite, check, wait=in_a_job()) as writer:
+    with writing(
+        folder, fresh, job.nbytes, overwrite, job.samples.files, check, wait=in_a_job()
+    ) as writer:
         if not writer.manifest.complete:
             job.rejects.reasons |= writer.manifest.meta.get("skipped") or {}
             job.rejects.settle()

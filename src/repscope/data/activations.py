@@ -221,7 +221,7 @@ class Activations:
         )
         row_bytes = sum(m.shape[1] * m.dtype.itemsize for m in self._matrices.values())
         step = max(1, SHARD_BYTES // row_bytes)
-        with writing(folder, manifest, row_bytes * len(self), overwrite) as writer:
+        with writing(folder, manifest, row_bytes * len(self), overwrite, self.sources) as writer:
             for start in range(0, len(self), step):
                 rows = slice(start, start + step)
                 ids = self.ids[rows]

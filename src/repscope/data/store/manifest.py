@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from repscope.core.jsonable import plain
 
 FORMAT = "repscope-store"
 VERSION = 1
+SOURCES = ".sources.json"
 
 
 @dataclass
@@ -61,9 +64,30 @@ def shard_paths(folder: Path, index: int) -> dict[str, Path]:
 
 def is_store(path: Path) -> bool:
     """Whether a folder is, or was, a store, as opposed to any folder with a manifest.json."""
-    if shard_paths(path, 0)["samples"].is_file():
-        return True
-    return (path / MANIFEST).is_file() and FORMAT.encode() in (path / MANIFEST).read_bytes()
+    signs = {path / MANIFEST: FORMAT, shard_paths(path, 0)["samples"]: '"counts"'}
+    return any(
+        file.is_file() and sign.encode() in file.read_bytes() for file, sign in signs.items()
+    )
+
+
+def record_sources(folder: Path, sources: Iterable[Path]) -> None:
+    """Add to what a store was made from, so that no result is saved over it."""
+    files = {file for source in sources for file in (source, *recorded_sources(source))}
+    if files <= (known := set(recorded_sources(folder))):
+        return
+    record = {"store": str(folder), "files": sorted(map(str, files | known))}
+    write_atomically(folder / SOURCES, json.dumps(record).encode())
+
+
+def recorded_sources(folder: Path) -> list[Path]:
+    """Where they were, and where they are if they were moved or copied along with the store."""
+    try:
+        record = json.loads((folder / SOURCES).read_bytes())
+        files, then, now = record["files"], record["store"], folder.resolve()
+        moved = [now / os.path.relpath(file, then) for file in files if str(now) != then]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+    return [*map(Path, files), *(Path(os.path.normpath(file)) for file in moved)]
 
 
 def damaged(path: Path, why: str) -> InputError:

@@ -1,10 +1,12 @@
 """Writing a store so that it survives being killed at any moment."""
 
 import math
+import re
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +17,12 @@ from repscope.core.errors import InputError
 from repscope.core.files import MANIFEST, PARTIAL
 from repscope.core.jsonable import plain
 from repscope.data.block import Block
-from repscope.data.store.manifest import Manifest, is_store, shard_paths
+from repscope.data.store.manifest import Manifest, is_store, record_sources, shard_paths
 from repscope.data.store.reader import Shards
 from repscope.data.store.shards import Buffer, write_shard
 
-_LOCK = ".lock"
+_LOCK, _REPLACEMENT = ".lock", ".replacement"
+_SCRATCH = re.compile(rf"\.[0-9a-f]{{32}}(\.tensors|\.samples)?\{PARTIAL}")
 # Seconds that writing a manifest may take after every shard.
 _BRIEF = 0.05
 _WAY_OUT = "Choose another path, or replace it with overwrite=True (--overwrite)."
@@ -69,20 +72,20 @@ def writing(
     fresh: Manifest,
     nbytes: float,
     overwrite: bool,
+    sources: Iterable[Path],
     reproduces: Callable[[Shards], bool] = lambda _: True,
     wait: bool = False,
 ) -> Iterator[Writer]:
     """Hold a store for writing, and mark it complete if the block ends without an error.
 
     A store with the same recipe, whose rows the caller ``reproduces``, is continued. With
-    ``overwrite``, a store stays as it is until its replacement, built beside it, is whole. A store
+    ``overwrite``, a store stays as it is until its replacement, built inside it, is whole. A store
     that another process is writing is refused, unless the caller will ``wait``.
     """
     folder = folder.resolve()
-    replacement = folder.with_name(f"{folder.name}.replacement")
     _check_place(folder, overwrite)
     with _locked(folder, wait):
-        target = replacement if overwrite and is_store(folder) else folder
+        target = folder / _REPLACEMENT if overwrite and is_store(folder) else folder
         _check_place(target, overwrite)
         manifest = _continued(target, fresh, overwrite, reproduces)
         writer = Writer(target, manifest)
@@ -94,6 +97,7 @@ def writing(
         finally:
             writer.flush()
             writer.publish(now=True)
+        record_sources(folder, sources)
         if not manifest.complete:
             manifest.complete = True
             manifest.write(target)
@@ -117,10 +121,6 @@ def _locked(folder: Path, wait: bool) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def _is_ours(path: Path) -> bool:
-    return path.name in (MANIFEST, _LOCK) or path.match("shard-[0-9]*") or path.suffix == PARTIAL
 
 
 def _check_place(folder: Path, overwrite: bool) -> None:
@@ -153,10 +153,8 @@ def _continued(
             raise
         _clear(folder)
         return fresh
-    named = {path for i in range(len(found.shards)) for path in shard_paths(folder, i).values()}
-    for leftover in {*folder.glob(f".*{PARTIAL}"), *folder.glob("shard-[0-9]*")} - named:
-        if leftover.suffix in (PARTIAL, ".json", ".safetensors") and not found.complete:
-            leftover.unlink()
+    if not found.complete:
+        _delete(_scratch(folder))
     return found
 
 
@@ -184,21 +182,46 @@ def _check_space(folder: Path, needed: float) -> None:
         )
 
 
+def _scratch(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if _SCRATCH.fullmatch(path.name)]
+
+
+def _shards(folder: Path) -> list[Path]:
+    """Those that the manifest lists. If it is unfinished or damaged, those that follow on too."""
+    listed, complete = 0, False
+    with suppress(InputError):
+        manifest = Manifest.read(folder)
+        listed, complete = len(manifest.shards), manifest.complete
+
+    def is_ours(index: int) -> bool:
+        return index < listed or (not complete and shard_paths(folder, index)["tensors"].exists())
+
+    return [path for i in takewhile(is_ours, count()) for path in shard_paths(folder, i).values()]
+
+
+def _delete(paths: list[Path]) -> None:
+    for path in reversed(paths):
+        path.unlink(missing_ok=True)
+
+
 def _clear(folder: Path) -> None:
     """Delete a store's own files, its manifest last. Whatever else is in the folder stays."""
-    for path in sorted(filter(_is_ours, folder.iterdir()), key=lambda p: p.name == MANIFEST):
-        if path.name != _LOCK:
-            path.unlink()
+    _delete([folder / MANIFEST, *_shards(folder), *_scratch(folder)])
 
 
 def _replace(folder: Path, replacement: Path, manifest: Manifest) -> None:
+    old, new = _shards(folder), [folder / path.name for path in _shards(replacement)]
+    if taken := sorted(filter(Path.exists, set(new) - set(old))):
+        raise InputError(
+            f"{taken[0]} is no part of the store, and the new one needs its name. Move it, and "
+            "run again."
+        )
     # An unfinished manifest stands during the swap, so a kill never leaves a mixture readable.
     Manifest().write(folder)
-    for path in folder.glob("shard-[0-9]*"):
-        path.unlink()
-    for path in replacement.glob("shard-[0-9]*"):
-        path.replace(folder / path.name)
+    _delete([*old, *_scratch(folder)])
+    for path in new:
+        (replacement / path.name).replace(path)
     manifest.write(folder)
     _clear(replacement)
-    if not any(replacement.iterdir()):
+    with suppress(OSError):
         replacement.rmdir()
