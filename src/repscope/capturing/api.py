@@ -1,5 +1,6 @@
 """``rs.capture``."""
 
+import os
 import socket
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
@@ -22,6 +23,7 @@ from repscope.capturing.sharing import (
 from repscope.capturing.storing import store_alone, store_together
 from repscope.core import memory
 from repscope.core.errors import InputError
+from repscope.core.files import MANIFEST, check_writable
 from repscope.data.activations import Activations, StoredActivations
 from repscope.data.block import Block
 from repscope.data.inputs.opening import open_samples
@@ -95,6 +97,8 @@ def capture(
         feature_axis=feature_axis,
     )
     folder = None if out is None else Path(out).expanduser()
+    if folder and not os.path.isfile(folder):  # noqa: PTH113
+        check_writable(folder / MANIFEST)
     with teaming("capture") as ranks:
         rejects = Rejects(skip_bad)
         samples = open_samples(data, rejects, column=column, root=root, labels=labels, ids=ids)

@@ -1,8 +1,9 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
 import os
+import re
+import tempfile
 import uuid
-from collections.abc import Iterable
 from pathlib import Path
 
 from repscope.core.errors import InputError
@@ -10,6 +11,14 @@ from repscope.core.errors import InputError
 MANIFEST = "manifest.json"
 PARTIAL = ".partial"
 FORMATS = (".html", ".csv", ".json", ".png", ".svg", ".pdf")
+STAMP = "Saved by repscope"
+# What shows near the start of a file that it is a result. A CSV has only its header to show it.
+_SIGNS = {
+    **dict.fromkeys((".png", ".svg", ".pdf"), STAMP),
+    ".csv": r'^"(layer|layer_a|epoch|step)",.*"note"',
+    ".json": r'^\{\n "kind": "\w+",\n "meta"',
+    ".safetensors": '"format":"repscope-',
+}
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -31,24 +40,26 @@ def write_atomically(path: Path, content: bytes) -> None:
         ) from error
 
 
-def check_output(path: Path, sources: Iterable[Path] = ()) -> None:
-    """Refuse a place for a result that has no known format, or that would destroy an input."""
-    if path.suffix.lower() not in FORMATS:
+def check_writable(path: Path) -> None:
+    """Refuse a file that could not be written, without making it or its folders."""
+    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+        for name in path.parts:
+            (folder / name).exists()  # raises if the name is too long
+    except OSError as error:
         raise InputError(
-            f"Cannot tell which format to write from the name {path.name!r}. "
-            f"End it in one of {', '.join(FORMATS)}."
-        )
+            f"Cannot write {path}: {error.strerror} ({folder}). Choose another place."
+        ) from error
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
-    if not path.exists():
-        return
-    if (path.name == MANIFEST or path.match("shard-*.json")) and any(path.parent.glob("shard-*")):
-        raise InputError(f"{path} is part of a store. Choose another name for the result.")
-    for source in sources:
-        if source.exists() and (path.samefile(source) or _is_input_in(source, path)):
-            raise InputError(f"{path} is part of the input. Choose another name for the result.")
 
 
-def _is_input_in(folder: Path, path: Path) -> bool:
-    # A page is never read as data, so an earlier report in a data folder may be replaced.
-    return path.suffix.lower() != ".html" and path.resolve().is_relative_to(folder.resolve())
+def is_result(path: Path) -> bool:
+    """Whether repscope saved this file, which is then no part of a folder's data."""
+    suffix = path.suffix.lower()
+    if suffix not in _SIGNS or not os.access(path, os.R_OK) or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read({".pdf": -1, ".safetensors": 2**20}.get(suffix, 2048))
+    return bool(re.search(_SIGNS[suffix].encode(), head))

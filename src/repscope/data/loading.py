@@ -15,6 +15,7 @@ import torch
 
 from repscope.core import memory
 from repscope.core.errors import InputError, listing
+from repscope.core.files import is_result
 from repscope.core.text import natural_key
 from repscope.data.activations import Activations, StoredActivations
 from repscope.data.store.manifest import is_store
@@ -36,7 +37,8 @@ def load(path: str | PathLike[str]) -> Activations:
     if is_store(path):
         return StoredActivations(path)
     if path.is_dir():
-        files = sorted(filter(is_array_file, path.iterdir()), key=lambda p: natural_key(p.name))
+        files = [file for file in path.iterdir() if is_array_file(file) and not is_result(file)]
+        files.sort(key=lambda file: natural_key(file.name))
         if not files:
             raise InputError(f"{path} is no store, and holds no {_KINDS} file. Capture one first.")
     elif is_array_file(path):
@@ -44,7 +46,7 @@ def load(path: str | PathLike[str]) -> Activations:
     else:
         raise InputError(f"Cannot read activations from {path}. Use a store or a {_KINDS} file.")
     acts = _assemble(files, path)
-    acts.sources = tuple(files)
+    acts.sources = tuple(dict.fromkeys(file.absolute() for file in (path, *files)))
     return acts
 
 

@@ -13,9 +13,10 @@ import pandas as pd
 from markupsafe import Markup
 
 from repscope.core.errors import InputError
-from repscope.core.files import check_output, write_atomically
+from repscope.core.files import STAMP, check_writable, write_atomically
 from repscope.core.results import Result
 from repscope.core.text import printable
+from repscope.data.outputs import check_output
 from repscope.report import tables
 from repscope.report.drawing import label, render
 from repscope.report.embedding import embed
@@ -118,6 +119,7 @@ class Report:
 
     def save(self, path: str | PathLike[str]) -> Path:
         path = Path(path).expanduser()
+        check_writable(path)
         check_output(path, [source for result in self.results for source in result.sources])
         records = [tables.as_record(result) for result in self.results]
         writers = {
@@ -131,7 +133,8 @@ class Report:
         if extension in writers:
             write_atomically(path, writers[extension]().encode())
         else:
-            write_atomically(path, render(self._views[0].plot(), extension))
+            stamp = {"Software" if extension == "png" else "Creator": STAMP}
+            write_atomically(path, render(self._views[0].plot(), extension, metadata=stamp))
         return path
 
     def __str__(self) -> str:

@@ -72,7 +72,7 @@ def run(
             "Three or more models are compared by one measure, without permutations or intervals. "
             "For those, compare two at a time."
         )
-    check_before_work(out, [*sources, data])
+    check_before_work(out, [*sources, data], running.column, running.root)
     options = {**asdict(parameters), "seed": seed, "device": running.device}
     can_fly = len(sources) <= 2 and all(map(is_model, sources)) and data is not None
     can_fly &= not (permutations or intervals or groups)

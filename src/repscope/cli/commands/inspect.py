@@ -50,7 +50,7 @@ def run(
     running: CaptureOptions,
 ) -> None:
     """Report on each layer: geometry, similarity, probes, reliance and information."""
-    check_before_work(out, [source, data])
+    check_before_work(out, [source, data], running.column, running.root)
     if not target and (cue or information):
         raise InputError("--cue and --information need --target too. Name the label with it.")
     with rs.show_progress():

@@ -66,7 +66,7 @@ def run(
     running: CaptureOptions,
 ) -> None:
     """Estimate mutual information: between a table's columns, or of each layer with a label."""
-    check_before_work(out, [source, data, inputs])
+    check_before_work(out, [source, data, inputs], running.column, running.root)
     x, y = comma_list(x), comma_list(y)
     options = asdict(estimator)
     options.update(groups=groups, seed=seed, device=running.device, unit="bits" if bits else "nats")

@@ -34,7 +34,7 @@ def run(
     """Measure how well a label can be read from each layer."""
     if components and kind != "linear":
         raise InputError("--components uses the linear probe. Leave out --kind.")
-    check_before_work(out, [source, data])
+    check_before_work(out, [source, data], running.column, running.root)
     with rs.show_progress():
         target = running.targets(source, data, target)
         (acts,) = running.open([source], data, [*target, groups, split])

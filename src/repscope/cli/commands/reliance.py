@@ -28,7 +28,7 @@ def run(
     options = running.arguments()
     if options.pop("pool") != CaptureOptions.pool:
         raise InputError("--pool does not apply: reliance changes every position. Leave it out.")
-    check_before_work(out, [model, data])
+    check_before_work(out, [model, data], running.column, running.root)
     with rs.show_progress():
         result = rs.reliance(
             model,

@@ -6,7 +6,7 @@ import typer
 
 import repscope as rs
 from repscope.cli.options import DATA_HELP, MODEL_HELP, Groups, Seed
-from repscope.cli.terminal import deliver, say
+from repscope.cli.terminal import check_before_work, deliver, say
 from repscope.core.errors import InputError
 
 CHECKPOINT, MODEL = "checkpoint.safetensors", "model.safetensors"
@@ -69,6 +69,9 @@ def run(
     seed: Seed = 0,
 ) -> None:
     """Learn a representation with Deep InfoMax, and report on it. Run it again to resume."""
+    out = out.expanduser()
+    for name in (CHECKPOINT, MODEL, LOSSES, REPORT):
+        check_before_work(out / name, [data, encoder], column, formats=False)
     _check_folder(out, overwrite)
     dim = rs.DeepInfoMax(
         alpha,
@@ -115,8 +118,6 @@ def run(
 
 def _check_folder(out: Path, overwrite: bool) -> None:
     """A checkpoint vouches for the files beside it, since ``fit`` resumes only its own run."""
-    if out.is_file():
-        raise InputError(f"{out} is a file. Give a folder for the run.")
     taken = [name for name in (MODEL, LOSSES, REPORT) if (out / name).exists()]
     if taken and not overwrite and not (out / CHECKPOINT).exists():
         raise InputError(

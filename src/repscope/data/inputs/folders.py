@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from repscope.core.errors import InputError, counted, listing
+from repscope.core.files import is_result
 from repscope.core.text import natural_key
 from repscope.data.inputs import audio, images, tabular
 from repscope.data.inputs.records import file_value, is_media
@@ -15,7 +16,7 @@ _LITTER = ("__macosx", "thumbs.db", "desktop.ini")
 
 
 def folder_samples(folder: Path, column: str | None) -> Samples:
-    files = _walk(folder)
+    files = [name for name in _walk(folder) if not is_result(folder / name)]
     media = [name for name in files if is_media(name)]
     tables = [name for name in files if name.suffix.lower() in tabular.SUFFIXES]
     metadata = [name for name in tables if name.stem.lower() == "metadata"]
@@ -40,7 +41,7 @@ def folder_samples(folder: Path, column: str | None) -> Samples:
     return replace(
         samples,
         name=folder.resolve().name,
-        files=(*samples.files, *(folder / name for name in media)),
+        files=(folder, *samples.files, *(folder / name for name in media)),
         notes=(*samples.notes, *notes[: len(unused)]),
     )
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from os import PathLike
@@ -22,6 +23,8 @@ from repscope.data.inputs.records import as_sample, file_value, is_media, is_sca
 from repscope.data.inputs.samples import BadSampleError, Rejects, Sample, Samples
 from repscope.data.loading import is_array_file, load, read_arrays
 from repscope.data.store.manifest import is_store
+
+_LISTS = (*tabular.SUFFIXES, ".txt", ".trl", ".trn", ".ndx")
 
 
 def open_samples(
@@ -50,7 +53,21 @@ def open_samples(
         if len(seen) < seen.total():
             raise repeated_ids(id_ for id_, count in seen.items() if count > 1)
         rejects.settle()
-    return samples
+    return replace(samples, files=_files(samples))
+
+
+def data_files(path: Path, column: str | None = None, root: Path | None = None) -> Iterator[Path]:
+    """The path, and if it is a folder or table of samples, every file that it stands for."""
+    yield path
+    if path.suffix.lower() in _LISTS or not is_array_file(path):
+        with suppress(InputError):
+            yield from _files(_open_path(path, column, root))
+
+
+def _files(samples: Samples) -> tuple[Path, ...]:
+    listed = (getattr(s.value, "content", None) for s in samples.read(0)) if samples.listed else ()
+    files = (file for file in (*samples.files, *listed) if isinstance(file, Path))
+    return tuple(dict.fromkeys(file.absolute() for file in files))
 
 
 def label_names(
@@ -132,7 +149,7 @@ def _open_path(path: Path, column: str | None, root: Path | None) -> Samples:
         return folder_samples(path, column)
     if is_media(path):
         return Samples.of([Sample(path.name, file_value(path))], name=path.name, files=(path,))
-    if path.suffix.lower() in (*tabular.SUFFIXES, ".txt", ".trl", ".trn", ".ndx"):
+    if path.suffix.lower() in _LISTS:
         try:
             return tabular.table_samples(path, column, root)
         except tabular.OnlyNumbersError:

@@ -55,7 +55,7 @@ def column_information(
         found,
         meta={"source": cells.path.name, "x_columns": x, "y_columns": y, **found.meta},
         notes=(*cells.notes, *found.notes),
-        sources=(cells.path,),
+        sources=(cells.path.absolute(),),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -122,6 +123,7 @@ def information(
         if isinstance(found[""], Estimate):
             estimates[layer.name] = found[""]
     goal = about[""]
+    files = [side for side in (target, inputs) if isinstance(side, PathLike)]
     return Information(
         table=pd.DataFrame.from_dict(rows, orient="index").rename_axis("layer"),
         meta={
@@ -137,7 +139,7 @@ def information(
             **team.record,
         },
         notes=acts.notes,
-        sources=acts.sources,
+        sources=(*acts.sources, *(Path(f).expanduser().absolute() for f in files)),
         target=goal.name,
         unit=unit,
         entropy=plug_in(goal.codes) / scale if isinstance(goal, Classes) else None,

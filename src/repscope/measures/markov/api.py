@@ -100,7 +100,7 @@ def markov_ei(
         sampled=chain.sampled,
         meta=meta,
         notes=tuple(notes),
-        sources=(path,) if path else (),
+        sources=(path.absolute(),) if path else (),
     )
 
 

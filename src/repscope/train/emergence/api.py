@@ -131,7 +131,7 @@ def table_emergence(
         found,
         meta={"source": series.path.name, **found.meta, **series.meta},
         notes=(*series.notes, *found.notes),
-        sources=(series.path,),
+        sources=(series.path.absolute(),),
     )
 
 
