@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.data import Dataset
 
 import repscope as rs
+from repscope.train.infomax.files import Saved
 
 
 class Trap(nn.Module):
@@ -61,7 +62,8 @@ def test_an_interrupted_run_resumes_bit_for_bit(images, small, same_weights, pat
     with pytest.raises(KeyboardInterrupt):
         run(Trap(6, interrupt), checkpoint=path, checkpoint_every=2)
     # Two steps and three batches for the norms are left, and the weights come from the file.
-    resumed = run(Trap(6, interrupt), seed=1, checkpoint=path)
+    with pytest.warns(UserWarning, match="at step 4: its weights replace"):
+        resumed = run(Trap(6, interrupt), seed=1, checkpoint=path)
     assert same_weights(whole.encoder, resumed.encoder)
     assert same_weights(whole.objective, resumed.objective)
     assert whole.history.steps.equals(resumed.history.steps)
@@ -88,6 +90,70 @@ def test_another_runs_checkpoint_is_kept_unless_asked(images, small, path):
     assert path.read_bytes() == content
     own(small()).fit(images, 1, checkpoint=path, overwrite=True)
     assert len(rs.DeepInfoMax.load(path, small()).history.steps) == 1
+
+
+class Variant(nn.Sequential):
+    def __init__(self, act=None, stride=2, padding=1, rate=0.2, last=torch.relu):
+        torch.manual_seed(0)
+        first = nn.Conv2d(1, 8, 4, stride, padding), act or nn.LeakyReLU(0.1)
+        super().__init__(*first, nn.Dropout(rate), nn.Flatten(), nn.Linear(128, 4))
+        self.last = last
+
+    def forward(self, values):
+        return self[4](self[3](self[2](self.last(self[1](self[0](values)) + 0.1))))
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"act": nn.Tanh()},
+        {"act": nn.LeakyReLU(0.2)},
+        {"stride": 3, "padding": 3},
+        {"rate": 0.5},
+        {"last": torch.tanh},
+    ],
+)
+def test_another_architecture_of_the_same_shapes_is_refused(
+    images, same_weights, path, change, precision
+):
+    options = {"checkpoint": path, "precision": precision}
+    own(Variant()).fit(images, 1, **options)
+    content, other = path.read_bytes(), Variant(**change)
+    with pytest.raises(rs.InputError, match="the encoder differs"):
+        own(other).fit(images, 2, **options)
+    assert path.read_bytes() == content
+    assert same_weights(other, Variant())
+    assert len(own(Variant()).fit(images, 2, **options).history.steps) == 2
+
+
+def test_a_checkpoint_with_no_architecture_is_judged_by_its_last_loss(images, path):
+    own(Variant()).fit(images, 2, batch_size=8, checkpoint=path)
+    saved = Saved.read(path)
+    del saved.record["architecture"], saved.record["start"]
+    saved.write(path)
+    for other in (Variant(act=nn.Tanh()), Variant(rate=0.3)):
+        with pytest.raises(rs.InputError, match="another loss"):
+            own(other).fit(images, 3, batch_size=8, checkpoint=path)
+    with pytest.warns(UserWarning, match="at step 6"):
+        own(Variant()).fit(images, 3, batch_size=8, checkpoint=path)
+
+
+def test_a_loss_that_ignores_the_encoder_vouches_for_nothing(images, path):
+    def deaf(act):
+        encoder = Variant(act)
+        encoder[0].requires_grad_(False)
+        encoder.register_forward_hook(lambda module, inputs, code: 0 * code)
+        return rs.DeepInfoMax(0, 0.5, encoder=encoder, local_layer="0", critic_units=8)
+
+    deaf(nn.ReLU()).fit(images, 1, checkpoint=path)
+    with pytest.raises(rs.InputError, match=r"relu.* is now tanh"):
+        deaf(nn.Tanh()).fit(images, 2, checkpoint=path)
+
+
+def test_the_same_function_written_otherwise_resumes(images, path):
+    own(Variant()).fit(images, 1, checkpoint=path)
+    own(Variant(last=lambda values: values.clamp(min=0))).fit(images, 2, checkpoint=path)
 
 
 def test_a_non_finite_loss_names_the_step_and_the_last_good_checkpoint(images, small, path):
@@ -162,6 +228,7 @@ def test_a_file_of_format_version_1_still_opens_and_resumes(path):
     loaded = rs.DeepInfoMax.load(path, encoder())
     assert torch.equal(loaded.encoder[3].weight, saved["encoder/3.weight"])
     dim = rs.DeepInfoMax(gamma=0, encoder=encoder(), local_layer="1", critic_units=2)
-    steps = dim.fit(rows, 2, checkpoint=path).history.steps
+    with pytest.warns(UserWarning, match="its weights replace"):
+        steps = dim.fit(rows, 2, checkpoint=path).history.steps
     assert list(steps.epoch) == [1, 2]
     assert steps.local[1] == saved["history/losses"][0, 1]

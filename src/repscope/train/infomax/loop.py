@@ -1,6 +1,7 @@
 """The optimisation, in steps that can stop and resume without changing a bit of the result."""
 
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,10 @@ from repscope.train.infomax.files import Saved, Tensors
 from repscope.train.infomax.history import TERMS
 from repscope.train.infomax.objective import DeepInfoMaxLoss
 from repscope.train.infomax.settings import Schedule
-from repscope.train.randomness import reseed
+from repscope.train.randomness import private_generators, reseed
 
 _SETTLING_BATCHES = 32
+_NORM_STATISTICS = re.compile("running_(mean|var)|num_batches_tracked")
 _ORDER, _STEP, _SETTLE = range(1, 4)
 
 
@@ -132,6 +134,45 @@ class Loop:
         if saved.record["resume"]["finished"]:
             self.average.swap()
         self.losses = saved.parts["history"]["losses"].tolist()
+
+    def replay_error(self, saved: Saved) -> float | None:
+        """How far this encoder's loss is from the saved run's at its last step, if that can tell.
+
+        Adam's moments give the weights before that step. The encoder is left as it was.
+        """
+        run, losses = saved.record["run"], saved.parts["history"]["losses"]
+        exact = run["arithmetic"] == "float32" and self.dtype == torch.float32
+        if not (exact and len(losses) and run["device"] == self.device.type):
+            return None
+        before = {name: value.clone() for name, value in self.encoder.state_dict().items()}
+        try:
+            self.resume(saved)
+            states = filter(None, map(self.optimizer.state.get, self.encoder.parameters()))
+            if all(state["exp_avg"].abs().max() < 1e-7 for state in states):
+                return None  # the loss did not depend on the encoder
+            for group in self.optimizer.param_groups:
+                for weight in group["params"]:
+                    if state := self.optimizer.state.get(weight):
+                        first, second = (
+                            1 - beta ** float(state["step"]) for beta in group["betas"]
+                        )
+                        spread = (state["exp_avg_sq"] / second).sqrt() + group["eps"]
+                        weight.data += group["lr"] * state["exp_avg"] / first / spread
+            epoch, done = divmod(self.step - 1, self.per_epoch)
+            self.encoder.train()
+            with private_generators(self.device, self.seed, _STEP, self.step - 1):
+                _, *terms = self.objective(*self.examples.encode(self._batches(epoch)[done]))
+            # A buffer that moves with each pass, as spectral norm's does, cannot be wound back.
+            for name, value in self.encoder.named_buffers():
+                kept = saved.parts["encoder"].get(name, value).cpu()
+                if not _NORM_STATISTICS.search(name) and not torch.equal(kept, value.cpu()):
+                    return None
+        finally:
+            self.encoder.eval().load_state_dict(before)
+        pairs = zip(terms, self.losses[-1], strict=True)
+        return max(
+            abs(now.item() - then) / (1 + abs(then)) for now, then in pairs if now is not None
+        )
 
     def _batches(self, epoch: int) -> list[list[int]]:
         order = np.random.default_rng([self.seed, _ORDER, epoch]).permutation(len(self.examples))

@@ -13,9 +13,11 @@ from torch import nn
 from repscope.capturing.api import capture
 from repscope.capturing.models import Model, load_model
 from repscope.core.errors import InputError, counted
+from repscope.core.files import is_result
 from repscope.core.progress import task
 from repscope.data.inputs.opening import open_samples
 from repscope.data.inputs.samples import Rejects, Samples
+from repscope.data.outputs import check_output
 from repscope.engine.devices import pick_device
 from repscope.train.infomax import setup
 from repscope.train.infomax.checkpoints import Checkpoints
@@ -170,11 +172,10 @@ class DeepInfoMax:
         objective = setup.build_objective(shape, design)
         objective.to(examples.device, examples.dtype)
         loop = Loop(model.module, objective, examples, schedule, design.seed)
-        record = setup.describe(model, samples, rejects, loop, design, own=bool(self._own)) | {
-            "schedule": asdict(schedule),
-            "objective_shape": shape,
-        }
-        kept.begin(loop, record)
+        with private_generators(loop.device, design.seed):
+            record = setup.describe(model, samples, rejects, loop, design, own=bool(self._own))
+        record |= {"schedule": asdict(schedule), "objective_shape": shape}
+        kept.begin(loop, record, samples.files)
         self._fitted = None
         with task("Training", loop.total - loop.step) as advance:
             self.monitor = self._watch(model, samples, loop) if watch else None
@@ -212,6 +213,8 @@ class DeepInfoMax:
             "objective": fitted.objective.state_dict(),
             "history": {"losses": fitted.losses},
         }
+        if not is_result(path := Path(path).expanduser()):
+            check_output(path, fitted.sources, formats=False)
         return Saved(fitted.record, parts).save(path, overwrite)
 
     @classmethod

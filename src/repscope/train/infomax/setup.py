@@ -21,6 +21,8 @@ from repscope.data.inputs.audio import Clip
 from repscope.data.inputs.images import Picture
 from repscope.data.inputs.opening import check_value
 from repscope.data.inputs.samples import BadSampleError, Rejects, Samples
+from repscope.train.infomax.architecture import architecture
+from repscope.train.infomax.checkpoints import checksum
 from repscope.train.infomax.encoder import CODE_DIM, LOCAL, ImageEncoder, channels_first
 from repscope.train.infomax.examples import Examples
 from repscope.train.infomax.loop import Loop
@@ -149,6 +151,8 @@ def describe(
         "image_shape": None if own else model.module.shape,
         "squashed": loop.examples.squashed,
         "digest": loop.examples.digest,
+        "architecture": architecture(loop.examples) if own else None,
+        "start": checksum(model.module.state_dict()) if own else None,
         "notes": notes,
         "run": {
             "model": model.name,
