@@ -24,7 +24,7 @@ from sklearn.datasets import load_sample_images
 
 import repscope as rs
 from benchmarks.harness import arguments, timed
-from repscope.capturing.pipeline import Pipeline
+from repscope.models.pipeline import Pipeline
 
 DATA = Path(__file__).parents[2] / "shared/data"
 BERT = "distilbert/distilbert-base-uncased"

@@ -10,9 +10,9 @@ import numpy as np
 
 import repscope as rs
 from benchmarks.harness import arguments
-from repscope.measures.markov.moves import Grouped
-from repscope.measures.markov.search import exhaustive, heuristic
-from tests.measures.markov.systems import boolean_network, planted, seven_and_one, walk
+from repscope.analyses.markov.moves import Grouped
+from repscope.analyses.markov.search import exhaustive, heuristic
+from tests.analyses.markov.systems import boolean_network, planted, seven_and_one, walk
 
 
 def clocked(function, *args, **options):

@@ -14,7 +14,7 @@ import pandas as pd
 import repscope as rs
 from benchmarks.harness import arguments, timed
 from benchmarks.information_cases import HARDEST, REPRESENTATIONS, VARIED
-from repscope.measures.information.settings import METHODS
+from repscope.analyses.information.settings import METHODS
 
 TASKS = Path(__file__).resolve().parents[2] / "shared" / "reference" / "mi-tasks.npz"
 

@@ -8,7 +8,7 @@ from torch import nn
 
 import repscope as rs
 from benchmarks.harness import arguments, in_fresh_process
-from repscope.engine.schedule import flops_per_row
+from repscope.engine.covariance.schedule import flops_per_row
 
 
 def growth(folder, device):

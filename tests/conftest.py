@@ -6,10 +6,11 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from playwright.sync_api import sync_playwright
+from sklearn.datasets import load_digits
 from typer.testing import CliRunner
 
 from repscope.cli.app import app
-from tests.card import simulate
+from tests.gpu.simulation import simulate
 
 settings.register_profile(
     "quick",
@@ -64,6 +65,13 @@ def shared():
     if not folder.is_dir():
         pytest.skip("../shared is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """Real 8×8 images from 0 to 1, as (n, 1, 8, 8), and their classes."""
+    data = load_digits()
+    return torch.tensor(data.images / 16).float()[:, None], torch.tensor(data.target)
 
 
 @pytest.fixture

@@ -12,19 +12,19 @@ PAGE = Path(__file__).parents[1] / "docs/api.md"
 
 # A name goes in the first section that has a prefix of its module.
 SECTIONS = {
-    "Activations": ("capturing.api", "data"),
-    "Geometry": ("measures.geometry",),
-    "Similarity": ("measures.similarity",),
-    "Probes and reliance": ("probing",),
-    "Mutual information": ("measures.information", "measures.decomposition"),
+    "Activations": ("models.capture.capture", "data"),
+    "Geometry": ("analyses.geometry",),
+    "Similarity": ("analyses.similarity",),
+    "Probes and reliance": ("analyses.probes", "analyses.detection", "analyses.reliance"),
+    "Mutual information": ("analyses.information", "analyses.pid"),
     "Effective information": (
-        "measures.effective",
-        "measures.markov",
+        "analyses.effective",
+        "analyses.markov",
         "train.squeezer",
         "train.emergence",
     ),
     "Training": ("train", "losses"),
-    "Many processes": ("capturing.gathering", "engine"),
+    "Many processes": ("models.capture.gather", "distributed"),
     "Results, reports and errors": ("",),
 }
 # Members that only the library's own packages call. Leaving them out keeps them free to change.

@@ -1,6 +1,54 @@
 from . import losses as losses
-from .capturing.api import capture as capture
-from .capturing.gathering import gather as gather
+from .analyses.detection.eer import Det as Det
+from .analyses.detection.eer import det as det
+from .analyses.detection.eer import eer as eer
+from .analyses.effective_information.effective_information import (
+    effective_information as effective_information,
+)
+from .analyses.effective_information.layers import (
+    layer_effective_information as layer_effective_information,
+)
+from .analyses.effective_information.result import EffectiveInformation as EffectiveInformation
+from .analyses.effective_information.result import (
+    LayerEffectiveInformation as LayerEffectiveInformation,
+)
+from .analyses.geometry.geometry import geometry as geometry
+from .analyses.geometry.result import Geometry as Geometry
+from .analyses.information.columns import column_information as column_information
+from .analyses.information.discrete import conditional_entropy as conditional_entropy
+from .analyses.information.discrete import (
+    conditional_mutual_information as conditional_mutual_information,
+)
+from .analyses.information.discrete import (
+    discrete_mutual_information as discrete_mutual_information,
+)
+from .analyses.information.discrete import entropy as entropy
+from .analyses.information.discrete import kl_divergence as kl_divergence
+from .analyses.information.layers import Information as Information
+from .analyses.information.layers import information as information
+from .analyses.information.mutual_information import mutual_information as mutual_information
+from .analyses.markov.markov_ei import markov_ei as markov_ei
+from .analyses.markov.result import MarkovEI as MarkovEI
+from .analyses.pid.pid import pid as pid
+from .analyses.pid.result import Decomposition as Decomposition
+from .analyses.probes.fitted import FittedProbe as FittedProbe
+from .analyses.probes.probe import probe as probe
+from .analyses.probes.probe import probe_components as probe_components
+from .analyses.probes.result import ComponentProbes as ComponentProbes
+from .analyses.probes.result import Probes as Probes
+from .analyses.reliance.reliance import reliance as reliance
+from .analyses.reliance.result import Reliance as Reliance
+from .analyses.similarity.catalogue import list_measures as list_measures
+from .analyses.similarity.compare import compare as compare
+from .analyses.similarity.compare import similarity as similarity
+from .analyses.similarity.details import canonical_correlations as canonical_correlations
+from .analyses.similarity.details import match_neurons as match_neurons
+from .analyses.similarity.models import ModelDistances as ModelDistances
+from .analyses.similarity.models import compare_models as compare_models
+from .analyses.similarity.on_the_fly import compare_on_the_fly as compare_on_the_fly
+from .analyses.similarity.planning import Plan as Plan
+from .analyses.similarity.planning import plan as plan
+from .analyses.similarity.result import Comparison as Comparison
 from .core.errors import InputError as InputError
 from .core.errors import RankError as RankError
 from .core.errors import UndefinedError as UndefinedError
@@ -9,69 +57,27 @@ from .core.progress import show_progress as show_progress
 from .core.results import Result as Result
 from .core.version import __version__ as __version__
 from .data.activations import Activations as Activations
-from .data.inputs.opening import label_names as label_names
 from .data.loading import load as load
-from .demo import run_demo as run_demo
-from .engine.rendezvous import launched as launched
-from .engine.rendezvous import share_work as share_work
-from .measures.decomposition.api import pid as pid
-from .measures.decomposition.result import Decomposition as Decomposition
-from .measures.effective.api import effective_information as effective_information
-from .measures.effective.layers import layer_effective_information as layer_effective_information
-from .measures.effective.result import EffectiveInformation as EffectiveInformation
-from .measures.effective.result import LayerEffectiveInformation as LayerEffectiveInformation
-from .measures.geometry.api import geometry as geometry
-from .measures.geometry.result import Geometry as Geometry
-from .measures.information.api import mutual_information as mutual_information
-from .measures.information.columns import column_information as column_information
-from .measures.information.discrete import conditional_entropy as conditional_entropy
-from .measures.information.discrete import (
-    conditional_mutual_information as conditional_mutual_information,
-)
-from .measures.information.discrete import (
-    discrete_mutual_information as discrete_mutual_information,
-)
-from .measures.information.discrete import entropy as entropy
-from .measures.information.discrete import kl_divergence as kl_divergence
-from .measures.information.layers import Information as Information
-from .measures.information.layers import information as information
-from .measures.markov.api import markov_ei as markov_ei
-from .measures.markov.result import MarkovEI as MarkovEI
-from .measures.similarity.api import compare as compare
-from .measures.similarity.api import similarity as similarity
-from .measures.similarity.catalogue import list_measures as list_measures
-from .measures.similarity.details import canonical_correlations as canonical_correlations
-from .measures.similarity.details import match_neurons as match_neurons
-from .measures.similarity.models import ModelDistances as ModelDistances
-from .measures.similarity.models import compare_models as compare_models
-from .measures.similarity.on_the_fly import compare_on_the_fly as compare_on_the_fly
-from .measures.similarity.planning import Plan as Plan
-from .measures.similarity.planning import plan as plan
-from .measures.similarity.result import Comparison as Comparison
-from .probing.detection import Det as Det
-from .probing.detection import det as det
-from .probing.detection import eer as eer
-from .probing.probes.api import probe as probe
-from .probing.probes.api import probe_components as probe_components
-from .probing.probes.fitted import FittedProbe as FittedProbe
-from .probing.probes.result import ComponentProbes as ComponentProbes
-from .probing.probes.result import Probes as Probes
-from .probing.reliance.api import reliance as reliance
-from .probing.reliance.result import Reliance as Reliance
-from .report.inspection import inspect as inspect
+from .data.readers.opening import label_names as label_names
+from .distributed.rendezvous import launched as launched
+from .distributed.rendezvous import share_work as share_work
+from .models.capture.capture import capture as capture
+from .models.capture.gather import gather as gather
 from .report.page import Report as Report
-from .train.emergence.api import causal_emergence as causal_emergence
-from .train.emergence.api import table_emergence as table_emergence
+from .train.deep_infomax.dependency import neural_dependency as neural_dependency
+from .train.deep_infomax.encoder import ImageEncoder as ImageEncoder
+from .train.deep_infomax.evaluation import Evaluation as Evaluation
+from .train.deep_infomax.evaluation import evaluate_encoder as evaluate_encoder
+from .train.deep_infomax.history import LossCurves as LossCurves
+from .train.deep_infomax.loop import DivergenceError as DivergenceError
+from .train.deep_infomax.model import DeepInfoMax as DeepInfoMax
+from .train.deep_infomax.objective import DeepInfoMaxLoss as DeepInfoMaxLoss
+from .train.emergence.causal_emergence import causal_emergence as causal_emergence
+from .train.emergence.causal_emergence import table_emergence as table_emergence
 from .train.emergence.result import Emergence as Emergence
-from .train.infomax.dependency import neural_dependency as neural_dependency
-from .train.infomax.encoder import ImageEncoder as ImageEncoder
-from .train.infomax.evaluation import Evaluation as Evaluation
-from .train.infomax.evaluation import evaluate_encoder as evaluate_encoder
-from .train.infomax.history import LossCurves as LossCurves
-from .train.infomax.loop import DivergenceError as DivergenceError
-from .train.infomax.model import DeepInfoMax as DeepInfoMax
-from .train.infomax.objective import DeepInfoMaxLoss as DeepInfoMaxLoss
 from .train.monitor.alarms import CollapseWarning as CollapseWarning
-from .train.monitor.api import Monitor as Monitor
 from .train.monitor.history import MonitorHistory as MonitorHistory
+from .train.monitor.monitor import Monitor as Monitor
 from .train.squeezer.model import NeuralInformationSqueezer as NeuralInformationSqueezer
+from .workflows.demo import run_demo as run_demo
+from .workflows.inspection import inspect as inspect

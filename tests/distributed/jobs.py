@@ -14,8 +14,9 @@ from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, TensorDataset
 
 import repscope as rs
-from repscope.engine import ranks, rendezvous, schedule
-from repscope.measures.similarity.catalogue import choose_measures
+from repscope.analyses.similarity.catalogue import choose_measures
+from repscope.distributed import ranks, rendezvous
+from repscope.engine.covariance import schedule
 
 MEASURES = [measure.name for measure in choose_measures("all")]
 for name in ("capture", "compare", "compare_on_the_fly", "geometry", "probe", "reliance"):

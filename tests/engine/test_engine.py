@@ -4,8 +4,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import repscope as rs
-from repscope.core import memory
-from repscope.engine import bfloat16, devices, median, planner, schedule
+from repscope.core import devices, memory
+from repscope.engine import bfloat16, planner
+from repscope.engine.covariance import schedule
+from repscope.engine.gram import median
 from tests import plain
 
 

@@ -1,14 +1,6 @@
 import pytest
 import torch
-from sklearn.datasets import load_digits
 from torch import nn
-
-
-@pytest.fixture(scope="session")
-def digits():
-    """Real 8×8 images from 0 to 1, as (n, 1, 8, 8), and their classes."""
-    data = load_digits()
-    return torch.tensor(data.images / 16).float()[:, None], torch.tensor(data.target)
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-"""Errors, results and the registry of measures. Nothing here imports torch."""
+"""Errors, results, registries, devices and memory, and files."""

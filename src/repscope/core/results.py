@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from repscope.core import seam
+from repscope.core import display
 from repscope.core.version import __version__
 
 if TYPE_CHECKING:
@@ -39,20 +39,20 @@ class Result:
     @property
     def findings(self) -> list[str]:
         """What the numbers say, in the sentences that the command line prints."""
-        return seam.presenter().findings(self)
+        return display.presenter().findings(self)
 
     def plot(self, kind: str | None = None, **options: Any) -> Figure:
         """Draw the result's main plot, or the one that ``kind`` names."""
-        return seam.presenter().plot(self, kind, **options)
+        return display.presenter().plot(self, kind, **options)
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write .html, .csv, .json, .png, .svg or .pdf, as the extension says."""
         path = Path(path).expanduser()
-        seam.presenter().save(self, path)
+        display.presenter().save(self, path)
         return path
 
     def __repr__(self) -> str:
-        return seam.presenter().as_text(self)
+        return display.presenter().as_text(self)
 
     def _repr_html_(self) -> str:
-        return seam.presenter().as_html(self)
+        return display.presenter().as_html(self)

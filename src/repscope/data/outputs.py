@@ -6,8 +6,8 @@ from pathlib import Path
 
 from repscope.core.errors import InputError
 from repscope.core.files import FORMATS, MANIFEST, is_result
-from repscope.data.inputs.opening import data_files
-from repscope.data.inputs.records import is_media
+from repscope.data.readers.opening import data_files
+from repscope.data.readers.records import is_media
 from repscope.data.store.manifest import Manifest, is_store, recorded_sources
 from repscope.data.store.reader import Shards
 

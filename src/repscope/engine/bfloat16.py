@@ -12,7 +12,7 @@ from functools import cache
 
 import torch
 
-from repscope.engine.devices import Mapper
+from repscope.core.devices import Mapper
 from repscope.engine.precision import SINGLE, Arithmetic
 from repscope.engine.source import BLOCK, spans
 

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 
 from repscope.core import memory
+from repscope.core.devices import workers
 from repscope.core.errors import InputError
-from repscope.engine.devices import workers
+from repscope.distributed.group import ALONE, Team
+from repscope.engine.covariance.moments import cross_products
 from repscope.engine.layer import Layer
-from repscope.engine.moments import cross_products
 from repscope.engine.planner import spectrum_route
 from repscope.engine.precision import DOUBLE, is_narrow
 from repscope.engine.scanning import Chunk, scan, side_by_side
 from repscope.engine.singular import eigen
 from repscope.engine.source import Source, spans
 from repscope.engine.spectrum import EPS32, EPS64, Spectrum, column_blocks, tolerance
-from repscope.engine.team import ALONE, Team
 
 # Where rows are cheap to read again, matrices of no more than this many bytes wait together.
 _MOST_AT_ONCE = 2**27

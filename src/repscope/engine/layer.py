@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from repscope.core.devices import pick_device
 from repscope.core.errors import InputError
 from repscope.data.activations import Activations
-from repscope.engine.devices import pick_device
+from repscope.distributed.group import ALONE, Team
+from repscope.engine.column_statistics import Columns, survey
 from repscope.engine.precision import is_narrow
 from repscope.engine.source import ALL, Source, model_rounding
-from repscope.engine.survey import Columns, survey
-from repscope.engine.team import ALONE, Team
 
 CONSTANT = "is constant: all its rows are alike"
 

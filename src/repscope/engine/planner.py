@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from repscope.core.errors import InputError
+from repscope.engine.covariance.schedule import Pair, schedule
 from repscope.engine.precision import Arithmetic
-from repscope.engine.schedule import Pair, schedule
 from repscope.engine.source import Source
 
 ROUTES = ("auto", "gram", "covariance")

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import torch
 
-from repscope.engine.devices import Mapper
+from repscope.core.devices import Mapper
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import torch
 
+from repscope.core.devices import workers
 from repscope.core.progress import track
-from repscope.engine.devices import workers
+from repscope.distributed.group import Team
 from repscope.engine.source import Replayed, Source, spans
-from repscope.engine.team import Team
 
 _READERS = 8
 _UPLOAD_BYTES = 2**28

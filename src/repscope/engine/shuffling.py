@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import torch
 
+from repscope.core.budget import sent
+from repscope.core.devices import workers
 from repscope.core.progress import track
 from repscope.engine.alignment import single_rows_excess
-from repscope.engine.devices import workers
 from repscope.engine.layer import Layer
 from repscope.engine.precision import NARROW, Arithmetic
-from repscope.engine.room import sent
 from repscope.engine.source import ALL
 
 # Entries of the left matrices that stay in cache while every permutation visits them.

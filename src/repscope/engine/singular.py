@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from repscope.engine.devices import budget, workers
+from repscope.core.devices import budget, workers
 from repscope.engine.precision import DOUBLE, SINGLE, Arithmetic
 from repscope.engine.source import spans
 

@@ -20,11 +20,11 @@ from matplotlib.font_manager import fontManager
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter
 
+from repscope.report.interactive.theme import contrast
 from repscope.report.names import label as label
 from repscope.report.names import length
 from repscope.report.names import model_label as model_label
 from repscope.report.names import short_names as short_names
-from repscope.report.theme import contrast
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")

@@ -9,8 +9,8 @@ import pandas as pd
 
 from repscope.core.text import printable
 from repscope.report import tables
+from repscope.report.interactive.tips import packed, rows_of
 from repscope.report.names import length, short_names
-from repscope.report.tips import packed, rows_of
 from repscope.report.view import Track
 
 _LONGEST_NAME = 24

@@ -19,12 +19,12 @@ from repscope.core.text import printable
 from repscope.data.outputs import check_output
 from repscope.report import tables
 from repscope.report.drawing import label, render
-from repscope.report.embedding import embed
+from repscope.report.interactive.embedding import embed
+from repscope.report.interactive.theme import Stylesheet
 from repscope.report.overview import overviews
 from repscope.report.rows import rows_phrase
-from repscope.report.theme import Stylesheet
 from repscope.report.view import View, view_of
-from repscope.train.monitor.api import Monitor
+from repscope.train.monitor.monitor import Monitor
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("repscope.report"),

@@ -14,7 +14,7 @@ import pandas as pd
 from repscope.core.jsonable import plain
 from repscope.core.results import Result
 from repscope.core.text import printable
-from repscope.report.tips import squeezed
+from repscope.report.interactive.tips import squeezed
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 _PLAIN_BYTES = 20_000

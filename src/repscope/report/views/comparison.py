@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from repscope.analyses.similarity.result import Comparison
 from repscope.core.errors import counted
 from repscope.core.registry import lookup
-from repscope.measures.similarity.result import Comparison
 from repscope.report import drawing
 from repscope.report.phrases import (
     figure,

@@ -6,7 +6,7 @@ from typing import ClassVar
 import pandas as pd
 from matplotlib.figure import Figure
 
-from repscope.measures.decomposition.result import PARTS, Decomposition
+from repscope.analyses.pid.result import PARTS, Decomposition
 from repscope.report import drawing
 from repscope.report.view import View, shows
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
-from repscope.probing.detection import Det
+from repscope.analyses.detection.eer import Det
 from repscope.report import drawing
 from repscope.report.view import View, shows
 

@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from repscope.analyses.effective_information.result import (
+    EffectiveInformation,
+    LayerEffectiveInformation,
+)
 from repscope.core.errors import counted
-from repscope.measures.effective.result import EffectiveInformation, LayerEffectiveInformation
 from repscope.report import drawing
 from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentence
 from repscope.report.view import View, shows

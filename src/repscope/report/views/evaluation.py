@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from repscope.report import drawing
 from repscope.report.phrases import figure, layer_phrase
 from repscope.report.view import View, shows
-from repscope.train.infomax.evaluation import Evaluation
+from repscope.train.deep_infomax.evaluation import Evaluation
 
 _CLASSIFIERS = {"linear": "linear classifier", "mlp": "200-unit classifier"}
 _ESTIMATES = {

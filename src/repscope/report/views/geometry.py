@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from repscope.analyses.geometry.result import Geometry
+from repscope.analyses.geometry.spectral import DIMENSIONAL_RULE
 from repscope.core.errors import UndefinedError, check_choice
-from repscope.measures.geometry.result import Geometry
-from repscope.measures.geometry.spectral import DIMENSIONAL_RULE
 from repscope.report import drawing
 from repscope.report.phrases import layer_phrase, layers_phrase, sentence
 from repscope.report.ties import level_with

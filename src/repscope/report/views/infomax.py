@@ -12,7 +12,7 @@ from repscope.core.errors import counted
 from repscope.report import drawing
 from repscope.report.phrases import figure
 from repscope.report.view import View, shows
-from repscope.train.infomax.history import LossCurves
+from repscope.train.deep_infomax.history import LossCurves
 
 _TITLES = {
     "global": "global term (higher is better)",

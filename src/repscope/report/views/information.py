@@ -8,13 +8,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from repscope.analyses.information.layers import Information
 from repscope.core.errors import InputError
-from repscope.measures.information.layers import Information
 from repscope.report import drawing
+from repscope.report.interactive.tips import UNDEFINED, exact, span
 from repscope.report.phrases import figure, layers_phrase, sentence
 from repscope.report.rows import grouping_phrase
 from repscope.report.ties import level_with
-from repscope.report.tips import UNDEFINED, exact, span
 from repscope.report.view import Track, View, shows
 
 _MOST_NAMED = 16

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import sparse
 
+from repscope.analyses.markov.result import MarkovEI
+from repscope.analyses.markov.scales import Scale
 from repscope.core.errors import counted
-from repscope.measures.markov.result import MarkovEI
-from repscope.measures.markov.scales import Scale
 from repscope.report import drawing
 from repscope.report.view import View, shows
 

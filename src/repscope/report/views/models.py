@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
+from repscope.analyses.similarity.models import ModelDistances
 from repscope.core.errors import listing
-from repscope.measures.similarity.models import ModelDistances
 from repscope.report import drawing
 from repscope.report.phrases import figure, measure_title
 from repscope.report.view import View, shows

@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from repscope.analyses.probes.result import ComponentProbes, Probes
 from repscope.core.errors import UndefinedError
-from repscope.probing.probes.result import ComponentProbes, Probes
 from repscope.report import drawing
 from repscope.report.phrases import figure, layer_phrase, layers_phrase, sentence
 from repscope.report.ties import level_with

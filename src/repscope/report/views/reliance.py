@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from repscope.probing.reliance.result import ERASURE_COLUMNS, Reliance
-from repscope.probing.reliance.verdict import (
+from repscope.analyses.reliance.result import ERASURE_COLUMNS, Reliance
+from repscope.analyses.reliance.verdict import (
     INCONCLUSIVE,
     LARGE_SHIFT,
     NO_RELIANCE,

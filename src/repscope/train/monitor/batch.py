@@ -13,17 +13,17 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader
 
-from repscope.capturing.borrowing import borrowed
-from repscope.capturing.job import Job, Options
-from repscope.capturing.models import Model
-from repscope.capturing.signature import Inputs
 from repscope.core.errors import InputError, counted
+from repscope.core.randomness import private_generators
 from repscope.data.activations import Activations
 from repscope.data.block import Block
-from repscope.data.inputs.opening import open_samples
-from repscope.data.inputs.samples import Rejects, Sample, Samples
+from repscope.data.readers.opening import open_samples
+from repscope.data.readers.samples import Rejects, Sample, Samples
 from repscope.engine.precision import exact_products
-from repscope.train.randomness import private_generators
+from repscope.models.capture.job import Job, Options
+from repscope.models.loading import Model
+from repscope.models.session import borrowed
+from repscope.models.signature import Inputs
 
 FEWEST_ROWS = 4
 # A loader makes a whole batch to give one sample, so neighbours are taken together.

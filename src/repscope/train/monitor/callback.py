@@ -8,8 +8,8 @@ import torch
 from torch.utils.data import IterableDataset
 
 from repscope.core.errors import optional
+from repscope.core.randomness import private_generators
 from repscope.train.monitor.history import Scalars
-from repscope.train.randomness import private_generators
 
 
 def trainer_callback(

@@ -10,13 +10,13 @@ import pandas as pd
 import torch
 from torch import nn
 
+from repscope.analyses.geometry.geometry import geometry
 from repscope.core.errors import UndefinedError
 from repscope.core.results import Result
 from repscope.data.activations import Activations
+from repscope.distributed.rendezvous import share_work
 from repscope.engine.precision import exact_products
-from repscope.engine.rendezvous import share_work
 from repscope.losses import cka
-from repscope.measures.geometry.api import geometry
 from repscope.train.monitor.alarms import RULES, Alarm, Peaks
 
 Scalars = dict[str, float]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from repscope.core.errors import InputError
-from repscope.data.series.pairs import Pairs
+from repscope.data.timeseries.pairs import Pairs
 
 # A direction with less spread than this, among standardised columns, is taken for rounding.
 _FLAT = 1e-5

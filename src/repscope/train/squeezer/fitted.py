@@ -8,9 +8,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from repscope.analyses.effective_information.effective_information import effective_information
 from repscope.core.estimate import Estimate
-from repscope.measures.effective.api import effective_information
-from repscope.train.files import Tensors
+from repscope.core.weight_files import Tensors
 from repscope.train.squeezer.coordinates import Coordinates, inverse_root
 from repscope.train.squeezer.network import Layout, Squeezers
 from repscope.train.squeezer.task import Task

@@ -8,12 +8,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from repscope.core.devices import pick_device
 from repscope.core.errors import InputError, check_count, listing
 from repscope.core.estimate import Estimate
-from repscope.data.series.pairs import as_pairs, as_states, column_names
-from repscope.engine.devices import pick_device
+from repscope.core.weight_files import ModelFile
+from repscope.data.timeseries.pairs import as_pairs, as_states, column_names
 from repscope.engine.precision import exact_products
-from repscope.train.files import ModelFile
 from repscope.train.squeezer.directions import Survey
 from repscope.train.squeezer.fitted import Fitted
 from repscope.train.squeezer.fitting import STEPS, Settings, finish, fit_macro, fit_micro

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from repscope.core.errors import InputError, counted
-from repscope.data.series.pairs import Pairs
-from repscope.data.series.trajectories import discrete_states
+from repscope.data.timeseries.pairs import Pairs
+from repscope.data.timeseries.trajectories import discrete_states
 from repscope.train.squeezer.coordinates import Coordinates, whiten
 from repscope.train.squeezer.folds import Folds, split
 

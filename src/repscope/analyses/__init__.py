@@ -1,0 +1,1 @@
+"""What can be learnt about layers: a package for each question."""

@@ -1,0 +1,1 @@
+"""A detector's errors: the equal error rate and the DET curve."""

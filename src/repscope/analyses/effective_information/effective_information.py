@@ -1,0 +1,180 @@
+"""``rs.effective_information``."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from os import PathLike
+from typing import Any
+
+import torch
+
+from repscope.analyses.effective_information.channel import Channel
+from repscope.analyses.effective_information.jacobian import check_square, formula
+from repscope.analyses.effective_information.maps import Map, load_map, open_map
+from repscope.analyses.effective_information.noise import Noise, finer_than
+from repscope.analyses.effective_information.result import EffectiveInformation
+from repscope.analyses.effective_information.sampler_choice import bracket
+from repscope.core.errors import InputError, check_choice, check_count
+from repscope.core.estimate import nats_per
+
+MOST_DIMENSIONS = 2048
+# How far outside the sampled bracket the formula may lie, and still count as agreeing.
+_AGREEMENT = 0.02
+
+
+def effective_information(
+    f: Any,
+    *,
+    dim: int,
+    sigma: Any,
+    L: float,
+    method: str = "sampling",
+    effort: float = 1,
+    unit: str = "nats",
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> EffectiveInformation:
+    """How much f(x) + noise tells about an x that is set uniformly at random on [-L, L]^dim.
+
+    Args:
+        f: A function or module from (batch, dim) to (batch, m), in torch or NumPy, or the
+            ``"file.py:factory"`` that builds one. Modules run in eval mode.
+        sigma: The Gaussian noise on the outputs: one standard deviation, one for each output, or
+            an m × m covariance.
+        method: ``"sampling"`` brackets the true value, for any map. ``"jacobian"`` is the Neural
+            Information Squeezer's approximation, which is checked against sampling.
+        effort: Multiplies the work allowed, and narrows the bracket that is aimed for.
+        unit: ``"nats"`` or ``"bits"``.
+    """
+    check_count("dim", dim)
+    check_choice("method", method, ("sampling", "jacobian"))
+    settings = Settings(Noise.read(sigma), as_positive("L", L), effort, unit, seed)
+    check_width(dim, "inputs")
+    named = {}
+    if isinstance(f, str | PathLike):
+        f, named["model"] = load_map(str(f))
+    with open_map(f, int(dim), settings.L, device) as found:
+        settings.check_fits(found)
+        if method == "jacobian":
+            return _by_jacobian(found, settings, named)
+        return by_sampling(found, settings, named)
+
+
+@dataclass(frozen=True)
+class Settings:
+    noise: Noise
+    L: float
+    effort: float
+    unit: str
+    seed: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "effort", as_positive("effort", self.effort))
+        nats_per(self.unit)
+        check_count("seed", self.seed, 0)
+        object.__setattr__(self, "seed", int(self.seed))
+
+    def check_fits(self, found: Map) -> None:
+        check_width(found.outputs, "outputs")
+        self.noise.check_fits(found.outputs)
+
+    def describe(self) -> dict[str, Any]:
+        given = {name: value for name, value in vars(self).items() if name != "noise"}
+        return {"sigma": self.noise.given.tolist(), **given}
+
+
+def as_positive(name: str, value: Any) -> float:
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if isinstance(number, bool) or not (isinstance(number, Real) and 0 < float(number) < math.inf):
+        meaning = " Inputs are drawn from [-L, L]." * (name == "L")
+        raise InputError(f"{name} must be a finite number above 0, not {value!r:.80}.{meaning}")
+    return float(number)
+
+
+def check_width(count: int, what: str) -> None:
+    if count > MOST_DIMENSIONS:
+        raise InputError(
+            f"The map has {count:,} {what}, and effective information takes at most "
+            f"{MOST_DIMENSIONS:,}. Measure a narrower part of it."
+        )
+
+
+def by_sampling(found: Map, settings: Settings, named: dict[str, str]) -> EffectiveInformation:
+    fine = finer_than(settings.noise, found)
+    ends = bracket(Channel(fine, settings.noise, settings.seed), settings.effort)
+    scale, width, notes = nats_per(settings.unit), ends.high - ends.low, {}
+    if width > min(0.3, max(0.1, 0.05 * found.dim)):
+        more = f"effort={4 * settings.effort:g}"
+        way = (
+            f"Ask for {more} or more to narrow it."
+            if width < 5
+            else f"More effort, such as {more}, narrows it slowly; a larger sigma or fewer "
+            "dimensions help more."
+        )
+        notes["wide"] = (
+            f"The bracket is wide: the truth may be anywhere from {ends.low / scale:.2f} to "
+            f"{ends.high / scale:.2f} {settings.unit}, so quote that, not its midpoint. {way}"
+        )
+    if not ends.samplers:
+        notes["constant"] = f"The map gave one output for all {ends.rows:,} inputs that were tried."
+    meta = {**named, **_describe(fine, settings), "n": ends.rows, "samplers": list(ends.samplers)}
+    return _estimate("sampling", ends.low, ends.high, notes, meta)
+
+
+def _by_jacobian(found: Map, settings: Settings, named: dict[str, str]) -> EffectiveInformation:
+    check_square(found)
+    result = formula(found, settings.noise, settings.effort, settings.seed)
+    sampled = by_sampling(found, settings, named)
+    low, high = result.value - result.margin, result.value + result.margin
+    scale, notes = nats_per(settings.unit), {}
+    if result.singular:
+        notes["singular"] = (
+            "The Jacobian is singular everywhere, so the value is 0 by the formula's convention, "
+            "not by measurement."
+        )
+    truth = f"between {sampled.low:.2f} and {sampled.high:.2f} {settings.unit}"
+    if low > sampled.high * scale + _AGREEMENT or high < sampled.low * scale - _AGREEMENT:
+        notes["disagrees"] = (
+            f"Sampling disagrees: the true value is {truth}. The formula holds only for a "
+            "one-to-one map with small noise, so use method='sampling'."
+        )
+    elif "wide" in sampled.flags:
+        notes["unconfirmed"] = (
+            f"Sampling cannot confirm the formula: it shows only that the true value is {truth}."
+        )
+    meta = {**named, **_describe(found, settings), "n": result.rows}
+    return _estimate("jacobian", low, high, notes, meta, sampled)
+
+
+def _describe(found: Map, settings: Settings) -> dict[str, Any]:
+    return {
+        "dim": found.dim,
+        "outputs": found.outputs,
+        **settings.describe(),
+        "dtype": str(found.dtype).removeprefix("torch."),
+        "device": found.device.type,
+    }
+
+
+def _estimate(
+    method: str,
+    low: float,
+    high: float,
+    notes: dict[str, str],
+    meta: dict[str, Any],
+    sampled: EffectiveInformation | None = None,
+) -> EffectiveInformation:
+    """From nats. ``notes`` are by flag."""
+    low, high = (end / nats_per(meta["unit"]) for end in (low, high))
+    return EffectiveInformation(
+        value=(low + high) / 2,
+        low=low,
+        high=high,
+        per_dimension=(low + high) / 2 / meta["dim"],
+        unit=meta["unit"],
+        method=method,
+        sampled=sampled,
+        flags=tuple(notes),
+        notes=tuple(notes.values()),
+        meta=meta,
+    )

@@ -1,0 +1,132 @@
+"""``rs.layer_effective_information``."""
+
+import math
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+import torch
+
+from repscope.analyses.effective_information.effective_information import (
+    Settings,
+    as_positive,
+    by_sampling,
+    check_width,
+)
+from repscope.analyses.effective_information.maps import open_map
+from repscope.analyses.effective_information.noise import Noise
+from repscope.analyses.effective_information.result import (
+    EffectiveInformation,
+    LayerEffectiveInformation,
+)
+from repscope.analyses.effective_information.stages import (
+    TRACE_ROWS,
+    Alone,
+    Stage,
+    UpTo,
+    find_stages,
+)
+from repscope.core.errors import InputError, check_choice, check_count
+from repscope.core.progress import track
+from repscope.engine.precision import exact_products
+from repscope.models.capture.capture import layer_patterns
+from repscope.models.loading import load_model
+from repscope.models.session import borrowed
+
+_COLUMNS = ("value", "low", "high", "per_dimension")
+
+
+def layer_effective_information(
+    model: Any,
+    *,
+    dim: int | Sequence[int],
+    sigma: float,
+    L: float,
+    layers: str | Sequence[str] | None = None,
+    intervene: str = "layer",
+    effort: float = 1,
+    unit: str = "nats",
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> LayerEffectiveInformation:
+    """Bracket the effective information of each layer of a model. No data is involved.
+
+    Args:
+        model: A module that takes one tensor of real numbers, or ``"file.py:factory"``.
+        dim: The width or the shape of one input of the model.
+        sigma: The standard deviation of the noise on the measured layer's output.
+        L: Inputs are drawn from [-L, L].
+        layers: Module names and globs, as for ``capture``. By default each block that has weights,
+            together with the activation, norm and pooling modules that follow it directly.
+        intervene: ``"layer"`` sets each layer's own input at random, and so measures that layer
+            alone. ``"model"`` sets the model's input, and measures all up to that layer.
+
+    The other arguments are those of ``effective_information``.
+    """
+    shape = tuple(dim) if isinstance(dim, Sequence) and len(dim) else (dim,)
+    for size in shape:
+        check_count("dim", size)
+    check_choice("value of intervene called", intervene, ("layer", "model"))
+    settings = Settings(Noise.read(sigma), as_positive("L", L), effort, unit, seed)
+    if settings.noise.given.numel() > 1 or settings.noise.given.ndim > 1:
+        raise InputError("Layers differ in width, so sigma must be one number for all of them.")
+    if isinstance(model, str | PathLike) and ".py" not in str(model):
+        raise InputError(f"The model must be a module or 'file.py:factory', not {str(model)!r}.")
+    loaded = load_model(model)
+    module, patterns = loaded.module, layer_patterns(layers)
+
+    rows, estimates = {}, {}
+    with exact_products(), borrowed(module, device) as place:
+        dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), None)
+        x = settings.L * (2 * torch.rand(TRACE_ROWS, *shape) - 1).to(place, dtype)
+        for stage in track(find_stages(module, x, patterns), "Layers"):
+            row = rows[stage.tap.name] = _blank_row(stage)
+            try:
+                f = Alone(stage) if intervene == "layer" else UpTo(stage, module, x.shape[1:])
+                found = _measure(f, row, settings, place)
+            except InputError as reason:  # one layer that cannot be measured stops no other
+                row["note"] = str(reason)
+                continue
+            estimates[stage.tap.name] = found
+            row |= {column: getattr(found, column) for column in _COLUMNS}
+            row["note"] = "; ".join(_NOTES[flag] for flag in found.flags)
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("layer")
+    if not estimates:
+        raise InputError(f"No layer can be measured. {table.index[0]!r}: {table.note.iloc[0]}")
+    return LayerEffectiveInformation(
+        table=table.astype({"inputs": "Int64", "outputs": "Int64"}),
+        meta={
+            "model": loaded.name,
+            "layers": list(rows),
+            "dim": list(x.shape[1:]),
+            "intervene": intervene,
+            **settings.describe(),
+            "device": place.type,
+        },
+        intervene=intervene,
+        unit=unit,
+        estimates=estimates,
+    )
+
+
+_NOTES = {
+    "wide": "The bracket is wide: quote low and high, not their midpoint. More effort narrows it.",
+    "constant": "It gave one output for every input that was tried.",
+}
+
+
+def _blank_row(stage: Stage) -> dict[str, Any]:
+    sizes = {"modules": stage.description, "inputs": None, "outputs": None}
+    return sizes | dict.fromkeys(_COLUMNS, math.nan) | {"note": ""}
+
+
+def _measure(
+    f: Alone | UpTo, row: dict[str, Any], settings: Settings, device: torch.device
+) -> EffectiveInformation:
+    row["inputs"] = math.prod(f.shape)
+    check_width(row["inputs"], "inputs")
+    with open_map(f, row["inputs"], settings.L, device) as found:
+        row["outputs"] = found.outputs
+        settings.check_fits(found)
+        return by_sampling(found, settings, {})

@@ -1,0 +1,167 @@
+"""``rs.geometry``."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from repscope.analyses.geometry.pairwise import pairwise_columns
+from repscope.analyses.geometry.result import Geometry
+from repscope.analyses.geometry.rowwise import row_sums, rowwise_columns
+from repscope.analyses.geometry.spectral import (
+    DIMENSIONAL_RULE,
+    is_dimensionally_collapsed,
+    spectral_columns,
+)
+from repscope.core import memory
+from repscope.core.errors import InputError, check_choice, check_count
+from repscope.core.progress import track
+from repscope.data.loading import as_activations
+from repscope.distributed.group import Team
+from repscope.distributed.rendezvous import teaming
+from repscope.engine.decomposing import check_spectra, decompose_all
+from repscope.engine.layer import Layer, profiles, sources_of
+from repscope.engine.planner import ROUTES
+from repscope.engine.precision import exact_products
+from repscope.engine.scanning import summed
+from repscope.engine.spectrum import Spectrum
+
+COLUMNS = (
+    "n",
+    "dim",
+    "norm_mean",
+    "distance_mean",
+    "cosine_mean",
+    "cosine_centred_std",
+    "variance",
+    "rank",
+    "max_rank",
+    "effective_rank",
+    "effective_rank_eigen",
+    "participation_ratio",
+    "stable_rank",
+    "isoscore",
+    "twonn",
+    "mle",
+    "collapse",
+    "note",
+)
+
+
+def geometry(
+    acts: Any,
+    *,
+    layers: Sequence[str] | None = None,
+    color: Any = None,
+    subsample: int = 4096,
+    seed: int = 0,
+    route: str = "auto",
+    device: str | torch.device = "auto",
+) -> Geometry:
+    """Measure each layer's size, rank, isotropy, intrinsic dimension and collapse.
+
+    Args:
+        acts: Activations, a path, a dict or list of arrays, or one array.
+        layers: The layers to measure, by name. All of them by default.
+        color: A label's name or an array, to colour the PCA scatter by.
+        subsample: The most rows that ``distance_mean``, ``cosine_centred_std``, ``twonn`` and
+            ``mle`` use. Every other column uses every row.
+        seed: Picks that subsample.
+        route: ``"gram"`` or ``"covariance"``, to overrule the planner.
+        device: Where to compute. ``"auto"`` takes a GPU if there is one.
+    """
+    check_choice("route", route, ROUTES)
+    check_count("subsample", subsample, least=2)
+    check_count("seed", seed, least=0)
+    acts = as_activations(acts)
+    n = len(acts)
+    if n < 2:
+        raise InputError("Geometry needs at least 2 rows, and there is 1. Rows are samples.")
+    if color is not None:
+        acts.column(color, "color")
+    memory.require(10 * min(n, subsample) ** 2, f"subsample={subsample}", "Lower it.")
+
+    notes = acts.notes
+    sample = None
+    if n > subsample:
+        sample = torch.from_numpy(np.sort(np.random.default_rng(seed).choice(n, subsample, False)))
+        notes += (
+            f"distance_mean, cosine_centred_std, twonn and mle use a subsample of {subsample:,} "
+            f"of the {n:,} rows (seed {seed}). The other columns use every row.",
+        )
+    sources = sources_of(acts, device, names=layers)
+    with teaming("geometry", sum(n * s.dim for s in sources)) as ranks, exact_products():
+        names = [source.name for source in sources]
+        team = ranks.agreeing(lambda: (acts.checksums(), names, sample, route), sources[0].device)
+        check_spectra(sources, route, False, team)
+        opened = profiles(sources, team)
+        measured = dict(zip(names, _measure_all(opened, sample, route, team), strict=True))
+    table = pd.DataFrame([row for row, _ in measured.values()], columns=list(COLUMNS))
+    return Geometry(
+        table=table.set_index(pd.Index(measured, name="layer")),
+        meta={
+            **acts.describe(),
+            "layers": list(measured),
+            "centring": "column means removed, except for norm_mean and cosine_mean",
+            "spectrum": "singular values for effective_rank; their squares for the other ranks",
+            "rank_tolerance": "the largest singular value that rounding to the dtype could make",
+            "dtype": sorted({str(layer.dtype).removeprefix("torch.") for layer in opened}),
+            "dimensional_collapse": DIMENSIONAL_RULE,
+            "subsample": None if sample is None else subsample,
+            **team.record,
+            "seed": seed,
+        },
+        notes=notes,
+        sources=acts.sources,
+        activations=acts,
+        color=color,
+        opened={layer.name: layer for layer in opened},
+        singular_values={name: values for name, (_, values) in measured.items()},
+    )
+
+
+def _measure_all(
+    layers: Sequence[Layer], sample: torch.Tensor | None, route: str, team: Team
+) -> list[tuple[dict[str, Any], np.ndarray]]:
+    """The ranks share the rows for whatever is a sum over them, and the layers for the rest."""
+    sums = dict(zip(layers, summed(layers, lambda _, raw: row_sums(raw), team), strict=True))
+    live = [layer for layer in layers if not layer.constant]
+    spectra = dict(zip(live, decompose_all(live, route, False, team) if live else (), strict=True))
+    return team.divide(
+        lambda own: (_measure(x, sums[x], spectra.get(x), sample) for x in track(own, "Geometry")),
+        layers,
+    )
+
+
+def _measure(
+    layer: Layer, sums: torch.Tensor, spectrum: Spectrum | None, sample: torch.Tensor | None
+) -> tuple[dict[str, Any], np.ndarray]:
+    notes: list[str] = []
+    max_rank = min(layer.dim, layer.n - 1)
+    row: dict[str, Any] = {"n": layer.n, "dim": layer.dim, "max_rank": max_rank}
+    row |= rowwise_columns(layer, sums, notes)
+    if spectrum is None:
+        values = np.zeros(max_rank)
+        row |= {"variance": 0.0, "distance_mean": 0.0, "rank": 0, "collapse": "total"}
+        notes.append("all rows are alike, so the columns that describe their spread are undefined")
+    else:
+        scaled, rank = spectrum.values.cpu().numpy(), spectrum.rank(layer.eps)
+        values = scaled / layer.scale
+        row |= spectral_columns(scaled, layer.dim)
+        row |= {
+            "variance": float(spectrum.squares.sum()) / (layer.n - 1) / layer.scale / layer.scale,
+            "rank": rank,
+            "collapse": "dimensional" if is_dimensionally_collapsed(scaled, rank) else "none",
+        }
+        if not 0 < row["variance"] < math.inf:
+            row["variance"] = math.nan
+            notes.append("variance is beyond the range of float64")
+        if layer.dim == 1:
+            notes.append("isoscore is undefined for a single feature")
+        if sample is not None:
+            notes.append(f"pairs and neighbours from a subsample of {len(sample):,} rows")
+        row |= pairwise_columns(layer if sample is None else layer.shuffled(sample), notes)
+    return row | {"note": "; ".join(notes)}, values

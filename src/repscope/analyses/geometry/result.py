@@ -1,0 +1,111 @@
+"""The result of ``rs.geometry``, and the arrays behind its table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from repscope.analyses.geometry.rowwise import unit_rows
+from repscope.core import memory
+from repscope.core.errors import UndefinedError, check_count, unknown
+from repscope.core.results import Result
+from repscope.data.activations import Activations
+from repscope.engine.covariance.moments import cross_products
+from repscope.engine.decomposing import decompose
+from repscope.engine.layer import CONSTANT, Layer
+from repscope.engine.precision import DOUBLE
+from repscope.engine.source import ALL
+
+
+@dataclass(frozen=True)
+class PCA:
+    """A layer's leading principal components.
+
+    Attributes:
+        components: A unit vector in each row, signed so that its largest entry is positive.
+        scores: The centred rows along them, rows by components.
+        variance: The variance along each.
+        share: That variance as a share of the layer's.
+    """
+
+    components: np.ndarray
+    scores: np.ndarray
+    variance: np.ndarray
+    share: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Geometry(Result):
+    """A row for each layer. The methods give one layer's arrays, in float64.
+
+    ``plot`` draws ``"curves"`` (``columns=``), ``"spectra"`` or ``"pca"`` (``layer=``, ``color=``).
+    """
+
+    activations: Activations
+    opened: Mapping[str, Layer]
+    singular_values: Mapping[str, np.ndarray]
+    color: Any = None
+
+    def mean(self, layer: str) -> np.ndarray:
+        return self._layer(layer).mean.cpu().numpy().copy()
+
+    def covariance(self, layer: str) -> np.ndarray:
+        """Features by features, with n − 1."""
+        found = self._layer(layer)
+        product = next(cross_products([found], [(0, 0)], DOUBLE))[0, 0]
+        return (product / (found.n - 1) / found.scale / found.scale).cpu().numpy()
+
+    def spectrum(self, layer: str) -> np.ndarray:
+        """The covariance's eigenvalues, descending. Those past ``max_rank`` are zero."""
+        found = self._layer(layer)
+        eigenvalues = self.singular_values[layer] ** 2 / (found.n - 1)
+        return np.pad(eigenvalues, (0, min(found.n, found.dim) - len(eigenvalues)))
+
+    def pca(self, layer: str, components: int = 2) -> PCA:
+        """The first ``components`` principal components, or as many as the layer's rank allows."""
+        check_count("components", components)
+        found = self._layer(layer)
+        if found.constant:
+            raise UndefinedError(f"Layer {layer!r} {CONSTANT}. It has no principal components.")
+        spectrum = decompose(found)
+        count = min(components, spectrum.rank(found.eps))
+        axes, values = spectrum.directions(count), spectrum.values[:count]
+        signs = axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
+        scores = torch.cat([spectrum.basis(rows, count) for rows in found.row_blocks()])
+        return PCA(
+            components=(axes * signs).T.cpu().numpy(),
+            scores=(scores * signs * values / found.scale).cpu().numpy(),
+            variance=((values / found.scale).square() / (found.n - 1)).cpu().numpy(),
+            share=(values.square() / spectrum.squares.sum()).cpu().numpy(),
+        )
+
+    def norms(self, layer: str) -> np.ndarray:
+        found = self._layer(layer)
+        return torch.cat([unit_rows(found.raw(r))[1] for r in found.row_blocks()]).cpu().numpy()
+
+    def cosines(self, layer: str, *, centred: bool = False) -> np.ndarray:
+        """Rows by rows. A row of zeros has no direction, so its cosines are NaN."""
+        found = self._for_pairs(layer)
+        units, norms = unit_rows(found.centred(ALL) if centred else found.raw(ALL))
+        units[norms == 0] = torch.nan
+        return DOUBLE.gram(units).clamp_(-1, 1).cpu().numpy()
+
+    def distances(self, layer: str) -> np.ndarray:
+        """Euclidean distances, rows by rows."""
+        found = self._for_pairs(layer)
+        rows = found.centred(ALL)
+        distances = torch.cdist(rows, rows, compute_mode="donot_use_mm_for_euclid_dist")
+        return distances.div_(found.scale).cpu().numpy()
+
+    def _layer(self, layer: str) -> Layer:
+        if layer not in self.opened:
+            raise unknown("layer", layer, self.opened)
+        return self.opened[layer]
+
+    def _for_pairs(self, layer: str) -> Layer:
+        found = self._layer(layer)
+        needed = 8 * found.n * (found.n + 2 * found.dim)
+        memory.require(needed, f"A matrix of all pairs of {found.n:,} rows", "Use fewer rows.")
+        return found

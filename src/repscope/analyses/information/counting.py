@@ -1,0 +1,95 @@
+"""Entropy and mutual information of classes, from their counts."""
+
+import math
+
+import numpy as np
+import scipy
+from scipy.special import xlogy
+
+from repscope.analyses.information.reading import Reading, reach_of_mean
+from repscope.analyses.information.variables import MEASUREMENT_HINT, Classes, joint_codes
+
+# Past this share of rows in cells that only one unit visits, no correction can be trusted.
+SPARSE = 0.15
+
+
+def plug_in(codes: np.ndarray) -> float:
+    """The entropy of the observed frequencies. It is too low, by about (K − 1)/2n."""
+    shares = np.bincount(codes) / len(codes)
+    return float(-xlogy(shares, shares).sum()) + 0.0
+
+
+def miller_madow(codes: np.ndarray) -> float:
+    return plug_in(codes) + int(codes.max()) / (2 * len(codes))
+
+
+def jackknife(codes: np.ndarray, units: np.ndarray | None = None) -> float:
+    """The entropy, less the bias that leaving out each unit in turn reveals."""
+    units = np.arange(len(codes)) if units is None else units
+    n, sizes = len(codes), np.bincount(units)
+    if len(sizes) == 1 or codes.max() == 0:
+        return plug_in(codes)
+    counts = np.bincount(codes)
+    own, total = _own_counts(codes, units), counts[codes]
+    lost = np.bincount(units, (xlogy(total, total) - xlogy(total - own, total - own)) / own)
+    # With n·H = n ln n − Σ c ln c, these are the pseudo-values n·H − (n − m)·H′, which have the
+    # right weights for units of unequal size m (Busing et al. 1999).
+    return float((n * math.log(n) - xlogy(n - sizes, n - sizes) - lost).sum() / n)
+
+
+def table_information(x: Classes, y: Classes, units: np.ndarray) -> Reading:
+    cells = joint_codes(x.codes, y.codes)
+    counts = [np.bincount(codes)[codes] for codes in (cells, x.codes, y.codes)]
+    pointwise = np.log(counts[0] / counts[1] * x.n / counts[2])
+    reach = reach_of_mean(pointwise, units)
+    others = [
+        count - _own_counts(codes, units)
+        for count, codes in zip(counts, (cells, x.codes, y.codes), strict=True)
+    ]
+    if (others[0] == 0).mean() > SPARSE:
+        return _smoothed_bound(others, units).as_bound(
+            few_rows=f"There are too few rows for a table of {len(x.counts):,} by "
+            f"{len(y.counts):,} classes, so this is only a lower bound. {MEASUREMENT_HINT}"
+        )
+    value = jackknife(x.codes, units) + jackknife(y.codes, units) - jackknife(cells, units)
+    # The plug-in's excess is a chi-square, whose spread follows from its mean. The jackknife
+    # removes most of the mean, and over- or undershoots by a part of it.
+    bias = abs(pointwise.mean() - value)
+    return Reading("counts", value, math.hypot(reach, 2 * math.sqrt(bias / x.n), bias / 4))
+
+
+def entropy_ceiling(side: Classes, units: np.ndarray) -> float:
+    """The most that the true entropy can plausibly be. Classes seen once hint at unseen ones."""
+    lone = lone_share(side.codes, units)
+    if lone > SPARSE:
+        return math.inf
+    surprise = np.log(side.n / side.counts[side.codes])
+    ceiling = jackknife(side.codes, units) + reach_of_mean(surprise, units)
+    return ceiling if lone else min(ceiling, math.log(len(side.counts)))
+
+
+def lone_share(codes: np.ndarray, units: np.ndarray) -> float:
+    """The share of rows whose class occurs in no other unit."""
+    return float((np.bincount(codes)[codes] == _own_counts(codes, units)).mean())
+
+
+def _own_counts(codes: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """For each row, how many rows of its unit share its class."""
+    pairs = joint_codes(units, codes)
+    return np.bincount(pairs)[pairs]
+
+
+def _smoothed_bound(others: list[np.ndarray], units: np.ndarray) -> Reading:
+    """Score each row by the table of all other units, blended with independence."""
+    both, x, y = others
+    rest = len(units) - np.bincount(units)[units]
+    ratios = np.where(x * y > 0, both * rest / np.maximum(x * y, 1), 1.0)
+
+    def terms(trust: float) -> np.ndarray:
+        return np.log1p(trust * (ratios - 1))
+
+    best = scipy.optimize.minimize_scalar(
+        lambda t: -terms(t).mean(), bounds=(0, 1 - 1 / len(units))
+    ).x
+    # Rows that share a cell vouch for each other, so each coincidence is counted twice.
+    return Reading("counts", terms(best).mean(), math.sqrt(2) * reach_of_mean(terms(best), units))

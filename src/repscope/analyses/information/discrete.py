@@ -1,0 +1,206 @@
+"""Entropy and its relatives for discrete variables, from samples or from distributions.
+
+One rule tells the two apart. Integers, text and booleans are **samples**, a value for each row, and
+several columns make one joint variable. An array of floats is a **distribution**, with an axis for
+each variable, and must sum to 1.
+
+Counting a small sample understates entropy, so ``correction`` removes the bias: ``"jackknife"``,
+``"miller_madow"`` or ``"none"``. It does not apply to a distribution, which is exact.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import digamma, entr, rel_entr
+
+from repscope.analyses.information import counting
+from repscope.analyses.information.variables import (
+    as_classes,
+    as_columns,
+    check_same_rows,
+    joint_codes,
+)
+from repscope.core.errors import InputError, UndefinedError, check_choice, counted
+from repscope.core.estimate import nats_per
+from repscope.data.arrays import as_tensor
+
+CORRECTIONS: dict[str, Callable[[np.ndarray], float]] = {
+    "jackknife": counting.jackknife,
+    "miller_madow": counting.miller_madow,
+    "none": counting.plug_in,
+}
+_X, _Y, _Z = range(3)
+# Probabilities typed to three decimals, or held in half precision, miss 1 by about this much.
+_SLACK = 5e-3
+
+
+def entropy(x: Any, *, correction: str = "jackknife", unit: str = "nats") -> float:
+    """H(X), from samples or from a distribution of any shape."""
+    if is_distribution(x):
+        x = as_probabilities(x, "x").ravel()
+    h = _joint({"x": x}, correction)
+    return min(h.of(_X), h.ceiling) / nats_per(unit)
+
+
+def conditional_entropy(
+    x: Any, y: Any = None, *, correction: str = "jackknife", unit: str = "nats"
+) -> float:
+    """H(X | Y), from samples of both or from one joint distribution ``p[x, y]``."""
+    h = _joint({"x": x, "y": y}, correction)
+    return _between(h.of(_X, _Y) - h.of(_Y), min(h.of(_X), h.ceiling)) / nats_per(unit)
+
+
+def discrete_mutual_information(
+    x: Any, y: Any = None, *, correction: str = "jackknife", unit: str = "nats"
+) -> float:
+    """I(X; Y), from samples of both or from one joint distribution ``p[x, y]``.
+
+    For samples, ``mutual_information`` adds an interval, and says when there are too few rows.
+    """
+    h = _joint({"x": x, "y": y}, correction)
+    return _between(h.of(_X) + h.of(_Y) - h.of(_X, _Y), min(h.seen[:2])) / nats_per(unit)
+
+
+def conditional_mutual_information(
+    x: Any, y: Any = None, z: Any = None, *, correction: str = "jackknife", unit: str = "nats"
+) -> float:
+    """I(X; Y | Z), from samples of all three or from one joint distribution ``p[x, y, z]``."""
+    h = _joint({"x": x, "y": y, "z": z}, correction)
+    value = h.of(_X, _Z) + h.of(_Y, _Z) - h.of(_X, _Y, _Z) - h.of(_Z)
+    return _between(value, min(h.seen[:2])) / nats_per(unit)
+
+
+def kl_divergence(p: Any, q: Any, *, correction: str = "jackknife", unit: str = "nats") -> float:
+    """KL(p ‖ q), from two distributions or from a sample of each, of any lengths.
+
+    Distributions given as dicts or Series are matched by outcome, and arrays by position. The
+    divergence is infinite if ``q`` rules out something that ``p`` allows.
+
+    Raises:
+        UndefinedError: If the sample of ``p`` holds a value that the sample of ``q`` lacks. That
+            shows only that it is rare under ``q``, and not how rare.
+    """
+    check_choice("correction", correction, CORRECTIONS)
+    if is_distribution(p) or is_distribution(q):
+        return _kl_of_distributions(p, q) / nats_per(unit)
+    first, second = _samples(p, "p"), _samples(q, "q")
+    if first.shape[1] != second.shape[1]:
+        raise InputError(
+            f"p has {counted(first.shape[1], 'column')} and q has {second.shape[1]}. They must be "
+            "samples of the same variable."
+        )
+    both = pd.concat([first, second.set_axis(first.columns, axis=1)], ignore_index=True)
+    codes = as_classes(both, "p and q").codes
+    ours, theirs = codes[: len(first)], codes[len(first) :]
+    matches = np.bincount(theirs, minlength=codes.max() + 1)[ours]
+    if not matches.all():
+        raise UndefinedError(
+            f"The value in row {matches.argmin()} of p never occurs in q, so these samples cannot "
+            "tell the divergence from infinity. Use more rows, or merge rare classes."
+        )
+    if correction == "none":
+        surprise = np.log(len(theirs) / matches)
+    else:  # unlike the log of a count, its digamma is nearly unbiased
+        surprise = digamma(len(theirs) + 1) - digamma(matches + 1)
+    return max(0.0, float(surprise.mean()) - CORRECTIONS[correction](ours)) / nats_per(unit)
+
+
+@dataclass(frozen=True)
+class _Entropies:
+    """``of`` gives the joint entropy of the variables at some positions.
+
+    Attributes:
+        seen: Each variable's entropy without correction, which no information may exceed.
+        ceiling: The most that a correction may raise the first variable's entropy to.
+    """
+
+    of: Callable[..., float]
+    seen: list[float]
+    ceiling: float = math.inf
+
+
+def _joint(given: dict[str, Any], correction: str) -> _Entropies:
+    check_choice("correction", correction, CORRECTIONS)
+    first, *others = given.values()
+    if all(other is None for other in others) and (others or is_distribution(first)):
+        table = as_probabilities(first, "The distribution")
+        if table.ndim != len(given):
+            raise InputError(
+                f"A joint distribution of {', '.join(given)} has {len(given)} axes, and this has "
+                f"{table.ndim}. Give that, or a sample of each variable."
+            )
+
+        def marginal(*axes: int) -> float:
+            return float(entr(table.sum(tuple(set(range(table.ndim)) - set(axes)))).sum())
+
+        return _Entropies(marginal, [marginal(axis) for axis in range(table.ndim)])
+
+    sides = [as_classes(_samples(value, name), name) for name, value in given.items()]
+    check_same_rows(*sides)
+    # With no class seen only once, there is no sign of any that the sample missed.
+    complete = sides[0].counts.min() > 1
+    return _Entropies(
+        lambda *axes: CORRECTIONS[correction](joint_codes(*(sides[i].codes for i in axes))),
+        [counting.plug_in(side.codes) for side in sides],
+        math.log(len(sides[0].counts)) if complete else math.inf,
+    )
+
+
+def is_distribution(value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.is_floating_point()
+    if isinstance(value, Mapping):
+        return all(np.ndim(share) == 0 for share in value.values())
+    if isinstance(value, pd.DataFrame):
+        return all(map(pd.api.types.is_float_dtype, value.dtypes))
+    if hasattr(value, "dtype"):
+        return pd.api.types.is_float_dtype(value.dtype)
+    return isinstance(value, list | tuple) and any(
+        isinstance(item, float) or (not isinstance(item, int | str) and is_distribution(item))
+        for item in value
+    )
+
+
+def _samples(value: Any, name: str) -> pd.DataFrame:
+    table = as_columns(value, name)
+    if any(map(pd.api.types.is_float_dtype, table.dtypes)):
+        raise InputError(
+            f"{name} holds floats, and samples must be integers, text or booleans. Convert class "
+            "codes to integers; for measurements, use rs.mutual_information."
+        )
+    return table
+
+
+def as_probabilities(value: Any, name: str) -> np.ndarray:
+    value = pd.Series(value) if isinstance(value, Mapping) else value
+    table = as_tensor(value, name).double().cpu().numpy()
+    table = table[:, 0] if isinstance(value, pd.Series) else table
+    if not np.isfinite(table).all() or (table < 0).any():
+        raise InputError(f"{name} holds NaN, infinity or a negative number, so is no distribution.")
+    if abs(table.sum() - 1) > _SLACK:
+        raise InputError(
+            f"{name} is read as a distribution, and sums to {table.sum():.6g}, not 1. Divide "
+            "counts by their total, or pass samples as integers, text or booleans."
+        )
+    return table / table.sum()
+
+
+def _kl_of_distributions(p: Any, q: Any) -> float:
+    if isinstance(p, Mapping | pd.Series) and isinstance(q, Mapping | pd.Series):
+        p, q = pd.Series(p).align(pd.Series(q), fill_value=0.0)
+    first, second = as_probabilities(p, "p"), as_probabilities(q, "q")
+    if first.shape != second.shape:
+        raise InputError(
+            f"p has shape {first.shape} and q has {second.shape}. They need a probability for each "
+            "of the same outcomes."
+        )
+    return max(0.0, float(rel_entr(first, second).sum()))
+
+
+def _between(value: float, most: float) -> float:
+    return min(max(0.0, value), most)

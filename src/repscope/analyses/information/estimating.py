@@ -1,0 +1,186 @@
+"""From two variables to an ``Estimate``: prepare the rows, run the method, judge the reading."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from repscope.analyses.information import bounds, counting, gaussian, neighbours
+from repscope.analyses.information.auto import auto, too_few_rows
+from repscope.analyses.information.permutation import permutation_test
+from repscope.analyses.information.reading import Reading
+from repscope.analyses.information.sample import Sample
+from repscope.analyses.information.settings import FEWEST_ROWS, FORMULAS, SUBSAMPLE, Settings
+from repscope.analyses.information.variables import Classes, Points, Variable
+from repscope.analyses.information.variational import linear_fits
+from repscope.core.errors import InputError
+from repscope.core.estimate import Estimate, nats_per
+from repscope.engine.precision import exact_products
+
+FEWEST_GROUPS = 4
+_FEWEST_ROWS_OF_CLASSES = 4
+# Information above this share of a discrete side's entropy is at its ceiling.
+_NEARLY_ALL = 0.95
+
+# A method takes a sample with at least one continuous side, KSG's k and a generator.
+Method = Callable[[Sample, int, np.random.Generator], Reading]
+
+
+def estimate(
+    x: Variable, y: Variable, groups: np.ndarray | None, settings: Settings, unit: str = "nats"
+) -> Estimate:
+    scale = nats_per(unit)
+    given = Sample.of(x, y, groups)
+    check_size(given)
+    # A caller's inference mode would forbid the gradients that critics need.
+    with torch.inference_mode(False), exact_products():
+        sample = _prepared(given, settings)
+        reading = _read(sample, settings)
+        test = None
+        if settings.permutations and not _constant(sample):
+            tested = sample.at_most(settings.subsample, settings.generator("tested rows"))
+            test = permutation_test(tested, settings)
+    reading, low, high = _within_limits(reading, given, sample)
+    notes = {**reading.notes, **sample.notes}
+    return Estimate(
+        quantity="mutual information",
+        value=(low if reading.is_bound else reading.value) / scale,
+        low=low / scale,
+        high=high / scale,
+        unit=unit,
+        method=reading.method,
+        lower_bound=reading.is_bound,
+        p_value=test.p_value if test else 1.0 if settings.permutations else None,
+        flags=tuple(notes),
+        notes=(*notes.values(), *(test.notes if test else ())),
+        meta={
+            "x": _describe(x),
+            "y": _describe(y),
+            "n": given.n,
+            "rows_used": sample.n,
+            "groups": sample.unit_count if sample.grouped else None,
+            **vars(settings),
+            "device": given.device.type,
+        },
+    )
+
+
+def check_size(sample: Sample, after: str = "") -> None:
+    fewest = FEWEST_ROWS if sample.points else _FEWEST_ROWS_OF_CLASSES
+    if sample.n < fewest:
+        raise InputError(
+            f"There are too few rows{after}: mutual information needs at least {fewest}, and there "
+            f"are {sample.n}. Rows are samples; add more."
+        )
+    if sample.unit_count < FEWEST_GROUPS:
+        raise InputError(
+            f"There are too few groups{after}: mutual information needs at least {FEWEST_GROUPS} "
+            f"independent ones, and there are {sample.unit_count}. Add more, or group more finely."
+        )
+
+
+def _constant(sample: Sample) -> Variable | None:
+    return next((side for side in (sample.x, sample.y) if side.constant), None)
+
+
+def _prepared(sample: Sample, settings: Settings) -> Sample:
+    if sample.points and settings.method not in FORMULAS:
+        sample = sample.at_most(settings.subsample, settings.generator("rows"))
+    if _constant(sample):
+        return sample
+    sample = sample.without_copies()
+    if settings.method == "auto":
+        sample = sample.with_few_values_as_classes()
+    sample = sample.with_repeats_as_groups()
+    check_size(sample, " once repeats are dropped")
+    return sample
+
+
+def _read(sample: Sample, settings: Settings) -> Reading:
+    if side := _constant(sample):
+        note = f"{side.name!r} is constant, so it holds exactly no information."
+        return Reading("exact", 0.0, 0.0, notes={"constant": note})
+    if isinstance(sample.x, Classes) and isinstance(sample.y, Classes):
+        return counting.table_information(sample.x, sample.y, sample.units)
+    reading = _METHODS[settings.method](sample, settings.k, settings.generator("estimate"))
+    if isinstance(sample.y, Classes) and sample.grouped and _confined(sample.y, sample.units):
+        return reading.as_bound(
+            unseen_classes=f"Most classes of {sample.y.name!r} lie within one group, and nothing "
+            "can be learnt about a class from the other groups. Leave out groups, or use another."
+        )
+    return reading
+
+
+def _confined(classes: Classes, units: np.ndarray) -> bool:
+    return counting.lone_share(classes.codes, units) > 0.5
+
+
+def _within_limits(reading: Reading, given: Sample, used: Sample) -> tuple[Reading, float, float]:
+    """The reading and its interval, kept between zero and the entropy of any discrete side."""
+    entropies = [counting.plug_in(side.codes) for side in (*given.classes, *used.classes)]
+    entropy = min(entropies, default=math.inf)
+    ceilings = [counting.entropy_ceiling(side, used.units) for side in used.classes]
+    capped = replace(reading, value=min(reading.value, entropy))
+    value = max(0.0, capped.value)
+    low = max(0.0, capped.at_least if reading.is_bound else capped.low)
+    # An estimate below zero is noise, and its interval is as wide as that of one at zero.
+    high = max(value, min([replace(reading, value=max(reading.value, 0.0)).high, *ceilings]))
+    if value > _NEARLY_ALL * entropy:
+        reading = reading.noting(
+            saturated="The estimate is saturated: it is near the entropy of the discrete side, "
+            f"{entropy:.3f} nats, which it cannot exceed."
+        )
+    return replace(reading, value=float(value)), float(low), float(high)
+
+
+def _formula(method: str, frame: str, sample: Sample, k: int, rng: np.random.Generator) -> Reading:
+    def held_out() -> Reading:
+        rows = sample.at_most(SUBSAMPLE, rng)
+        return replace(linear_fits(rows, rng, frames=(frame,))[0].linear, method=method)
+
+    if isinstance(sample.y, Classes):
+        # A difference of Gaussian entropies can exceed the classes' own; their posterior cannot.
+        return _bound_unless_enough_rows(held_out(), sample).as_bound(
+            linear=f"With classes, {method} fits a Gaussian of one shape to each and scores "
+            "held-out rows. That is a lower bound, and tight if the classes are like that."
+        )
+    x, y = getattr(sample.x, frame), getattr(sample.y, frame)
+    reading = gaussian.gaussian_information(method, x, y, sample.units, rng)
+    if "saturated" in reading.notes:
+        return held_out().as_bound(**reading.notes)
+    if sample.unit_count < gaussian.ROWS_PER_COLUMN * (x.rank + y.rank):
+        return _bound_unless_enough_rows(reading, sample)
+    return reading
+
+
+def _neural(bound: type[bounds.Bound], sample: Sample, k: int, rng: np.random.Generator) -> Reading:
+    fit = linear_fits(sample, rng)[0]
+    reading = fit.read([fit.train(bound(), rng)], bound()).as_bound(
+        variational=f"{bound.name} gives a lower bound: the truth is at least this value."
+    )
+    return _bound_unless_enough_rows(reading, sample)
+
+
+def _bound_unless_enough_rows(reading: Reading, sample: Sample) -> Reading:
+    note = too_few_rows(sample)
+    return reading.as_bound(few_rows=note) if note else reading
+
+
+_METHODS: dict[str, Method] = {
+    "auto": auto,
+    "ksg": neighbours.ksg,
+    "gaussian": partial(_formula, "gaussian", "standard"),
+    "copula": partial(_formula, "copula", "normal"),
+    "dv": partial(_neural, bounds.DonskerVaradhan),
+    "nwj": partial(_neural, bounds.NguyenWainwrightJordan),
+    "infonce": partial(_neural, bounds.InfoNCE),
+}
+
+
+def _describe(side: Variable) -> str:
+    if isinstance(side, Points):
+        return f"{side.name}: continuous, {side.layer.dim:,} wide"
+    return f"{side.name}: {len(side.counts):,} classes"

@@ -1,0 +1,191 @@
+"""``rs.information``: what each layer says about a label, or about the input."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from repscope.analyses.information.counting import plug_in
+from repscope.analyses.information.estimating import check_size, estimate
+from repscope.analyses.information.sample import Sample
+from repscope.analyses.information.settings import SUBSAMPLE, Settings
+from repscope.analyses.information.variables import (
+    Classes,
+    Points,
+    Variable,
+    as_variable,
+    check_same_rows,
+)
+from repscope.analyses.similarity.row_alignment import group_codes
+from repscope.core.devices import pick_device
+from repscope.core.errors import InputError, listing
+from repscope.core.estimate import Estimate, nats_per
+from repscope.core.progress import track
+from repscope.core.results import Result
+from repscope.data.activations import Activations
+from repscope.data.joining import join
+from repscope.data.loading import as_activations
+from repscope.distributed.rendezvous import teaming
+from repscope.engine.layer import Layer, open_layers
+from repscope.engine.source import ALL
+
+_COLUMNS = ("value", "low", "high", "method", "lower_bound")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Information(Result):
+    """A row for each layer. ``plot`` draws ``"curves"`` or, given ``inputs``, the ``"plane"``.
+
+    Attributes:
+        estimates: Each layer's information about the target, where it is defined.
+        entropy: The entropy of a discrete target, which no layer can exceed; otherwise None.
+    """
+
+    target: str
+    unit: str
+    entropy: float | None
+    estimates: Mapping[str, Estimate]
+
+
+def information(
+    acts: Any,
+    target: Any,
+    *,
+    inputs: Any = None,
+    noise: float = 0.0,
+    layers: Sequence[str] | None = None,
+    method: str = "auto",
+    discrete: bool | None = None,
+    groups: Any = None,
+    permutations: int = 0,
+    unit: str = "nats",
+    k: int = 5,
+    subsample: int = SUBSAMPLE,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> Information:
+    """Estimate each layer's mutual information with a target.
+
+    Args:
+        acts: Activations, a path, a dict or list of arrays, or one array.
+        target: A label's or a layer's name, an array of any width (such as the model's input), or
+            activations of one layer.
+        inputs: The model's input, in any of those forms. It adds the ``input_`` columns, and the
+            information plane.
+        noise: Adds Gaussian noise to each layer, this many times its typical unit's spread. A layer
+            is a function of the input, so without noise their information is infinite.
+        layers: The layers to measure, by name. All of them by default.
+        discrete: Whether the target is classes. By default text, booleans and integers are.
+        groups: A label's name or an array that says which rows depend on each other. The rows of
+            one sample always do.
+
+    The other arguments are those of ``mutual_information``.
+    """
+    settings = Settings(
+        method=method, k=k, permutations=permutations, subsample=subsample, seed=seed
+    )
+    scale = nats_per(unit)
+    if not (isinstance(noise, Real) and 0 <= noise < math.inf):
+        raise InputError(f"noise must be a number of at least 0, such as 0.1, not {noise!r}.")
+    acts, place = as_activations(acts), pick_device(device)
+    about = {"": _side(acts, target, "target", discrete, place, (seed, 1))}
+    if inputs is not None:
+        about["input_"] = _side(acts, inputs, "inputs", None, place, (seed, 2))
+    codes = group_codes([acts], [None], groups)
+    opened = open_layers(acts, place, names=layers)
+    first = Points(opened[0], (seed, 0))
+    check_same_rows(first, *about.values())
+    check_size(Sample.of(first, about[""], codes))
+
+    def measured(layer: Layer) -> dict[str, Estimate | InputError]:
+        points = Points(layer, first.seed)
+        points = points.with_noise(noise) if noise and not points.constant else points
+        return {key: _attempt(points, side, codes, settings, unit) for key, side in about.items()}
+
+    def job() -> Any:
+        sides = [s.codes if isinstance(s, Classes) else s.layer.raw(ALL) for s in about.values()]
+        return acts.checksums(), [x.name for x in opened], sides, codes, settings, noise, unit
+
+    # An estimate reads each number thousands of times.
+    with teaming("information", 1000 * sum(x.n * x.dim for x in opened)) as ranks:
+        team = ranks.agreeing(job, place)
+        results = team.divide(lambda own: map(measured, track(own, "Information")), opened)
+    rows, estimates = {}, {}
+    for layer, found in zip(opened, results, strict=True):
+        rows[layer.name] = _row(found, with_p_value=bool(permutations))
+        if isinstance(found[""], Estimate):
+            estimates[layer.name] = found[""]
+    goal = about[""]
+    files = [side for side in (target, inputs) if isinstance(side, PathLike)]
+    return Information(
+        table=pd.DataFrame.from_dict(rows, orient="index").rename_axis("layer"),
+        meta={
+            **acts.describe(),
+            "layers": list(rows),
+            "target": goal.name,
+            "inputs": about["input_"].name if inputs is not None else None,
+            "noise": noise,
+            "groups": None if codes is None else int(codes.max()) + 1,
+            "unit": unit,
+            **vars(settings),
+            "device": place.type,
+            **team.record,
+        },
+        notes=acts.notes,
+        sources=(*acts.sources, *(Path(f).expanduser().absolute() for f in files)),
+        target=goal.name,
+        unit=unit,
+        entropy=plug_in(goal.codes) / scale if isinstance(goal, Classes) else None,
+        estimates=estimates,
+    )
+
+
+def _side(
+    acts: Activations,
+    value: Any,
+    what: str,
+    discrete: bool | None,
+    device: torch.device,
+    seed: tuple[int, int],
+) -> Variable:
+    if isinstance(value, str):
+        if value in acts.layers and value not in acts.labels:
+            return as_variable(acts[value], value, discrete, device, seed)
+        column = acts.column(value, what)
+        return as_variable(column, str(column.name), discrete, device, seed)
+    if isinstance(value, Activations | PathLike):
+        other = as_activations(value)
+        if len(other.layers) > 1:
+            raise InputError(
+                f"{what} must be one layer, and has {listing(other.layers)}. Pick one."
+            )
+        order, matrix = join(acts, other).order, other[other.layers[0]]
+        value, what = matrix if order is None else matrix[order], other.layers[0]
+    return as_variable(value, str(getattr(value, "name", None) or what), discrete, device, seed)
+
+
+def _attempt(
+    layer: Points, side: Variable, codes: np.ndarray | None, settings: Settings, unit: str
+) -> Estimate | InputError:
+    """A layer that a method cannot take, such as one too wide for it, does not stop the others."""
+    try:
+        return estimate(layer, side, codes, settings, unit)
+    except InputError as reason:
+        return reason
+
+
+def _row(found: dict[str, Estimate | InputError], with_p_value: bool) -> dict[str, Any]:
+    row, notes = {}, []
+    for prefix, outcome in found.items():
+        for column in (*_COLUMNS, *["p_value"] * with_p_value):
+            row[prefix + column] = getattr(outcome, column, math.nan)
+        said = " ".join(outcome.notes) if isinstance(outcome, Estimate) else str(outcome)
+        notes += [f"About the input: {said}" if prefix else said] * bool(said)
+    return row | {"note": " ".join(notes)}

@@ -1,0 +1,74 @@
+"""``rs.mutual_information``."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from repscope.analyses.information.estimating import estimate
+from repscope.analyses.information.settings import SUBSAMPLE, Settings
+from repscope.analyses.information.variables import (
+    Variable,
+    as_classes,
+    as_variable,
+    check_same_rows,
+)
+from repscope.core.devices import pick_device
+from repscope.core.errors import InputError
+from repscope.core.estimate import Estimate
+
+
+def mutual_information(
+    x: Any,
+    y: Any,
+    method: str = "auto",
+    *,
+    discrete: bool | tuple[bool | None, bool | None] | None = None,
+    groups: Any = None,
+    permutations: int = 0,
+    unit: str = "nats",
+    k: int = 5,
+    subsample: int = SUBSAMPLE,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> Estimate:
+    """Estimate how much ``x`` and ``y`` say about each other, and how far to believe it.
+
+    Args:
+        x, y: Arrays or tables with a row for each sample, of any width.
+        method: ``"auto"``, ``"ksg"``, ``"gaussian"``, ``"copula"``, ``"dv"`` (MINE), ``"nwj"`` or
+            ``"infonce"``. Two discrete sides are always counted.
+        discrete: Whether the sides are classes: one answer for both, or a pair. By default text,
+            booleans and a single column of integers are.
+        groups: An array that says which rows depend on each other, such as one speaker's clips.
+        permutations: How many shuffles give a p-value for independence.
+        unit: ``"nats"`` or ``"bits"``.
+        k: The number of neighbours for KSG.
+        subsample: The most rows to use. Counts and the two formulas always use all.
+        seed: For folds, critics, ties and shuffles.
+        device: Where to compute. ``"auto"`` takes a GPU if there is one.
+
+    Returns:
+        An estimate with a 95% interval. If its ``lower_bound`` is set, the value means "at least".
+    """
+    settings = Settings(
+        method=method, k=k, permutations=permutations, subsample=subsample, seed=seed
+    )
+    kinds = discrete if isinstance(discrete, tuple | list) else (discrete, discrete)
+    if len(kinds) != 2 or any(kind not in (None, False, True) for kind in kinds):
+        raise InputError(
+            f"discrete must be True, False, None or a pair of those, for x and y, not {discrete!r}."
+        )
+    place = pick_device(device)
+    first = as_variable(x, "x", kinds[0], place, (seed, 0))
+    second = as_variable(y, "y", kinds[1], place, (seed, 1))
+    check_same_rows(first, second)
+    return estimate(first, second, _group_codes(groups, first), settings, unit)
+
+
+def _group_codes(groups: Any, side: Variable) -> np.ndarray | None:
+    if groups is None:
+        return None
+    classes = as_classes(groups, "groups")
+    check_same_rows(side, classes)
+    return classes.codes

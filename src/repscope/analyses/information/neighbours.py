@@ -1,0 +1,210 @@
+"""Mutual information from nearest neighbours (Kraskov, Stögbauer and Grassberger 2004)."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import scipy
+import torch
+from scipy.special import digamma, ndtr
+
+from repscope.analyses.information.reading import Reading, reach_of_mean
+from repscope.analyses.information.sample import Sample
+from repscope.analyses.information.settings import FEWEST_ROWS
+from repscope.analyses.information.variables import (
+    MEASUREMENT_HINT,
+    Classes,
+    Points,
+    Variable,
+    normal_scores,
+)
+from repscope.core.budget import CPU, sent, strip_rows
+from repscope.core.errors import InputError
+from repscope.engine.source import BLOCK, spans
+
+# In more dimensions than this, both sides together, neighbours are too far off to be local.
+MOST_DIMENSIONS = 6
+# Past this many dimensions a tree visits nearly all pairs, and slower than a plain scan does.
+_MOST_FOR_TREES = 10
+# A card scans all pairs up to this many rows, doubled for each dimension. The scan's cost for a
+# row grows with the rows, and a tree's with the dimensions, so the tree wins in the end.
+_ROWS_FOR_CARDS = 2**13
+# Pairs times dimensions that such a scan gets through in about a minute.
+_MOST_STEPS = 4e10
+_MOST_DRAWS = 8
+# The fall in nats from k to 2k neighbours past which the bias cannot be gauged.
+_STEEPEST = 0.08
+# Within this many nats of its limit, a row's neighbours are the same on both sides.
+_HEADROOM = 1.0
+# Further apart than any two normal scores, so that a neighbour is always of the same class.
+_CLASS_GAP = 100.0
+# Only rows strictly inside a radius count, and the last neighbour is on the edge of one side.
+_EDGE = 1e-13
+
+Coordinates = np.ndarray | Classes
+
+
+def ksg(sample: Sample, k: int, rng: np.random.Generator) -> Reading:
+    """KSG on normal scores. With classes on one side it is the estimator of Ross (2014)."""
+    if sample.unit_count < (fewest := max(FEWEST_ROWS, 2 * k + 2)):
+        raise InputError(
+            f"There are too few rows for ksg with k = {k}: it needs {fewest} independent rows or "
+            f"groups, and there are {sample.unit_count}. Lower k, or use method='auto'."
+        )
+    if sample.unit_count**2 * sample.dim > _MOST_STEPS and sample.dim > MOST_DIMENSIONS:
+        raise InputError(
+            f"ksg would compare all pairs of {sample.n:,} rows in {sample.dim:,} "
+            "dimensions, and see little there. Use method='auto', or lower subsample."
+        )
+    reading = _read(coordinates(sample.x, rng), coordinates(sample.y, rng), sample, k, rng)
+    if sample.dim > MOST_DIMENSIONS:
+        return reading.as_bound(
+            few_rows=f"In {sample.dim:,} dimensions, ksg has too few rows to see most dependence, "
+            "so this is only a lower bound."
+        )
+    if any(np.median(side.counts[side.codes]) <= 2 * k for side in sample.classes):
+        return reading.as_bound(
+            few_rows="Most classes have too few rows to give neighbours, so this is only a lower "
+            f"bound. {MEASUREMENT_HINT}"
+        )
+    return reading
+
+
+def ksg_between_radii(sample: Sample, k: int, rng: np.random.Generator) -> list[Reading]:
+    """The information in a scale that both sides share, which no correlation shows."""
+    readings = []
+    for tails in (False, True):
+        x, y = (
+            _jittered(_radii(side, tails), rng) if isinstance(side, Points) else side
+            for side in (sample.x, sample.y)
+        )
+        readings.append(
+            _read(x, y, sample, 2 * k, rng).noting(
+                radii="It was measured between the rows' distances from the centre, which carry "
+                "all the dependence that was found."
+            )
+        )
+    return readings
+
+
+def coordinates(side: Variable, rng: np.random.Generator) -> Coordinates:
+    return _jittered(side.normal.columns, rng) if isinstance(side, Points) else side
+
+
+def pointwise(
+    x: Coordinates, y: Coordinates, ks: tuple[int, ...], device: torch.device = CPU
+) -> np.ndarray:
+    """KSG's term for each k and each row."""
+    assert isinstance(x, np.ndarray)
+    n = len(x)
+    if isinstance(y, np.ndarray):
+        other, used = y, np.repeat(ks, n).reshape(-1, n)
+    else:
+        other, used = _CLASS_GAP * y.codes[:, None], np.minimum.outer(ks, y.counts[y.codes] - 1)
+    dim = x.shape[1] + other.shape[1]
+    if device.type == "cuda" and n <= _ROWS_FOR_CARDS * 2**dim:
+        near_x, near_y = _on_card(x, other, used, device)
+    else:
+        near_x, near_y = (_by_tree if dim <= _MOST_FOR_TREES else _by_all_pairs)(x, other, used)
+    terms = digamma(n) + digamma(used.clip(1)) - digamma(near_x) - digamma(near_y)
+    return np.where(used > 0, terms, 0)
+
+
+def take(side: Coordinates, rows: np.ndarray) -> Coordinates:
+    return side[rows] if isinstance(side, np.ndarray) else side.take(rows)
+
+
+def _read(
+    x: Coordinates, y: Coordinates, sample: Sample, k: int, rng: np.random.Generator
+) -> Reading:
+    """With groups, the mean over draws of a row from each: a row's own group is no evidence."""
+    units, count = sample.units, sample.unit_count
+    k = min(k, (count - 2) // 2)
+    draws = []
+    for _ in range(min(_MOST_DRAWS, math.ceil(len(units) / count))):
+        order = rng.permutation(len(units))
+        rows = order[np.unique(units[order], return_index=True)[1]]
+        draws.append(pointwise(take(x, rows), take(y, rows), (k, 2 * k), sample.device))
+    terms, coarser = np.mean(draws, 0)
+    # Neighbourhoods overlap, which adds a variance of about 1/kn that the terms do not show.
+    reach = math.hypot(reach_of_mean(terms, np.arange(count)), 2 / math.sqrt(k * count))
+    reading = Reading("ksg", float(terms.mean()), reach)
+    limit = float(digamma(count) - digamma(k))
+    if isinstance(y, np.ndarray) and reading.value > limit - _HEADROOM:
+        return reading.saturated(limit)
+    # The bias grows about as a root of k, so it is a few times the fall from k to 2k.
+    fall = max(0.0, reading.value - coarser.mean())
+    if fall > _STEEPEST + reach / 2:
+        return reading.as_bound(
+            unresolved="The dependence is finer than the spacing of the rows, so this is only a "
+            "lower bound."
+        )
+    return replace(reading, shortfall=3 * fall)
+
+
+def _by_tree(x: np.ndarray, y: np.ndarray, ks: np.ndarray) -> np.ndarray:
+    """For each side, how many rows are nearer than each row's kth neighbour on both together."""
+    joint = np.hstack([x, y])
+    distances = scipy.spatial.KDTree(joint).query(joint, np.arange(ks.max() + 1) + 1, p=np.inf)[0]
+    radii = (np.take_along_axis(distances.T, ks, 0) - _EDGE).clip(0)
+    return np.array([[_within(side, radius) for radius in radii] for side in (x, y)])
+
+
+def _by_all_pairs(x: np.ndarray, y: np.ndarray, ks: np.ndarray) -> np.ndarray:
+    """The same counts, from strips of the two matrices of distances."""
+    strips, sides = [], [np.ascontiguousarray(side) for side in (x, y)]
+    for rows in spans(len(x), BLOCK // len(x)):
+        apart = np.array([scipy.spatial.distance.cdist(s[rows], s, "chebyshev") for s in sides])
+        nearest = np.sort(np.partition(apart.max(0), ks.max())[:, : ks.max() + 1])
+        radii = (np.take_along_axis(nearest.T, ks[:, rows], 0) - _EDGE).clip(0)
+        strips.append((apart[:, None] <= radii[..., None]).sum(-1))
+    return np.concatenate(strips, -1)
+
+
+def _on_card(x: np.ndarray, y: np.ndarray, ks: np.ndarray, card: torch.device) -> np.ndarray:
+    """The same counts again, with all strips queued before the first is waited for."""
+    n, wanted = len(x), sent(ks, card)
+    sides = [sent(side, card).T.contiguous() for side in (x, y)]
+    counts = wanted.new_empty(2, *ks.shape)
+    for rows in spans(n, strip_rows(card, 48 * n)):
+        apart = [_chebyshev(columns, rows) for columns in sides]
+        nearest = torch.maximum(*apart).topk(int(ks.max()) + 1, largest=False).values
+        radii = (nearest.T.gather(0, wanted[:, rows]) - _EDGE).clamp_(min=0)
+        for side, distances in enumerate(apart):
+            for which, radius in enumerate(radii):
+                counts[side, which, rows] = (distances <= radius[:, None]).sum(1)
+    return counts.cpu().numpy()
+
+
+def _chebyshev(columns: torch.Tensor, rows: slice) -> torch.Tensor:
+    """From some rows to all. ``cdist`` spends a block of threads on each pair, however narrow."""
+    apart = (columns[0, rows, None] - columns[0]).abs_()
+    for column in columns[1:]:
+        torch.maximum(apart, (column[rows, None] - column).abs_(), out=apart)
+    return apart
+
+
+def _within(points: np.ndarray, radius: np.ndarray) -> np.ndarray:
+    """How many rows lie within each row's radius, itself included."""
+    if points.shape[1] > 1:
+        tree = scipy.spatial.KDTree(points, leafsize=32)
+        return tree.query_ball_point(points, radius, p=np.inf, return_length=True)
+    line, ordered = points[:, 0], np.sort(points[:, 0])
+    return ordered.searchsorted(line + radius, "right") - ordered.searchsorted(line - radius)
+
+
+def _jittered(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Normal scores lie on one grid, and KSG's counts assume that no two distances are equal."""
+    return scores + rng.normal(0, 1e-9, scores.shape)
+
+
+def _radii(side: Points, heavy_tails: bool) -> np.ndarray:
+    """The Mahalanobis radius of the normal scores, or of Student's scores with 2 degrees."""
+    white = side.normal.leading
+    if heavy_tails:
+        columns = side.normal.columns
+        shares = ndtr(columns)
+        student = (2 * shares - 1) / np.sqrt(2 * shares * (1 - shares))
+        loadings = columns.T @ white
+        white = student @ (loadings / np.square(loadings).sum(0))
+    return normal_scores(np.square(white).sum(1))[:, None]

@@ -1,0 +1,129 @@
+"""Exact permutation tests of independence, which never train a critic more than once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from repscope.analyses.information import neighbours
+from repscope.analyses.information.counting import plug_in
+from repscope.analyses.information.sample import Sample
+from repscope.analyses.information.settings import FORMULAS, Settings
+from repscope.analyses.information.variables import Points, Variable, joint_codes
+from repscope.analyses.information.variational import commonest, linear_fits
+from repscope.analyses.similarity import comparison, resampling
+from repscope.core.budget import sent
+from repscope.core.progress import track
+from repscope.engine.layer import profile
+from repscope.engine.source import ALL, Source
+
+# With fewer rows or groups than these, giving half to a critic costs more power than it brings.
+_FEWEST_ROWS_TO_SPLIT, _FEWEST_UNITS_TO_SPLIT = 1000, 40
+
+# From an order for the tested rows of y, to a number that grows with their dependence on x.
+Statistic = Callable[[torch.Tensor], torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Test:
+    p_value: float
+    notes: list[str]
+
+
+def permutation_test(sample: Sample, settings: Settings) -> Test:
+    rng = settings.generator("test")
+    rows = np.arange(sample.n)
+    enough = sample.n >= _FEWEST_ROWS_TO_SPLIT and sample.unit_count >= _FEWEST_UNITS_TO_SPLIT
+    split = enough and sample.points and settings.method not in (*FORMULAS, "ksg")
+    tested = rows[(rng.permutation(sample.unit_count) % 2 == 0)[sample.units]] if split else rows
+    kept, shuffles = _shuffles(tested, sample.units[tested], settings)
+    if not sample.points:
+        statistics = [_counts(sample, kept)]
+    elif settings.method in FORMULAS:
+        frame = "standard" if settings.method == "gaussian" else "normal"
+        statistics = [_correlations(sample, kept, frame)]
+    elif settings.method == "ksg":
+        statistics = [_neighbours(sample, kept, settings.k, rng, reduced=False)]
+    elif split:
+        statistics = [_critic(sample, kept, np.setdiff1d(rows, tested), rng)]
+    else:
+        statistics = [
+            _correlations(sample, kept, "normal"),
+            _neighbours(sample, kept, settings.k, rng, reduced=True),
+        ]
+
+    found = [[each(order) for each in statistics] for order in track(shuffles.orders, "Permuting")]
+    draws = np.array([torch.stack(column).tolist() for column in zip(*found, strict=True)]).T
+    return Test(float(resampling.corrected_p_values(draws).min()), shuffles.notes)
+
+
+def _shuffles(
+    rows: np.ndarray, units: np.ndarray, settings: Settings
+) -> tuple[np.ndarray, resampling.Shuffles]:
+    """The shuffles that ``compare`` uses, on a layer that holds only the rows' numbers."""
+    units = joint_codes(units)
+    by_unit = units.argsort(kind="stable")
+    numbers = profile(
+        Source("rows", torch.from_numpy(rows[by_unit, None]), torch.device("cpu"), None)
+    )
+    lined_up = comparison.Study(
+        [numbers], [], torch.from_numpy(np.bincount(units)), comparison.Settings(seed=settings.seed)
+    )
+    shuffles = resampling.shuffles(lined_up, settings.permutations)
+    return shuffles.study.layers[0].raw(ALL)[:, 0].numpy(), shuffles
+
+
+def _counts(sample: Sample, rows: np.ndarray) -> Statistic:
+    x, y = sample.x.codes[rows], sample.y.codes[rows]
+    return lambda order: _number(-plug_in(joint_codes(x, y[order.numpy()])))
+
+
+def _correlations(sample: Sample, rows: np.ndarray, frame: str) -> Statistic:
+    """The sum of squared canonical correlations, on no more components than the rows can bear."""
+    device = sample.device
+
+    def features(side: Variable) -> torch.Tensor:
+        if isinstance(side, Points):
+            return getattr(side, frame).white(max(1, sample.unit_count // 4))[rows]
+        codes = commonest(side)
+        return sent(np.bincount(codes) ** -0.5, device).diag()[codes[rows]]
+
+    x, y = features(sample.x), features(sample.y)
+    return lambda order: (x.T @ y.index_select(0, sent(order, device))).square().sum()
+
+
+def _neighbours(
+    sample: Sample, rows: np.ndarray, k: int, rng: np.random.Generator, reduced: bool
+) -> Statistic:
+    def coordinates(side: Variable) -> neighbours.Coordinates:
+        if reduced and isinstance(side, Points) and sample.dim > neighbours.MOST_DIMENSIONS:
+            return side.normal.leading[:, : neighbours.MOST_DIMENSIONS // 2]
+        return neighbours.coordinates(side, rng)
+
+    x, y = neighbours.take(coordinates(sample.x), rows), coordinates(sample.y)
+    ks = (min(k, len(rows) - 1),)
+
+    def statistic(order: torch.Tensor) -> torch.Tensor:
+        shuffled = neighbours.take(y, rows[order.numpy()])
+        return _number(neighbours.pointwise(x, shuffled, ks, sample.device).mean())
+
+    return statistic
+
+
+def _critic(
+    sample: Sample, rows: np.ndarray, training: np.ndarray, rng: np.random.Generator
+) -> Statistic:
+    """The mean score of a critic that never saw the tested rows, so that it can stay fixed."""
+    fit = linear_fits(sample, rng, training)[0]
+    embedded = fit.train(fit.best_bound, rng).embed(
+        torch.arange(sample.n).expand(len(fit.folds), -1)
+    )
+    u, v = (side.transpose(0, 1).flatten(1) for side in embedded)
+    # What depends on one side alone is the same in every shuffle, and would only drown the rest.
+    x, y = ((side - side.mean(0))[rows].double() for side in (u, v))
+    return lambda order: x.flatten() @ y.index_select(0, sent(order, y.device)).flatten()
+
+
+def _number(value: float) -> torch.Tensor:
+    return torch.tensor(value, dtype=torch.float64)

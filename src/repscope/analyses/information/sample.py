@@ -1,0 +1,154 @@
+"""Two variables on the same rows, with the rows' dependence on each other made explicit."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from repscope.analyses.information.settings import FEWEST_ROWS
+from repscope.analyses.information.variables import Classes, Points, Variable, joint_codes
+from repscope.core.budget import CPU
+from repscope.core.errors import counted
+
+# Equal rows are copies if coincidence would explain less than this share of them.
+_COINCIDENCE = 0.07
+# A row this many times as frequent as the median one is a real lump of probability, as the zeros
+# after a ReLU are.
+_LUMP = 10
+_INSPECTED_COLUMNS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Paired rows. If one side is classes, it is ``y``.
+
+    Attributes:
+        units: Each row's independent unit, from 0: its group, or else the row itself.
+        notes: What was done to the rows, under each flag.
+    """
+
+    x: Variable
+    y: Variable
+    units: np.ndarray
+    notes: Mapping[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def of(x: Variable, y: Variable, groups: np.ndarray | None) -> "Sample":
+        return Sample(x, y, np.arange(x.n) if groups is None else groups)._classes_last()
+
+    @property
+    def n(self) -> int:
+        return len(self.units)
+
+    @property
+    def unit_count(self) -> int:
+        return int(self.units.max()) + 1
+
+    @property
+    def grouped(self) -> bool:
+        return self.unit_count < self.n
+
+    @property
+    def points(self) -> list[Points]:
+        return [side for side in (self.x, self.y) if isinstance(side, Points)]
+
+    @property
+    def classes(self) -> list[Classes]:
+        return [side for side in (self.x, self.y) if isinstance(side, Classes)]
+
+    @property
+    def dim(self) -> int:
+        """The continuous columns of both sides."""
+        return sum(side.dim for side in self.points)
+
+    @property
+    def device(self) -> torch.device:
+        return next((side.layer.device for side in self.points), CPU)
+
+    def take(self, rows: np.ndarray, **notes: str) -> "Sample":
+        units = pd.factorize(self.units[rows])[0]
+        return Sample(self.x.take(rows), self.y.take(rows), units, {**self.notes, **notes})
+
+    def at_most(self, count: int, rng: np.random.Generator) -> "Sample":
+        if self.n <= count:
+            return self
+        note = f"It uses {count:,} random rows of the {self.n:,}. Raise subsample to use more."
+        return self.take(np.sort(rng.choice(self.n, count, replace=False)), subsampled=note)
+
+    def with_few_values_as_classes(self) -> "Sample":
+        """Counting a handful of values loses nothing, and beats measuring distances among them."""
+        x, y = (
+            Classes(side.name, side.codes) if _has_few_values(side) else side
+            for side in (self.x, self.y)
+        )
+        return replace(self, x=x, y=y)._classes_last()
+
+    def without_copies(self) -> "Sample":
+        """Drop copied rows, which every estimator would take for dependence.
+
+        Rounded or discrete data repeats rows by coincidence, and those must stay. There, copying
+        shows only as a factor common to all rows' counts.
+        """
+        cells = joint_codes(self.x.codes, self.y.codes)
+        counts = np.bincount(cells)
+        if len(counts) == self.n:
+            return self
+        kept = counts
+        if self._beyond_coincidence(cells, self.x, self.y):
+            typical = np.median(counts)
+            kept = np.where(counts > _LUMP * typical, np.round(counts / typical), 1)
+        elif len(counts) >= FEWEST_ROWS and counts.min() < counts.max():
+            kept = counts // np.gcd.reduce(counts)
+        rows = np.flatnonzero(pd.Series(cells).groupby(cells).cumcount().to_numpy() < kept[cells])
+        if len(rows) < self.n:
+            dropped = counted(self.n - len(rows), "row")
+            return self.take(rows, repeats=f"Repeats show nothing new, so {dropped} went unused.")
+        if all(map(_has_few_values, (self.x, self.y))):
+            return self
+        note = f"{self.n - len(counts):,} rows repeat others, as rounded values do. They were kept."
+        return replace(self, notes={**self.notes, "ties": note})
+
+    def with_repeats_as_groups(self) -> "Sample":
+        """Rows that share one side, as the trials of a stimulus do, are not independent."""
+        for side in [] if self.grouped else self.points:
+            counts = np.bincount(side.codes)
+            if np.median(counts) > 1 and self._beyond_coincidence(side.codes, side):
+                note = (
+                    f"{side.name!r} repeats: it has {len(counts):,} distinct rows. Rows that share "
+                    "one were treated as a group. If they are classes, pass their codes instead."
+                )
+                return replace(self, units=side.codes, notes={**self.notes, "repeats": note})
+        return self
+
+    def _beyond_coincidence(self, cells: np.ndarray, *sides: Variable) -> bool:
+        distinct = np.unique(cells, return_index=True)[1]
+        fine = [side for side in sides if isinstance(side, Points) and not _has_few_values(side)]
+        chance = math.prod(
+            _chance_of_a_tie(column)
+            for side in fine
+            for column in side.values[distinct, :: max(1, side.dim // _INSPECTED_COLUMNS)].T
+        )
+        return self.n**2 / 2 * chance < _COINCIDENCE * (self.n - len(distinct))
+
+    def _classes_last(self) -> "Sample":
+        swap = isinstance(self.x, Classes) and isinstance(self.y, Points)
+        return replace(self, x=self.y, y=self.x) if swap else self
+
+
+def _has_few_values(side: Variable) -> bool:
+    if isinstance(side, Classes):
+        return True
+    # A single column has an order, which classes would throw away, so it converts later.
+    return side.codes.max() < math.sqrt(side.n) / (2 if side.dim == 1 else 1)
+
+
+def _chance_of_a_tie(column: np.ndarray) -> float:
+    """That two rows agree here: as often as they are seen to, or as the grid of values implies."""
+    values, counts = np.unique(column, return_counts=True)
+    if len(values) == 1:
+        return 1.0
+    seen = (counts * (counts - 1)).sum() / len(column) ** 2
+    return max(seen, np.diff(values).min() / np.ptp(values))

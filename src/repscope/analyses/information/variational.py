@@ -1,0 +1,92 @@
+"""Lower bounds from a critic, scored on rows that it was not fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from repscope.analyses.information import linear
+from repscope.analyses.information.bounds import Bound, Classifier, InfoNCE
+from repscope.analyses.information.critics import ClassCritic, Critic, PairCritic
+from repscope.analyses.information.folds import Folds
+from repscope.analyses.information.reading import Reading, reach_of_mean
+from repscope.analyses.information.sample import Sample
+from repscope.analyses.information.training import MOST_STEPS, Model, held_out_terms, train
+from repscope.analyses.information.variables import Classes, Frame, Points, joint_codes
+
+_MOST_CLASSES = 1024
+# Within this many nats of ln K, InfoNCE already reads more than a tenth of a nat low.
+_HEADROOM = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A critic at its linear solution, with the folds that it was fitted on."""
+
+    sample: Sample
+    folds: Folds
+    start: Model
+
+    @property
+    def best_bound(self) -> Bound:
+        """The tightest bound that has a low variance for this kind of sample."""
+        return Classifier() if isinstance(self.sample.y, Classes) else InfoNCE()
+
+    @cached_property
+    def linear(self) -> Reading:
+        return self.read([self.start], self.best_bound)
+
+    def train(self, bound: Bound, rng: np.random.Generator) -> Model:
+        return train(self.start, bound, self.folds, rng)
+
+    def read(self, models: Sequence[Model], bound: Bound) -> Reading:
+        """The bound on held-out rows. The models must have been fitted on these folds."""
+        terms = np.concatenate(held_out_terms(models, bound, self.folds))
+        units = joint_codes(self.sample.units[self.folds.rows])
+        reading = Reading(bound.name, float(terms.mean()), reach_of_mean(terms, units))
+        limit = bound.limit(max(map(len, self.folds.held)))
+        if isinstance(self.sample.y, Points) and reading.value > max(limit - _HEADROOM, limit / 2):
+            return reading.saturated(limit)
+        if all(model.converged for model in models):
+            return reading
+        return reading.as_bound(
+            unconverged=f"The critic was still improving when it stopped, at {MOST_STEPS:,} steps."
+        )
+
+
+def linear_fits(
+    sample: Sample,
+    rng: np.random.Generator,
+    rows: np.ndarray | None = None,
+    frames: tuple[str, ...] = ("normal", "linear"),
+) -> list[Fit]:
+    """A linear critic in each frame, the better first, from ``rows`` alone if they are given."""
+    x, y = sample.x, sample.y
+    assert isinstance(x, Points)
+    folds = Folds.deal(sample.units, np.arange(sample.n) if rows is None else rows, rng)
+
+    def fit(name: str) -> Fit:
+        frame: Frame = getattr(x, name)
+        critic: Critic
+        if isinstance(y, Classes):
+            codes = commonest(y)
+            start = linear.discriminant(frame, codes, folds)
+            critic = ClassCritic(frame, codes, start, x.layer.device)
+        else:
+            other: Frame = getattr(y, name)
+            critic = PairCritic(frame, other, linear.canonical(frame, other, folds), x.layer.device)
+        return Fit(sample, folds, Model(critic, critic.initial(rng)))
+
+    fits = [fit(name) for name in frames]
+    # Normal scores are safer to train on, so a later frame must win by more than luck.
+    lead = fits[-1].linear.value - fits[0].linear.value
+    return fits[::-1] if lead > fits[0].linear.reach / 8 else fits
+
+
+def commonest(side: Classes) -> np.ndarray:
+    """Codes with the rarest classes merged. That can only lower the information."""
+    if len(side.counts) <= _MOST_CLASSES:
+        return side.codes
+    places = np.argsort(-side.counts, kind="stable").argsort()
+    return np.minimum(places, _MOST_CLASSES - 1)[side.codes]

@@ -1,0 +1,243 @@
+"""A matrix, an edge list or a sequence, from a file as people save it."""
+
+import re
+import unicodedata
+from dataclasses import replace
+from itertools import dropwhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from repscope.analyses.markov.graphs import ENDS, end_columns
+from repscope.analyses.markov.sequences import (
+    STATE_COLUMNS,
+    TIME_COLUMNS,
+    TRAJECTORY_COLUMNS,
+    Columns,
+    state_columns,
+)
+from repscope.core.errors import InputError, counted
+from repscope.core.text import column_key, natural_key
+from repscope.data.loading import is_array_file, read_arrays
+from repscope.data.tables.headers import SNIFFED, Row, filled
+from repscope.data.tables.reading import Cells, find_delimiter, parse_cells, split_rows
+from repscope.data.tables.text import Text, read_text
+from repscope.data.tables.values import typed_column
+
+_ORDERING = (*TIME_COLUMNS, *TRAJECTORY_COLUMNS)
+
+
+class Content(NamedTuple):
+    """An array or a table, and the kind that the file's layout shows it to be."""
+
+    value: Any
+    kind: str
+    notes: tuple[str, ...] = ()
+
+
+def read_system(path: Path, kind: str, column: Columns, trajectory: Any) -> Content:
+    if is_array_file(path) and path.suffix.lower() not in (".csv", ".tsv"):
+        return Content(_only_array(path), kind)
+    file = read_text(path)
+    file = file._replace(content=unicodedata.normalize("NFC", file.content))
+    if kind == "sequence":
+        return _sequence(file, column, trajectory)
+    rows = _rows(file)
+    if any(end_columns(cells) for _, cells in rows[:SNIFFED]):
+        cells = parse_cells(file, [name for pair in ENDS for name in pair])
+        return Content(_edges(cells), kind, cells.notes)
+    if (square := _matrix(rows, file)) is not None:
+        return Content(square.value, "matrix" if kind == "auto" else kind, square.notes)
+    width = max(len(cells) for _, cells in rows)
+    if kind in ("weights", "counts") and width in (2, 3) and _is_bare_edge_list(rows):
+        table = pd.DataFrame([cells for _, cells in rows], [line for line, _ in rows], dtype=object)
+        table.columns = ["source", "target", "weight"][:width]
+        return Content(_edges(Cells(path, table)), kind, file.notes)
+    last = rows[-1][1]
+    if kind == "auto" and (len(rows) > width + 1 or (len(rows) == 1 and len(set(last)) < width)):
+        steps = _sequence(file, column, trajectory)
+        if isinstance(steps.value, list) or len(state_columns(steps.value)) <= 1:
+            return steps
+    raise InputError(
+        f"{path} has {counted(len(rows), 'row')} of {counted(width, 'cell')}, which is no square "
+        "matrix, with or without the states' names. For a sequence, name its column; for an edge "
+        "list, head the columns source, target and weight."
+    )
+
+
+def _only_array(path: Path) -> Any:
+    content = read_arrays(path)
+    if not isinstance(content, dict):
+        return content
+    if {"format", "shape", "data"} <= set(content):
+        return sparse.load_npz(path)
+    if len(content) != 1:
+        raise InputError(f"{path} holds {len(content)} arrays. Save the one to use by itself.")
+    return next(iter(content.values()))
+
+
+def _rows(file: Text) -> list[Row]:
+    """The cells, less comments, titles and the empty columns that a spreadsheet leaves."""
+    # A header of names may start with #, as numpy.savetxt writes it, and is then not needed.
+    text = re.sub(r'^"?(# |sep=).*', "", file.content, flags=re.MULTILINE | re.IGNORECASE)
+    delimiter = find_delimiter(text, set())
+    rows = [
+        (line, [cell.strip() for cell in cells])
+        for line, cells in split_rows(text, " " if delimiter == "\0" else delimiter, file.path)
+    ]
+    if not rows:
+        raise InputError(f"{file.path} is empty. It needs a matrix, an edge list or a sequence.")
+    if filled(rows[-1][1]) > 1:
+        rows = list(dropwhile(lambda row: _is_title(row[1]), rows)) or rows
+    left = min(next(i for i, cell in enumerate(cells) if cell) for _, cells in rows)
+    right = max(filled(cells) for _, cells in rows)
+    return [(line, cells[left:right]) for line, cells in rows]
+
+
+def _is_title(cells: list[str]) -> bool:
+    words = [cell for cell in cells if cell]
+    return len(words) == 1 and _number(words[0]) is None
+
+
+def _matrix(rows: list[Row], file: Text) -> Content | None:
+    """The square in these rows, if there is one. Its shape tells which names are there."""
+    width = len(rows[-1][1])
+    # Words above a full square, or above its header, are a title of several cells.
+    while len(rows) > width > 1 and len(rows[0][1]) != width and _is_text(rows[0][1]):
+        rows = rows[1:]
+    grid = [cells for _, cells in rows]
+    if len(grid) == width == len(grid[0]) + 1:
+        grid[0] = ["", *grid[0]]  # R writes no cell for the corner
+    if len(grid) != width > 2 and {grid[0][-1].lower(), grid[-1][0].lower()} & {"total", "sum"}:
+        raise InputError(f"The last row or column of {file.path} holds totals. Remove it.")
+    if len(grid) < 2 or width < 2 or abs(len(grid) - width) > 1:
+        return None
+    for (line, _), cells in zip(rows, grid, strict=True):
+        if len(cells) != width:
+            raise InputError(
+                f"Line {line} of {file.path} has {counted(len(cells), 'cell')} where the last has "
+                f"{width}. Give every row a number for each state."
+            )
+    top, side = grid[0], [cells[0] for cells in grid]
+    if len(grid) == width:
+        header = index = _number(top[0]) is None and _are_names(top[1:]) and _are_names(side[1:])
+    else:
+        header, index = len(grid) > width, len(grid) < width
+        edge = top if header else side
+        # A row of 0s and 1s in a matrix that is not square must not pass for names.
+        if not _are_names(edge) or (_all_numbers(edge) and edge != sorted(edge, key=natural_key)):
+            return None
+    body = [cells[index:] for cells in grid[header:]]
+    if not any(map(_all_numbers, body)):
+        return None
+    values = _values(body, [line for line, _ in rows[header:]], file.path)
+    table = pd.DataFrame(
+        values, _names(side[header:]) if index else None, _names(top[index:]) if header else None
+    )
+    notes = list(file.notes)
+    if header != index and _all_numbers(top if header else side):
+        notes.append(
+            f"The first {'row' if header else 'column'} of {file.path.name} was read as the "
+            "states' names, since the rest is square."
+        )
+    if blanks := sum(cells.count("") for cells in body):
+        notes.append(f"In {file.path.name}, 0 was read for {counted(blanks, 'empty cell')}.")
+    return Content(table, "matrix", tuple(notes))
+
+
+def _is_text(cells: list[str]) -> bool:
+    return bool(cells[0]) and _number(cells[0]) is None
+
+
+def _are_names(cells: list[str]) -> bool:
+    """Words, or whole numbers that all differ."""
+    if not any(_number(cell) is None for cell in cells):
+        return len(set(cells)) == len(cells) and all(re.fullmatch(r"-?\d+", c) for c in cells)
+    return all(cells) and sum(bool(re.fullmatch(r"\d*[.,]\d+", c)) for c in cells) < len(cells) / 2
+
+
+def _names(cells: list[str]) -> list[Any]:
+    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", cell) for cell in cells)
+    return [int(cell) for cell in cells] if whole else list(cells)
+
+
+def _all_numbers(cells: list[str]) -> bool:
+    return all(not cell or _number(cell) is not None for cell in cells)
+
+
+def _number(cell: str) -> float | None:
+    """A decimal with a point or a comma, a percentage, or a fraction such as 1/3."""
+    top, slash, bottom = cell.replace("−", "-").replace(",", ".").removesuffix("%").partition("/")
+    try:
+        return float(top) / (float(bottom) if slash else 1) / (100 if cell.endswith("%") else 1)
+    except (ValueError, ZeroDivisionError):
+        return None
+
+
+def _values(body: list[list[str]], lines: list[int], path: Path) -> np.ndarray:
+    try:
+        return np.array(body, dtype=float)
+    except ValueError:
+        pass
+    values = np.zeros((len(body), len(body[0])))
+    sure_comma = any(re.match(r"0,|\d+,(\d\d?|\d{4,})$", cell) for row in body for cell in row)
+    for row, (line, cells) in enumerate(zip(lines, body, strict=True)):
+        for column, cell in enumerate(cells):
+            number = _number(cell) if cell else 0.0
+            if number is None or (not sure_comma and re.fullmatch(r"[1-9]\d*,\d{3}", cell)):
+                raise InputError(
+                    f"Line {line} of {path} has {cell!r} where a number belongs. Write it with a "
+                    "decimal point and no thousands separator."
+                )
+            values[row, column] = number
+    return values
+
+
+def _is_bare_edge_list(rows: list[Row]) -> bool:
+    """Whether the first two columns name nodes, and the first row is an edge like the others."""
+    ends = [cell for _, cells in rows for cell in cells[:2]]
+    if len({len(cells) for _, cells in rows}) > 1 or not _all_numbers(rows[0][1][2:]):
+        return False
+    if any(re.fullmatch(r"\d*[.,]\d*[1-9]\d*", end) for end in ends):
+        return False
+    return len(rows[0][1]) == 3 or _all_numbers(ends[:2]) or bool(set(ends[:2]) & set(ends[2:]))
+
+
+def _edges(cells: Cells) -> pd.DataFrame:
+    ends = list(end_columns(cells.table) or ())
+    table = pd.DataFrame(
+        {name: typed_column(cells, name, measurement=name not in ends) for name in cells.table}
+    )
+    # Both ends name the same nodes, so they are numbers together or text together.
+    if not all(pd.api.types.is_integer_dtype(table[end]) for end in ends):
+        table[ends] = cells.table[ends].where(cells.table[ends] != "")
+    return table
+
+
+def _sequence(file: Text, column: Columns, trajectory: Any) -> Content:
+    asked = [column, trajectory] if isinstance(column, str) else [*(column or ()), trajectory]
+    named = [name for name in asked if isinstance(name, str)]
+    words = re.split(r"[,;\s]+", file.content.strip())
+    if "\n" not in file.content.strip() and len(words) > 2:
+        return Content(_names(words), "sequence", file.notes)
+    first, _, rest = file.content.partition("\n")
+    if first == ",0" or (first == "0" and "0" not in rest.split()):
+        file = file._replace(content=f"{first[:-1]}state\n{rest}")  # pandas' name for a bare column
+    cells = parse_cells(file, [*STATE_COLUMNS, *_ORDERING, *named])
+    name, *others = cells.table
+    if not others and (repeats := cells.table[name].map(column_key) == name).any():
+        if name in (*STATE_COLUMNS, *map(column_key, named)):  # files that were joined
+            cells = replace(cells, table=cells.table[~repeats])
+        else:  # what looked like a header is the first state
+            cells = parse_cells(file._replace(content=f"state\n{file.content}"), STATE_COLUMNS)
+    table = pd.DataFrame({name: typed_column(cells, name) for name in cells.table})
+    # Where no column keeps order, a blank line or a repeated header may end a trajectory, unless
+    # the whole file is double-spaced.
+    ordered = trajectory is not None or table.columns.isin(_ORDERING).any()
+    gaps = table.index[1:][np.diff(table.index) > 1] - 1
+    if not ordered and 0 < len(gaps) < len(table) - 1:
+        table = table.astype(object).reindex(table.index.union(gaps))
+    return Content(table, "sequence", cells.notes)

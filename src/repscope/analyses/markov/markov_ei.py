@@ -1,0 +1,194 @@
+"""``markov_ei``: from whatever describes a discrete system to its effective information."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from repscope.analyses.markov import graphs
+from repscope.analyses.markov.chain import Chain, from_array
+from repscope.analyses.markov.files import read_system
+from repscope.analyses.markov.result import MarkovEI
+from repscope.analyses.markov.sampling import Steps, gain_interval, halves
+from repscope.analyses.markov.scales import Grouping, Scale, as_grouping, exact_scale
+from repscope.analyses.markov.search import best_grouping
+from repscope.analyses.markov.sequences import Columns, from_sequence, state_columns
+from repscope.core.errors import InputError, check_choice, check_count, counted, listing
+
+KINDS = ("auto", "matrix", "weights", "counts", "sequence")
+# A gain must stand this many standard errors clear of 0 on held-out steps: a one-sided 1% test.
+_CONFIRMED = 2.33
+
+
+def markov_ei(
+    tpm: Any,
+    *,
+    kind: str = "auto",
+    grouping: Any = None,
+    column: Columns = None,
+    trajectory: Any = None,
+    correction: str = "jackknife",
+    seed: int = 0,
+) -> MarkovEI:
+    """Effective information of a discrete system, with its determinism and degeneracy, in bits.
+
+    EI is what the next state tells about a state that was set uniformly at random.
+
+    Args:
+        tpm: A transition matrix whose row i is the distribution after state i; a graph, as weights,
+            an edge list or a networkx graph; observed states; or a file that holds one of these.
+        kind: ``"matrix"``, ``"weights"``, ``"counts"`` (of observed transitions) or ``"sequence"``.
+            ``"auto"`` takes any square array for a matrix, whose rows must sum to 1.
+        grouping: A macro state for each state, as a list or a dict; lists of states; or
+            ``"search"`` for the grouping with the most EI.
+        column: The column of a table that holds the state, or several that make it up.
+        trajectory: A column, or an id for each step. Steps are paired only within a trajectory.
+        correction: ``"none"`` gives the EI of a sample's frequencies, which is too high.
+        seed: For the search.
+    """
+    check_choice("kind", kind, KINDS)
+    check_choice("correction", correction, ("jackknife", "none"))
+    check_count("seed", seed, 0)
+    if isinstance(grouping, str):
+        check_choice("grouping", grouping, ("search",))
+    path = Path(tpm).expanduser() if isinstance(tpm, str | PathLike) else None
+    chain = _open(path or tpm, kind, column, trajectory)
+    if chain.sampled and chain.totals.max() < 2:
+        raise InputError(
+            "The sequence is too short: no state is left more than once, so every step looks "
+            "certain. Observe more steps, or use fewer states."
+        )
+
+    def measure(groups: Grouping) -> Scale:
+        if chain.sampled:
+            return Steps(chain, groups).scale(corrected=correction != "none")
+        return exact_scale(chain, groups)
+
+    apart = Grouping.apart(chain.states)
+    found: dict[str, Any] = {"micro": measure(apart)}
+    meta: dict[str, Any] = {"source": path.name} if path else {}
+    meta |= {"kind": chain.kind, "states": len(chain.states), "unit": "bits"}
+    notes = [*chain.notes, *_lookalikes(chain), *_dead_ends(chain)]
+    if chain.sampled:
+        meta |= {"n": int(chain.totals.sum()), "row_unit": "transition", "correction": correction}
+    if isinstance(grouping, str):
+        groups, outcome = _search(chain, np.random.default_rng(seed), notes)
+        found |= outcome
+        meta |= {"search": outcome["search"], "ceiling": outcome.get("ceiling"), "seed": seed}
+    elif grouping is not None:
+        groups = as_grouping(grouping, chain.states)
+        if chain.sampled:
+            found["emergence_interval"] = gain_interval(Steps(chain, apart), Steps(chain, groups))
+    if grouping is not None:
+        unchanged = isinstance(grouping, str) and len(groups.names) == len(chain.states)
+        groups = apart if unchanged else groups
+        found["macro"] = found["micro"] if unchanged else measure(groups)
+        found["grouping"] = [groups.names[code] for code in groups.codes]
+        meta["grouping"] = dict(zip(map(str, chain.states), found["grouping"], strict=True))
+        meta["emergence_interval"] = found.get("emergence_interval")
+    if chain.sampled and correction == "none":
+        notes.append("This is the EI of the frequencies. That of the system lies from low to high.")
+    if found["micro"].lower_bound:
+        notes.append(_too_few(chain))
+    return MarkovEI(
+        **found,
+        sampled=chain.sampled,
+        meta=meta,
+        notes=tuple(notes),
+        sources=(path.absolute(),) if path else (),
+    )
+
+
+def _open(value: Any, kind: str, column: Columns, trajectory: Any) -> Chain:
+    if column is not None or trajectory is not None:
+        if kind not in ("auto", "sequence"):
+            raise InputError(f"column and trajectory describe a sequence, and kind is {kind!r}.")
+        kind = "sequence"
+    if isinstance(value, Path):
+        content = read_system(value, kind, column, trajectory)
+        return _open(content.value, content.kind, column, trajectory).noting(*content.notes)
+    if kind != "sequence":
+        if isinstance(value, Mapping):
+            return graphs.from_rows(value, "matrix" if kind == "auto" else kind)
+        if graphs.is_graph(value):
+            return graphs.from_graph(value, kind)
+        if isinstance(value, pd.DataFrame) and graphs.end_columns(value):
+            return graphs.from_edge_table(value, kind)
+        if kind != "auto" or not _is_sequence(value):
+            return from_array(value, "matrix" if kind == "auto" else kind)
+    return from_sequence(value, column, trajectory)
+
+
+def _is_sequence(value: Any) -> bool:
+    """Only what cannot be a faulty matrix: one axis, text, or a long table of one state column."""
+    if isinstance(value, pd.DataFrame):
+        long = len(value) > value.shape[1] + 1
+        return long and len(state_columns(value)) <= 1
+    if isinstance(value, list | tuple):
+        first: Any = value[0] if value else None
+        nested = isinstance(first, list | tuple) or getattr(first, "ndim", 0) > 0
+        return not nested or all(isinstance(step, str) for step in first)
+    return getattr(value, "ndim", 1) == 1
+
+
+def _search(
+    chain: Chain, rng: np.random.Generator, notes: list[str]
+) -> tuple[Grouping, dict[str, Any]]:
+    """Among many groupings, some fit a sample's noise. So a gain must recur on held-out steps."""
+    found = best_grouping(chain, rng)
+    outcome: dict[str, Any] = {"search": "exact" if found.exact else "heuristic"}
+    if not chain.sampled:
+        return found.grouping, outcome | {"ceiling": found.ceiling}
+    apart, count = Grouping.apart(chain.states), len(found.grouping.names)
+    if count == len(chain.states):
+        return apart, outcome
+    first, second = halves(chain, rng)
+    trial = best_grouping(first, rng, chain.totals > 0).grouping
+    held_out = Steps(second, apart), Steps(second, trial)
+    low, high = gain_interval(Steps(chain, apart), Steps(chain, found.grouping))
+    if low <= 0 or gain_interval(*held_out, _CONFIRMED)[0] <= 0:
+        notes.append(
+            f"A grouping into {counted(count, 'state')} scores higher on these steps, but the gain "
+            "could be sampling noise: it was not confirmed on steps held out from the search. "
+            "More steps may show emergence."
+        )
+        return apart, outcome
+    interval = min(low, gain_interval(*held_out)[0]), high
+    return found.grouping, outcome | {"emergence_interval": interval}
+
+
+def _lookalikes(chain: Chain) -> list[str]:
+    """Case can tell real states apart, as with alleles, so these are named and not merged."""
+    spellings = defaultdict(list)
+    for state in chain.states:
+        if isinstance(state, str):
+            spellings[unicodedata.normalize("NFKC", state).casefold().strip(" .")].append(state)
+    if alike := [state for group in spellings.values() if len(group) > 1 for state in group]:
+        return [f"These count as separate states: {listing(alike, 6)}. Spell any slip as its twin."]
+    return []
+
+
+def _dead_ends(chain: Chain) -> list[str]:
+    ends = [chain.states[index] for index in np.flatnonzero(chain.totals == 0)]
+    if not ends:
+        return []
+    return [
+        f"Nothing shows what follows {listing(ends)}, so EI is over interventions on the other "
+        f"{counted(len(chain.states) - len(ends), 'state')}. A state that stays put needs a step "
+        "to itself."
+    ]
+
+
+def _too_few(chain: Chain) -> str:
+    rarest = np.where(chain.totals > 0, chain.totals, np.inf).argmin()
+    return (
+        f"There are too few steps to know the matrix of {len(chain.states):,} states, so its EI "
+        f"and both parts are only lower bounds. State {chain.states[rarest]!r} was left "
+        f"{counted(int(chain.totals[rarest]), 'time')}, and counts as much as any other. Observe "
+        "more, or relabel rare states as one."
+    )

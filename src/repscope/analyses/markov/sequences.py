@@ -1,0 +1,178 @@
+"""A chain from observed states: each is paired with the next of its own trajectory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+
+from repscope.analyses.information.variables import as_classes
+from repscope.analyses.markov.chain import Chain, in_order
+from repscope.core.errors import InputError, counted, listing, unknown
+from repscope.core.text import column_key
+
+_RUNS = ("trajectory", "traj", "run", "episode", "trial", "session", "subject", "participant")
+TRAJECTORY_COLUMNS = (*_RUNS, *(f"{run}_id" for run in (*_RUNS, "sequence", "user")), "id")
+TIME_COLUMNS = ("time", "t", "step", "time_step", "timestep", "timestamp", "frame")
+STATE_COLUMNS = ("state", "states")
+
+Columns = str | Sequence[str] | None
+
+
+def from_sequence(value: Any, column: Columns, trajectory: Any) -> Chain:
+    """One sequence, a list of them, or a table with a row for each step."""
+    if isinstance(value, pd.DataFrame):
+        return _from_table(value, column, trajectory)
+    if column is not None or isinstance(trajectory, str):
+        raise InputError(
+            "column and trajectory name columns of a table, and this is no table. For an array, "
+            "give trajectory as an array too, with an id for each step."
+        )
+    if isinstance(value, list | tuple) and value and all(map(_is_run, value)):
+        if trajectory is not None:
+            raise InputError("These are separate trajectories already. Leave trajectory out.")
+        runs = [_steps(run) for run in value]
+        trajectory = np.repeat(np.arange(len(runs)), [len(run) for run in runs])
+        return _count([step for run in runs for step in run], trajectory)
+    return _count(_steps(value), trajectory)
+
+
+def state_columns(table: pd.DataFrame, trajectory: Any = None) -> list[Any]:
+    """The columns that could hold the state, when none is named."""
+    helping = {*TRAJECTORY_COLUMNS, *TIME_COLUMNS, "index", "unnamed:_0"}
+    if isinstance(trajectory, str):
+        helping.add(column_key(trajectory))
+    others = [name for name in table if _key(name) not in helping]
+    return [name for name in others if _key(name) in STATE_COLUMNS] or others
+
+
+def _key(name: object) -> str:
+    return column_key(str(name))
+
+
+def _is_run(item: Any) -> bool:
+    """A tuple is one state of several parts."""
+    return isinstance(item, list) or getattr(item, "ndim", 0) > 0
+
+
+def _steps(value: Any) -> list[Any]:
+    if isinstance(value, torch.Tensor | np.ndarray):
+        if sum(length > 1 for length in value.shape) > 1:
+            raise InputError(
+                f"The sequence has shape {tuple(value.shape)}, so a row could be a trajectory or "
+                "one step. Pass list(array) for trajectories, or a DataFrame and its columns as "
+                "column= for a state of several parts."
+            )
+        value = value.reshape(-1)
+    try:
+        return value.tolist() if hasattr(value, "tolist") else list(value)
+    except TypeError as error:
+        raise InputError(
+            f"Give a transition matrix, a graph or a sequence of states, not {value!r}."
+        ) from error
+
+
+def _from_table(table: pd.DataFrame, column: Columns, trajectory: Any) -> Chain:
+    def named(name: object) -> Any:
+        for candidate in table:
+            if _key(candidate) == _key(name):
+                return candidate
+        raise unknown("column", name, table)
+
+    if column is None:
+        parts = list(table) if table.shape[1] == 1 else state_columns(table, trajectory)
+        if len(parts) != 1:
+            raise InputError(
+                f"Name the column that holds the state, with column. The table has "
+                f"{listing(table, 12)}."
+            )
+    else:
+        parts = [named(name) for name in ([column] if np.ndim(column) == 0 else column)]
+    others = {_key(name): table[name] for name in table if name not in parts}
+    notes = []
+    if isinstance(trajectory, str):
+        trajectory = table[named(trajectory)]
+    elif trajectory is None:
+        # An id that differs on every row names the steps, not the trajectories.
+        found = [key for key in TRAJECTORY_COLUMNS if key in others and not others[key].is_unique]
+        if found:
+            trajectory = pd.DataFrame({key: others[key] for key in found})
+            notes.append(f"Trajectories were told apart by {listing(found)}.")
+    time = next((others[key] for key in TIME_COLUMNS if key in others), None)
+    if len(parts) == 1:
+        steps = table[parts[0]].tolist()
+    else:
+        for part in parts:
+            _codes(table[part].tolist())
+        rows = table[parts].itertuples(index=False, name=None)
+        gaps = table[parts].isna().any(axis=1)
+        steps = [None if gap else row for row, gap in zip(rows, gaps, strict=True)]
+    return _count(steps, trajectory, time).noting(*notes)
+
+
+def _codes(steps: list[Any]) -> tuple[np.ndarray, list[Any]]:
+    """Each step's place among the sorted states, or −1 where it is missing."""
+    try:
+        codes, distinct = pd.factorize(pd.Series(steps, dtype=object))
+    except TypeError as error:
+        raise InputError(
+            "The sequence mixes single states with lists. Give one sequence, or a list of them."
+        ) from error
+    found = []
+    for state in distinct:
+        state = state.item() if isinstance(state, np.generic) else state
+        if isinstance(state, torch.Tensor):
+            return _codes([step.item() if torch.is_tensor(step) else step for step in steps])
+        if isinstance(state, float) and not state.is_integer():
+            raise InputError(
+                f"The sequence holds {state:g}, and states must be whole numbers, text or "
+                "booleans. Bin measurements into states first, or use rs.causal_emergence."
+            )
+        found.append(int(state) if isinstance(state, float) else state)
+    states = in_order(found)
+    place = {state: index for index, state in enumerate(states)}
+    return np.array([*(place[state] for state in found), -1])[codes], states
+
+
+def _count(steps: list[Any], trajectory: Any, time: pd.Series | None = None) -> Chain:
+    codes, states = _codes(steps)
+    runs = np.zeros(len(codes), int)
+    if trajectory is not None:
+        runs = as_classes(trajectory, "trajectory").codes
+        if len(runs) != len(codes):
+            raise InputError(
+                f"The sequence has {counted(len(codes), 'step')} and trajectory has {len(runs):,}. "
+                "Give an id for each step."
+            )
+    # A table that is sorted by time has its trajectories interleaved.
+    order = np.argsort(runs, kind="stable")
+    codes, together = codes[order], np.diff(runs[order]) == 0
+    if time is not None:
+        _check_time(time.iloc[order], together)
+    paired = together & (codes[:-1] >= 0) & (codes[1:] >= 0)
+    ends = (codes[:-1][paired], codes[1:][paired])
+    if not paired.any():
+        raise InputError(
+            "The sequence is too short: no state is followed by another in its trajectory. Give "
+            "at least two steps of each."
+        )
+    counts = sparse.coo_array((np.ones(len(ends[0])), ends), (len(states),) * 2).tocsr()
+    chain = Chain(counts, tuple(states), "sequence")
+    if gaps := int((codes < 0).sum()):
+        return chain.noting(f"No states were paired across {counted(gaps, 'gap')} in the sequence.")
+    return chain
+
+
+def _check_time(time: pd.Series, together: np.ndarray) -> None:
+    if time.dtype.kind not in "iufM":
+        return
+    values = time.to_numpy()
+    if (back := together & (values[1:] < values[:-1])).any():
+        at = back.argmax()
+        raise InputError(
+            f"The column {time.name!r} goes back from {values[at]} to {values[at + 1]}, so the "
+            "rows are not one trajectory in order. Name the column that tells trajectories apart, "
+            "with trajectory, or sort the rows."
+        )

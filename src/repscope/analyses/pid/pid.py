@@ -1,0 +1,262 @@
+"""``pid``: the partial information decomposition of two discrete sources and a target."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from repscope.analyses.information.counting import SPARSE
+from repscope.analyses.information.discrete import (
+    CORRECTIONS,
+    as_probabilities,
+    discrete_mutual_information,
+    is_distribution,
+)
+from repscope.analyses.information.variables import (
+    as_classes,
+    as_columns,
+    check_same_rows,
+    joint_codes,
+)
+from repscope.analyses.pid import broja, williams_beer
+from repscope.analyses.pid.outcomes import Outcomes
+from repscope.analyses.pid.result import PARTS, Decomposition
+from repscope.core.errors import InputError, UndefinedError, check_choice, check_count
+from repscope.core.progress import track
+
+METHODS = {"broja": "broja", "williams_beer": "williams_beer", "imin": "williams_beer"}
+_NAMES = ("a", "b", "target")
+_BIT = math.log(2)
+# The duality gap that BROJA aims for, and the largest that may be reported, in nats.
+_TOLERANCE, _MOST_GAP = 1e-9, 1e-5
+# An outcome this rare holds under 1e-13 bits, and its products would underflow.
+_NEGLIGIBLE = 1e-15
+_FEWEST_RESAMPLES, _MOST_RESAMPLES, _EFFORT = 20, 200, 2e8
+
+
+def pid(
+    a: Any,
+    b: Any = None,
+    target: Any = None,
+    *,
+    method: str = "broja",
+    probabilities: Any = None,
+    correction: str = "jackknife",
+    seed: int = 0,
+) -> Decomposition:
+    """Split what two discrete sources tell about a target into four parts, in bits.
+
+    Args:
+        a, b, target: Samples: integers, text or booleans, a value for each row. Several columns
+            make one joint variable. Or ``a`` alone is a distribution: an array ``p[a, b, target]``
+            of floats, or a dict from ``(a, b, target)`` to its probability.
+        method: ``"broja"``, or ``"williams_beer"`` (also ``"imin"``).
+        probabilities: That of each row, which makes the rows a distribution and not a sample.
+        correction: For the bias of a sample: ``"jackknife"``, ``"miller_madow"`` or ``"none"``.
+        seed: For the resampling behind a sample's intervals.
+    """
+    check_choice("method", method, METHODS)
+    check_choice("correction", correction, CORRECTIONS)
+    check_count("seed", seed, 0)
+    method, names = METHODS[method], _names(a, b, target)
+    if b is None and target is None and probabilities is None:
+        a, b, target, probabilities = _listed(a)
+    codes = _codes(a, b, target)
+    meta: dict[str, Any] = {"method": method, "unit": "bits"}
+    notes, intervals = [], None
+    if probabilities is None:
+        joint, counts = _outcomes(codes, np.ones(len(codes[0])))
+        meta["n"] = len(codes[0])
+        sampled = not _is_truth_table(joint, counts, (a, b, target))
+        if not sampled:
+            notes.append(
+                "The rows list each case equally often, so they were read as a truth table: an "
+                "exact distribution, and not a sample."
+            )
+        elif (lone := (counts == 1).sum() / counts.sum()) > SPARSE:
+            notes.append(_too_few(joint, lone, correction))
+            sampled = False
+    else:
+        joint, sampled = _outcomes(codes, _shares(probabilities, len(codes[0])))[0], False
+
+    amounts, gap = _amounts(joint, method, _TOLERANCE)
+    if sampled:
+        resamples = _resampled(joint, counts, method, np.random.default_rng(seed))
+        counted, amounts = amounts, _corrected(codes, amounts[0], resamples, correction)
+        intervals = _intervals(amounts, counted, resamples, joint, len(codes[0]))
+        amounts = counted if correction == "none" else amounts
+        meta |= {"correction": correction, "resamples": len(resamples), "seed": seed}
+    if gap is not None:
+        meta["duality_gap"] = gap
+    parts = dict(zip(PARTS, _parts(amounts)[0].tolist(), strict=False))
+    return Decomposition(
+        **parts,
+        method=method,
+        names=names,
+        intervals=intervals,
+        gap=gap,
+        meta=meta,
+        notes=tuple(notes),
+    )
+
+
+def _names(*variables: Any) -> tuple[str, ...]:
+    given = [getattr(variable, "name", None) for variable in variables]
+    names = [g if isinstance(g, str) and g else n for g, n in zip(given, _NAMES, strict=True)]
+    return tuple(names) if len(set(names)) == len(names) else _NAMES
+
+
+def _listed(distribution: Any) -> tuple[Any, ...]:
+    """A distribution as its outcomes' three values, and their probabilities."""
+    if isinstance(distribution, Mapping | pd.Series):
+        cases = dict(distribution.items())
+        if cases and all(isinstance(case, tuple | str) and len(case) == 3 for case in cases):
+            sides = (
+                pd.factorize(pd.Series(side, dtype=object))[0] for side in zip(*cases, strict=True)
+            )
+            return *sides, as_probabilities(list(cases.values()), "The distribution")
+    elif is_distribution(distribution) and not isinstance(distribution, pd.DataFrame):
+        table = as_probabilities(distribution, "The distribution")
+        if table.ndim == 3:
+            return *table.nonzero(), table[table > 0]
+    raise InputError(
+        "Give samples of a, b and target, or one distribution: floats with three axes, "
+        "p[a, b, target], or a dict from (a, b, target) to its probability."
+    )
+
+
+def _codes(*variables: Any) -> list[np.ndarray]:
+    sides = []
+    for value, name in zip(variables, _NAMES, strict=True):
+        if value is None:
+            raise InputError(f"{name} is missing. Give a, b and target, or one distribution alone.")
+        table = as_columns(value, name)
+        if any(map(pd.api.types.is_float_dtype, table.dtypes)):
+            raise InputError(
+                f"{name} holds floats, and the decomposition is for discrete samples: integers, "
+                "text or booleans. Convert class codes to integers, and cut continuous values "
+                "into a few bins, as pandas.qcut does."
+            )
+        sides.append(as_classes(table, name))
+    check_same_rows(*sides)
+    return [side.codes for side in sides]
+
+
+def _shares(probabilities: Any, rows: int) -> np.ndarray:
+    shares = as_probabilities(probabilities, "probabilities")
+    if shares.shape != (rows,):
+        raise InputError(
+            f"probabilities has shape {shares.shape}. Give one for each of the {rows:,} rows."
+        )
+    return shares
+
+
+def _outcomes(codes: list[np.ndarray], weights: np.ndarray) -> tuple[Outcomes, np.ndarray]:
+    """The distinct rows, and the weight of each."""
+    cases = joint_codes(*codes)
+    totals = np.bincount(cases, weights)
+    rows = np.empty(len(totals), int)
+    rows[cases] = np.arange(len(cases))
+    kept = totals > _NEGLIGIBLE
+    a, b, target = (joint_codes(side[rows[kept]]) for side in codes)
+    return Outcomes(a, b, target, totals[kept][None] / totals[kept].sum()), totals[kept]
+
+
+def _is_truth_table(joint: Outcomes, counts: np.ndarray, given: tuple[Any, ...]) -> bool:
+    """Whether the rows spell out a function of the sources, each case as often as the others."""
+    if np.ptp(counts) or joint_codes(joint.a, joint.b).max() + 1 < len(counts):
+        return False
+    # Rows that all differ also come from a sample that is far too small, unless they are every
+    # combination of the sources, or one variable three times.
+    sizes = joint.a.max() + 1, joint.b.max() + 1
+    if counts[0] > 1 or (min(sizes) > 1 and math.prod(sizes) == len(counts)):
+        return True
+    first, *others = (as_columns(value, "").to_numpy() for value in given)
+    return len(counts) > 1 and all(np.array_equal(first, other) for other in others)
+
+
+def _too_few(joint: Outcomes, lone: float, correction: str) -> str:
+    sizes = " × ".join(f"{side.max() + 1:,}" for side in (joint.a, joint.b, joint.target))
+    said = (
+        f"There are too few rows for a table of {sizes} classes: {lone:.0%} of them occur only "
+        "once, and such noise passes for synergy."
+    )
+    if correction == "none":
+        return said
+    raise InputError(
+        f"{said} Use more rows, or fewer classes: integers are read as classes, so cut "
+        "measurements into a few bins. If the rows are a whole distribution, give probabilities=."
+    )
+
+
+def _amounts(joint: Outcomes, method: str, tolerance: float) -> tuple[np.ndarray, float | None]:
+    """For each distribution: I(a), I(b), I(a, b) and the redundancy, in nats. Then the gap."""
+    if method == "broja":
+        redundancy, gaps = broja.redundancy(joint, tolerance)
+        if not gaps.max() <= max(_MOST_GAP, 100 * tolerance):
+            raise UndefinedError(
+                f"BROJA's optimum was bracketed only within {gaps.max() / _BIT:.2g} bits. Merge "
+                "very rare classes, or use method='williams_beer'."
+            )
+        gap = float(gaps.max() / _BIT)
+    else:
+        redundancy, gap = williams_beer.redundancy(joint), None
+    sources = [joint.a], [joint.b], [joint.a, joint.b]
+    return np.column_stack([*(joint.information(*s) for s in sources), redundancy]), gap
+
+
+def _parts(amounts: np.ndarray) -> np.ndarray:
+    """The four parts and their total, in bits, kept within what makes each of them nonnegative."""
+    a, b, both, redundancy = np.maximum(amounts, 0).T / _BIT
+    both = np.maximum(both, np.maximum(a, b))
+    redundancy = np.clip(redundancy, np.maximum(a + b - both, 0), np.minimum(a, b))
+    parts = np.column_stack([redundancy, a - redundancy, b - redundancy, both - a - b + redundancy])
+    parts[parts < 1e-13] = 0
+    return np.column_stack([parts, parts.sum(1)])
+
+
+def _resampled(
+    joint: Outcomes, counts: np.ndarray, method: str, rng: np.random.Generator
+) -> np.ndarray:
+    """The Bayesian bootstrap, in which no outcome drops out, so that all share one structure."""
+    effort = broja.effort(joint) if method == "broja" else len(counts)
+    count = int(np.clip(_EFFORT / effort, _FEWEST_RESAMPLES, _MOST_RESAMPLES))
+    # Sampling error is above 1/n, so solving much more finely would be wasted.
+    tolerance = max(_TOLERANCE, 1e-2 / counts.sum())
+    batches = np.array_split(np.arange(count), min(count, 1 + int(count * effort / 2e7)))
+    found = []
+    for batch in track(batches, "Resampling"):
+        shares = np.maximum(rng.dirichlet(counts, len(batch)), _NEGLIGIBLE)
+        found.append(_amounts(replace(joint, shares=shares), method, tolerance)[0])
+    return np.vstack(found)
+
+
+def _corrected(
+    codes: list[np.ndarray], counted: np.ndarray, resamples: np.ndarray, correction: str
+) -> np.ndarray:
+    """The three informations as elsewhere. The redundancy has kinks, which defeat a jackknife."""
+    a, b, target = codes
+    correction = "jackknife" if correction == "none" else correction
+    informations = [
+        discrete_mutual_information(source, target, correction=correction)
+        for source in (a, b, joint_codes(a, b))
+    ]
+    return np.array([[*informations, 2 * counted[3] - resamples[:, 3].mean()]])
+
+
+def _intervals(
+    corrected: np.ndarray, counted: np.ndarray, resamples: np.ndarray, joint: Outcomes, n: int
+) -> np.ndarray:
+    centre, plain, varied = _parts(corrected)[0], _parts(counted)[0], _parts(resamples)
+    spread = stdtrit(len(varied) - 1, 0.975) * varied.std(0, ddof=1)
+    # The correction is itself off by a part of its size, and outcomes rarer than 1/n were missed.
+    reach = np.hypot(spread, np.hypot((centre - plain) / 2, 2 / n / _BIT))
+    # Where the sources are about equally good, chance favours one, and a bias stays that no
+    # correction removes. Resampling shows about half of it.
+    left = 2 * (varied.mean(0) - plain - (plain - centre))
+    ends = centre - reach - np.maximum(left, 0), centre + reach - np.minimum(left, 0)
+    return np.clip(np.column_stack(ends), 0, max(math.log2(joint.target.max() + 1), centre[-1]))

@@ -1,0 +1,141 @@
+"""The non-linear probes: a small MLP, and attentive pooling over a sample's rows.
+
+Every weight has a leading axis of problems, so that one Adam run trains them all.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch.nn import functional
+
+from repscope.analyses.probes.family import Family, Inputs, Problem, Readout
+from repscope.core.budget import sent
+
+Weights = list[torch.Tensor]
+
+HIDDEN = 64
+_HEADS = 4
+_BATCH = 128
+_LEAST_STEPS = 300
+_EPOCHS = 10
+_LEARNING_RATE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Trained(Readout):
+    forward: Callable[[Weights, Inputs], torch.Tensor]
+    weights: Weights
+
+    def __call__(self, inputs: Inputs) -> torch.Tensor:
+        return self.forward([weight.to(inputs.rows) for weight in self.weights], inputs)[0]
+
+
+class Network(Family):
+    """A strength is the weight of ‖w‖²/2 beside the mean loss."""
+
+    @property
+    def strengths(self) -> tuple[float, ...]:
+        return (1e-1, 1e-2, 1e-3)
+
+    @abstractmethod
+    def shapes(self, dim: int) -> list[tuple[int, int]]:
+        """Each weight's inputs and outputs. A bias follows each weight."""
+
+    @staticmethod
+    @abstractmethod
+    def forward(weights: Weights, inputs: Inputs) -> torch.Tensor:
+        """Problems by samples by outputs."""
+
+    def fit(self, inputs: Inputs, problems: Sequence[Problem], *, rough: bool) -> list[Trained]:
+        generator = torch.Generator().manual_seed(self.seed)
+        labels = torch.stack([problem.labels for problem in problems])
+        strengths = inputs.rows.new_tensor([problem.strength for problem in problems])
+        weights = []
+        for fan_in, fan_out in self.shapes(inputs.rows.shape[1]):
+            start = torch.randn(fan_in, fan_out, generator=generator) / (2 * math.sqrt(fan_in))
+            weights += [start, torch.zeros(1, fan_out)]
+        weights = [w.to(inputs.rows).repeat(len(problems), 1, 1).requires_grad_() for w in weights]
+        optimiser = torch.optim.Adam(weights, fused=True)
+        steps = max(_LEAST_STEPS, _EPOCHS * labels.shape[1] // _BATCH)
+        with torch.enable_grad():
+            batches = islice(_batches(inputs, labels.shape[1], generator), steps)
+            for step, (chosen, batch) in enumerate(batches):
+                optimiser.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / steps)
+                optimiser.zero_grad()
+                self._loss(self.forward(weights, batch), labels[:, chosen]).backward()
+                for weight in weights[::2]:
+                    assert weight.grad is not None
+                    weight.grad.addcmul_(weight.detach(), strengths[:, None, None])
+                optimiser.step()
+        return [
+            Trained(self.forward, [weight.detach()[index, None] for weight in weights])
+            for index in range(len(problems))
+        ]
+
+    def _loss(self, scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """The sum of the problems' mean losses."""
+        if self.outputs > 1:
+            return len(labels) * functional.cross_entropy(scores.flatten(0, 1), labels.flatten())
+        loss = functional.mse_loss if self.numeric else functional.binary_cross_entropy_with_logits
+        return len(labels) * loss(scores[..., 0], labels.to(scores))
+
+
+class Mlp(Network):
+    title = "non-linear (MLP)"
+
+    def shapes(self, dim: int) -> list[tuple[int, int]]:
+        return [(dim, self.hidden), (self.hidden, self.outputs)]
+
+    @staticmethod
+    def forward(weights: Weights, inputs: Inputs) -> torch.Tensor:
+        first, first_bias, second, second_bias = weights
+        return (inputs.rows @ first + first_bias).relu() @ second + second_bias
+
+
+class Attentive(Network):
+    """Each head weighs a sample's rows by a softmax, and reads their weighted mean linearly."""
+
+    title = "non-linear (attentive pooling)"
+    pools = True
+
+    def shapes(self, dim: int) -> list[tuple[int, int]]:
+        return [(dim, _HEADS), (dim, _HEADS * self.outputs)]
+
+    @staticmethod
+    def forward(weights: Weights, inputs: Inputs) -> torch.Tensor:
+        queries, _, values, bias = weights  # a softmax ignores the queries' bias
+        owners = inputs.owners
+        assert owners is not None
+        logits = inputs.rows @ queries
+        empty = logits.new_zeros(len(logits), inputs.samples, _HEADS)
+        places = owners[:, None].expand_as(logits)
+        peaks = empty.scatter_reduce(1, places, logits.detach(), "amax", include_self=False)
+        attention = (logits - peaks[:, owners]).exp()
+        attention = attention / empty.index_add(1, owners, attention)[:, owners]
+        read = (inputs.rows @ values + bias).unflatten(2, (_HEADS, -1))
+        votes = (attention[..., None] * read).sum(2)
+        return votes.new_zeros(*empty.shape[:2], votes.shape[2]).index_add(1, owners, votes)
+
+
+def _batches(
+    inputs: Inputs, count: int, generator: torch.Generator
+) -> Iterator[tuple[torch.Tensor, Inputs]]:
+    """Endless random batches of the ``count`` samples, each with its rows."""
+    owners, device = inputs.owners, inputs.rows.device
+    members: Sequence[torch.Tensor] = ()
+    if owners is not None:  # on the host, which has to know the size of each batch
+        members = owners.cpu().argsort(stable=True).split(owners.bincount().tolist())
+    while True:
+        for drawn in torch.randperm(count, generator=generator).tensor_split(-(-count // _BATCH)):
+            chosen = sent(drawn, device)
+            if owners is None:
+                yield chosen, Inputs(inputs.rows.index_select(0, chosen))
+            else:
+                own = [members[sample] for sample in drawn.tolist()]
+                places = torch.repeat_interleave(torch.tensor([len(rows) for rows in own]))
+                rows = inputs.rows.index_select(0, sent(torch.cat(own), device))
+                yield chosen, Inputs(rows, sent(places, device), len(own))

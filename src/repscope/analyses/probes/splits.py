@@ -1,0 +1,172 @@
+"""Which rows train a probe, which choose its strength, and which test it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from repscope.core.errors import InputError, counted, listing
+from repscope.stats.groups import Units, count_distinct, deal, deal_classes
+from repscope.stats.labels import QUANTITIES, Target
+
+_TEST, _DEV, _TRAIN = range(3)
+_PARTS = {
+    **dict.fromkeys(("train", "training", "trn"), _TRAIN),
+    **dict.fromkeys(("dev", "development", "val", "valid", "validation"), _DEV),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), _TEST),
+}
+# Strengths are a factor of ten apart, and this many rows tell the better ones from the worse.
+_AMPLE_DEV = 200
+_FOLDS = 5
+# So few groups would fill five folds very unevenly. Each is a fold of its own instead.
+_FEW_UNITS = 9
+
+
+@dataclass(frozen=True)
+class Round:
+    """One probe: the folds that train it, the fold that tests it, and those that may tune it."""
+
+    train: frozenset[int]
+    test: int
+    dev: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """``folds`` has each row's fold, or −1 for a row that is left out."""
+
+    folds: np.ndarray
+    rounds: tuple[Round, ...]
+    description: str
+
+    def rows(self, folds: frozenset[int] | int) -> np.ndarray:
+        return np.flatnonzero(np.isin(self.folds, folds if isinstance(folds, int) else [*folds]))
+
+    @property
+    def tested(self) -> np.ndarray:
+        return self.rows(frozenset(round_.test for round_ in self.rounds))
+
+    def trials(self, thorough: bool) -> dict[frozenset[int], list[tuple[int, int]]]:
+        """For each set of folds to fit on: the rounds that it tunes, each with its dev fold.
+
+        A fit without folds i and j tunes round i on fold j, and round j on fold i. That halves
+        the cost of nested cross-validation, and no round's choice sees its own test fold.
+        """
+        sizes = np.bincount(self.folds[self.folds >= 0])
+        trials: dict[frozenset[int], list[tuple[int, int]]] = {}
+        for index, round_ in enumerate(self.rounds):
+            # Nearest first, around a ring of folds, so that rounds pick each other.
+            away = {fold: abs(fold - round_.test) for fold in round_.dev}
+            ring = sorted(round_.dev, key=lambda fold: min(away[fold], len(sizes) - away[fold]))
+            enough = int(np.searchsorted(sizes[ring].cumsum(), _AMPLE_DEV)) + 1
+            if thorough and enough > 1:
+                devs = ring[: enough + enough % 2]
+            else:
+                devs = [round_.test ^ 1 if round_.test ^ 1 in ring else ring[0]]
+            for dev in devs:
+                trials.setdefault(round_.train - {dev}, []).append((index, dev))
+        return trials
+
+    def shuffle(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Labels dealt out afresh, with those of the tested rows staying among them.
+
+        Every fold gets the same mix. Otherwise a class that is common in the training rows would be
+        rare in the test rows, and a probe that had learnt nothing would score below chance.
+        """
+        shuffled, tested = values.copy(), self.tested
+        for rows in (tested, np.setdiff1d(np.flatnonzero(self.folds >= 0), tested)):
+            by_fold = pd.Series(rng.random(len(rows))).groupby(self.folds[rows])
+            places = (by_fold.rank() - rng.random(len(rows))) / by_fold.transform("size")
+            shuffled[rows[places.to_numpy().argsort()]] = np.sort(values[rows])
+        return shuffled
+
+
+def cross_validation(
+    units: Units, target: Target, folds: int | None, rng: np.random.Generator
+) -> Split:
+    units.require(3, "to train, tune and test on different ones")
+    if not target.is_numeric:
+        units.require_spread(target, QUANTITIES if target.may_be_quantities else "")
+    dealt = deal_classes(units, _strata(target), target, _fold_count(folds, units.count), rng)
+    used = frozenset(np.unique(dealt[dealt >= 0]).tolist())
+    rounds = tuple(Round(used - {i}, i, tuple(sorted(used - {i}))) for i in sorted(used))
+    over = f"{len(used)}-fold cross-validation over {counted(units.count, units.noun)}"
+    return Split(dealt, rounds, f"{over}; {units.rule}")
+
+
+def given_split(
+    column: pd.Series, units: Units, target: Target, folds: int | None, rng: np.random.Generator
+) -> Split:
+    """The user's own train, dev and test rows. Without dev rows, the training rows tune too."""
+    parts = _read_parts(column)
+    if straddling := int((count_distinct(parts, units.given) > 1).sum()):
+        raise InputError(
+            f"The split puts the rows of {counted(straddling, units.noun.split()[-1])} on more "
+            f"than one side, so the probe would be tested on what it has seen ({units.rule}). "
+            "Move each to one side, or leave split out to cross-validate."
+        )
+    # A copy is dropped from the earlier part, so that the test rows stay as they were given.
+    parts[parts > pd.Series(parts).groupby(units.copies).transform("min").to_numpy()] = -1
+    train = np.flatnonzero(parts == _TRAIN)
+    _check_training(target, train, np.flatnonzero(parts == _TEST))
+    sizes = ", ".join(
+        f"{(parts == part).sum():,} {name}"
+        for name, part in (("train", _TRAIN), ("dev", _DEV), ("test", _TEST))
+    )
+    description = f"by {str(column.name)!r}: {sizes}; {units.rule}"
+    if (parts == _DEV).any():
+        return Split(parts, (Round(frozenset({_TRAIN}), _TEST, (_DEV,)),), description)
+
+    if (count := len(np.unique(units.of_row[train]))) < 2:
+        raise InputError(
+            f"There are too few {units.noun}s to choose the probe's strength: the training rows "
+            "have one. Add more, or mark some rows 'dev'."
+        )
+    parts[train] = 1 + deal(
+        units.of_row[train], _strata(target)[train], _fold_count(folds, count), rng
+    )
+    inner = tuple(np.unique(parts[train]).tolist())
+    return Split(parts, (Round(frozenset(inner), _TEST, inner),), description)
+
+
+def _fold_count(asked: int | None, units: int) -> int:
+    if asked is None:
+        return units if units <= _FEW_UNITS else _FOLDS
+    return min(asked, units)
+
+
+def _read_parts(column: pd.Series) -> np.ndarray:
+    names = column.astype(str).str.strip().str.casefold()
+    if strange := sorted(set(names) - set(_PARTS)):
+        raise InputError(
+            f"split holds {listing(strange)}. Mark each row 'train', 'dev' or 'test'; 'dev' is "
+            "optional."
+        )
+    parts = names.map(_PARTS).to_numpy(np.int64, copy=True)
+    if names[parts == _TEST].nunique() > 1:
+        raise InputError(
+            f"split has two kinds of test row, {listing(sorted(set(names[parts == _TEST])))}. "
+            "Rename one 'dev', or both 'test'."
+        )
+    for name in ("train", "test"):
+        if _PARTS[name] not in parts:
+            raise InputError(f"split has no {name!r} rows. Mark some, or leave split out.")
+    return parts
+
+
+def _check_training(target: Target, train: np.ndarray, test: np.ndarray) -> None:
+    if len(np.unique(target.values[train])) < 2:
+        raise InputError(
+            f"The training rows, less any repeated among the dev or test rows, have only one "
+            f"class or value of {target.name!r}, or none. Change the split."
+        )
+    unseen = np.setdiff1d(target.values[test], target.values[train])
+    if not target.is_numeric and len(unseen):
+        raise InputError(
+            f"In {target.name!r}, class {listing(target.spell(unseen).tolist())} has test rows "
+            "and no training rows. Change the split, or leave those rows out."
+        )
+
+
+def _strata(target: Target) -> np.ndarray:
+    return np.zeros(len(target.values), np.int64) if target.is_numeric else target.values

@@ -1,0 +1,269 @@
+"""The model under study: run as it is, and run with one layer shifted."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from repscope.analyses.reliance.regions import Regions, candidates
+from repscope.analyses.reliance.sites import find_sites
+from repscope.core import memory
+from repscope.core.budget import sent
+from repscope.core.errors import InputError
+from repscope.core.progress import task
+from repscope.data.readers.samples import Rejects, Samples
+from repscope.engine.layer import Layer, profile
+from repscope.engine.source import Source
+from repscope.models.adapters.base import Adapter, Piece
+from repscope.models.adapters.choosing import choose_adapter
+from repscope.models.capture.job import Options
+from repscope.models.feed import Feed
+from repscope.models.hook_points import Tap
+from repscope.models.loading import Model
+from repscope.models.outputs import pick
+from repscope.models.pipeline import Pipeline
+from repscope.models.runner import Runner
+
+# A batch's pieces, the sample of each, and its weight among that sample's windows.
+Batch = tuple[list[Piece], torch.Tensor, torch.Tensor]
+
+_REMEMBERED_BYTES = 2**29
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The untouched model on some of the samples.
+
+    Attributes:
+        samples: Their places among all the samples.
+        views: Each layer's vectors, under each division of its positions into regions.
+    """
+
+    samples: np.ndarray
+    outputs: np.ndarray
+    views: dict[str, dict[Regions, Layer]]
+
+    def take(self, kept: np.ndarray) -> "Baseline":
+        rows = torch.from_numpy(np.flatnonzero(kept))
+        views = {
+            name: {regions: layer.shuffled(rows) for regions, layer in held.items()}
+            for name, held in self.views.items()
+        }
+        return Baseline(self.samples[kept], self.outputs[kept], views)
+
+
+class Subject:
+    """Set up by trial runs. The model must stay borrowed while this is used.
+
+    Args:
+        ids: The samples' ids. Results come in this order, whatever order a stream comes in.
+        output: The key or index of the scores in the model's output.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        samples: Samples,
+        rejects: Rejects,
+        options: Options,
+        device: torch.device,
+        ids: Sequence[Any],
+        output: str | None,
+    ) -> None:
+        self._model, self._places = model, {str(id_): place for place, id_ in enumerate(ids)}
+        self._runner = runner = Runner(model, model.module, device)
+
+        def adapt(example: Any) -> Adapter:
+            return choose_adapter(runner, example, options.window, options.sample_rate)
+
+        self._feed = feed = Feed(samples, rejects, adapt)
+        self.adapter = feed.adapter
+        prepare = partial(Pipeline, runner, self.adapter, feed.trial)
+        chosen = prepare(options.layers, options.batch_size, options.feature_axis)
+        self.layers = [tap.name for tap in chosen.taps]
+        example = self.adapter.collate([chosen.example[0]])
+        # The output joins the layers, so that it too is shown to be unmoved by batching.
+        scores = self._output_name(runner.call(example), output)
+        axes = {name: layout.feature for name, layout in chosen.layouts.items()}
+        runner.sequence_first = False
+        self._pipeline = prepare([*self.layers, scores], options.batch_size, axes)
+        self._output = next(tap for tap in self._pipeline.taps if tap.name == scores)
+        self._sites = find_sites(runner, chosen.taps, example)
+        self._remembered: list[Batch] = []
+        self._dropped = [note for note in chosen.notes if "left out" in note]
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._dropped, *self._pipeline.notes]
+
+    @property
+    def output(self) -> str:
+        return self._output.name
+
+    def can_change(self, layer: str) -> bool:
+        return layer in self._sites
+
+    def observe(self) -> Baseline:
+        """Run the model as it is, on every sample that is not skipped."""
+        pipeline, outputs = self._pipeline, self._blank_outputs()
+        pooled = {name: self._blank_vectors(name) for name in self.layers}
+        needed = sum(vectors.nbytes for held in pooled.values() for vectors in held.values())
+        memory.require(needed, "Holding these layers", "Choose fewer layers, or fewer samples.")
+
+        def keep(batch: Batch, tap: Tap, tensor: torch.Tensor) -> None:
+            if tap.name == self._output.name:
+                _add(outputs, batch, self._scores(batch[0], tensor))
+            values, real = pipeline.arranged(tap.name, tensor, batch[0])
+            held = pooled.get(tap.name, {})
+            for regions, vectors in list(held.items()):
+                if not regions.fits(real):
+                    del held[regions]
+                elif regions.count * values.shape[2] != vectors.shape[1]:
+                    raise InputError(
+                        f"Layer {tap.name!r} changes width from sample to sample. Name its axis "
+                        "of features with feature_axis=."
+                    )
+                else:
+                    _add(vectors, batch, regions.pool(values, real))
+
+        ran = torch.zeros(len(outputs), dtype=torch.bool)
+        for batch in self._batches("Running the model"):
+            self._runner.record(self.adapter.collate(batch[0]), pipeline.taps, partial(keep, batch))
+            ran[batch[1]] = True
+        if len(bad := (~outputs.isfinite()).nonzero()):
+            raise InputError(
+                f"The model gives NaN or infinity for sample {list(self._places)[bad[0, 0]]!r}. "
+                "Check that sample and the weights, or run the model in a wider dtype."
+            )
+        device, rows = self._runner.device, ran.nonzero()[:, 0]
+        place = device if device.type == "cuda" else torch.device("cpu")
+        views = {
+            name: {regions: profile(Source(name, v, place, rows)) for regions, v in held.items()}
+            for name, held in pooled.items()
+        }
+        return Baseline(rows.numpy(), outputs[rows].numpy(), views)
+
+    def intervene(
+        self, layer: str, regions: Regions, shifts: Mapping[str, torch.Tensor], wanted: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """The outputs under each set of shifts. Both have a row for each ``wanted`` sample."""
+        # The others still run, so that each batch is the one that the baseline had.
+        layout, rows = (
+            self._pipeline.layouts[layer],
+            torch.zeros(len(self._places), dtype=torch.long),
+        )
+        rows[wanted] = torch.arange(len(wanted))
+
+        def shifted(pieces: list[Piece], shift: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+            _, real = self._pipeline.arranged(layer, tensor, pieces)
+            edited = tensor.clone(memory_format=torch.contiguous_format)
+            view = layout.by_sample(edited, len(pieces)).movedim(layout.feature + 1, -1)
+            view += regions.spread(sent(shift, tensor.device), real).view(view.shape)
+            return edited
+
+        def keep(batch: Batch, outputs: torch.Tensor, _: Tap, tensor: torch.Tensor) -> None:
+            _add(outputs, batch, self._scores(batch[0], tensor))
+
+        found = {name: self._blank_outputs() for name in shifts}
+        for batch in self._batches(f"Intervening at {layer}"):
+            pieces, samples, _ = batch
+            collated = self.adapter.collate(pieces)
+            for name, outputs in found.items():
+                # A model may write to its input.
+                inputs = {key: value.clone() for key, value in collated.items()}
+                shift = shifts[name][rows[samples]]
+                with self._sites[layer].editing(partial(shifted, pieces, shift)):
+                    self._runner.record(inputs, [self._output], partial(keep, batch, outputs))
+        return {name: outputs.numpy()[wanted] for name, outputs in found.items()}
+
+    def _batches(self, description: str) -> Iterator[Batch]:
+        with task(description, len(self._places)) as advance:
+            for batch in self._remembered or self._prepare():
+                yield batch
+                advance(float(batch[2].sum()))
+
+    def _prepare(self) -> Iterator[Batch]:
+        """Read the data, and remember it for the next layers if it is small enough."""
+        batches: list[Batch] = []
+        held = 0
+        for chunk in self._feed.chunks(0, self._pipeline.batch_size, lambda piece: 0):
+            pieces = [piece for item in chunk for piece in item.pieces]
+            owners = torch.tensor([self._place(i.sample.id) for i in chunk for _ in i.pieces])
+            shares = [p.length / sum(q.length for q in i.pieces) for i in chunk for p in i.pieces]
+            weights = torch.tensor(shares, dtype=torch.float64)
+            ready = [
+                ([pieces[index] for index in batch], owners[batch], weights[batch])
+                for batch in self._pipeline.batches(pieces)
+            ]
+            held += sum(value.nbytes for piece in pieces for value in piece.inputs.values())
+            batches += ready
+            if held > _REMEMBERED_BYTES:
+                batches.clear()
+            yield from ready
+        self._remembered = batches
+
+    def _place(self, id_: Any) -> int:
+        if str(id_) not in self._places:
+            raise InputError(
+                "The data gave different samples when it was read again, and it is read more than "
+                "once. Turn off random augmentation, or pass a list."
+            )
+        return self._places[str(id_)]
+
+    def _output_name(self, returned: Any, output: str | None) -> str:
+        *_, root = self._runner.modules
+        if output is None and hasattr(returned, "logits"):
+            output = "logits"
+        elif output is None and isinstance(returned, Mapping):
+            output = next((key for key in ("logits", "scores", "logit") if key in returned), None)
+        missing = self._model.is_transformers and output is None
+        if missing or pick(returned, output.split(".") if output else (), root) is None:
+            raise InputError(
+                f"{self._model.name} gives no class scores, so it has no decisions to watch. Use a "
+                "model with a classification head, or a head with stored activations as its data."
+            )
+        return f"{root}:{output}" if output else root
+
+    def _blank_vectors(self, layer: str) -> dict[Regions, torch.Tensor]:
+        pipeline, count = self._pipeline, len(self._places)
+        positions, (example, _) = list(pipeline.sample_shapes[layer]), pipeline.example[1][layer]
+        features = positions.pop(pipeline.layouts[layer].feature)
+        return {
+            regions: torch.from_numpy(
+                # NumPy's zeros take no memory until they are written to.
+                np.zeros((count, regions.count * features), example.cpu().numpy().dtype)
+            )
+            for regions in candidates(positions, features, count)
+        }
+
+    def _blank_outputs(self) -> torch.Tensor:
+        shape = self._pipeline.sample_shapes[self._output.name]
+        if sum(size > 1 for size in shape) > 1:
+            if shape[-1] == getattr(self._model.config, "vocab_size", None):
+                raise InputError(
+                    f"{self._model.name} is no classifier: it scores its vocabulary of "
+                    f"{shape[-1]:,} at each position, as a language model does, and reliance needs "
+                    "one decision for each sample. Use a model with a classification head, or wrap "
+                    "this one in a module that picks a position and the tokens to decide between."
+                )
+            raise InputError(
+                f"{self._model.name} gives scores of shape {shape} for one sample, and reliance "
+                "needs one decision for each. Wrap it in a module that picks or pools a position."
+            )
+        return torch.zeros(len(self._places), max(shape), dtype=torch.float64)
+
+    def _scores(self, pieces: list[Piece], tensor: torch.Tensor) -> torch.Tensor:
+        return self._pipeline.layouts[self._output.name].by_sample(tensor, len(pieces)).flatten(1)
+
+
+def _add(total: torch.Tensor, batch: Batch, rows: torch.Tensor) -> None:
+    _, samples, weights = batch
+    if rows.shape[1] != total.shape[1]:
+        raise InputError(
+            "The model gives more scores for some samples than for others, and reliance needs one "
+            "decision for each. Wrap it in a module that picks or pools a position."
+        )
+    total.index_add_(0, samples, rows.to(total) * weights[:, None].to(total))

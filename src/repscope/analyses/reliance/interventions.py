@@ -1,0 +1,156 @@
+"""The shifts to apply at one layer, each fitted on one half of the rows for use on the other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from repscope.analyses.reliance.concept import Concept, Labels, row_basis
+from repscope.analyses.reliance.design import Design
+from repscope.analyses.reliance.regions import Regions
+from repscope.core.budget import sent
+from repscope.engine.layer import Layer
+from repscope.engine.source import spans
+from repscope.stats.scaling import Scaler
+
+ERASE, SWAP, RANDOM_ERASE, RANDOM_SWAP, NOISE = (
+    "erase",
+    "swap",
+    "random erase",
+    "random swap",
+    "noise",
+)
+
+# Each row gets one of this many random draws, so one pass of the model averages over all of them.
+_DRAWS = 128
+# Random directions follow the layer's own variation, plus this much of any direction at all.
+_ISOTROPIC = 1e-3
+# A finer division is used once this share of the cue is particular to its regions, and that
+# stands this many standard errors above zero.
+_PARTICULAR_SHARE, _PARTICULAR_ERRORS = 0.25, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What to do at one layer.
+
+    Attributes:
+        shifts: For each intervention, what to add to each sample's vector. The random ones are
+            missing where the layer has no directions to spare.
+        read_before, read_after: Whether a probe got each row's cue right, around the erasure.
+    """
+
+    shifts: dict[str, torch.Tensor]
+    read_before: np.ndarray
+    read_after: np.ndarray
+
+
+def choose_regions(views: Mapping[Regions, Layer], design: Design) -> Regions:
+    """The mean over positions, unless the cue differs from region to region in both halves.
+
+    The model's outputs play no part, so the choice cannot favour a verdict.
+    """
+    whole, *finer = views
+    if not finer or views[finer[0]].constant:
+        return whole
+    regions, layer, labels = finer[0], views[finer[0]], design.labels
+    halves = []
+    for rows, _ in design.turns():
+        half = layer.shuffled(rows)
+        weights = labels[rows].to(layer.device).contrasts
+        offsets = sum(weights[block].T @ half.centred(block) for block in half.row_blocks())
+        halves.append(torch.as_tensor(offsets).view(labels.cues, regions.count, -1))
+    # A product across the halves has no bias from their noise.
+    first, second = (offsets - offsets.mean(1, keepdim=True) for offsets in halves)
+    particular, total = (first * second).sum(0), (halves[0] * halves[1]).sum()
+    error = (first.square().sum(0) * second.square().sum(0)).sum().sqrt()
+    agreed = particular.sum() > min(_PARTICULAR_ERRORS * error, 0.8 * first.norm() * second.norm())
+    return regions if agreed and particular.sum() > _PARTICULAR_SHARE * total else whole
+
+
+def plan(layer: Layer, design: Design, seed: int) -> Plan:
+    generator = torch.Generator().manual_seed(seed)
+    labels, other = design.labels.to(layer.device), torch.from_numpy(design.other)
+    dtype = torch.promote_types(layer.dtype, torch.float32)
+    names = (ERASE, SWAP, NOISE, RANDOM_ERASE, RANDOM_SWAP)
+    shifts = {name: torch.zeros(layer.n, layer.dim, dtype=dtype) for name in names}
+    before, after = np.zeros(layer.n, dtype=bool), np.zeros(layer.n, dtype=bool)
+    for fit, judge in design.turns():
+        scaler = Scaler.fit(layer.subset(fit))
+        concept = Concept(scaler.read(layer.shuffled(fit), torch.float64), labels[fit])
+        rows = scaler.read(layer.shuffled(judge), torch.float64)
+        moves = _moves(concept, rows, labels.cue[judge], other[judge].to(layer.device), generator)
+        deviations = scaler.gain.reciprocal().where(scaler.gain > 0, 0)
+        shifts = {name: shift for name, shift in shifts.items() if name in moves}
+        for name, shift in shifts.items():
+            shift[judge] = (moves[name] * deviations).to(shift)
+        # The probes learn from the judged half alone: on its own rows, an eraser cannot fail.
+        folds = design.fold[judge.numpy()]
+        before[judge.numpy()] = _read(rows, labels[judge], folds)
+        after[judge.numpy()] = _read(rows + moves[ERASE], labels[judge], folds)
+    return Plan(shifts, before, after)
+
+
+def swap_noise(
+    concept: Concept, cue: torch.Tensor, other: torch.Tensor, generator: torch.Generator
+) -> torch.Tensor:
+    """For each row, a draw of the error in its swap: what a swap is when there is no cue."""
+    noise = concept.offsets.new_empty(len(cue), concept.offsets.shape[1])
+    for rows in _parts(cue, generator):
+        (error,) = concept.errors(1, generator)
+        noise[rows] = error[other[rows]] - error[cue[rows]]
+    return noise
+
+
+def _moves(
+    concept: Concept,
+    rows: torch.Tensor,
+    cue: torch.Tensor,
+    other: torch.Tensor,
+    generator: torch.Generator,
+) -> dict[str, torch.Tensor]:
+    basis = concept.basis
+    erase, swap = concept.erasure(rows), (concept.offsets[other] - concept.offsets[cue]) @ basis.T
+    moves = {ERASE: erase @ basis, SWAP: swap @ basis}
+    moves[NOISE] = swap_noise(concept, cue, other, generator)
+    # A control that held part of the cue, or of the target, would not be one.
+    taken = row_basis(torch.cat([basis, concept.centres - concept.centres.mean(0)]))
+    if len(basis) and len(taken) + len(basis) <= rows.shape[1]:
+        moves |= {RANDOM_ERASE: torch.empty_like(rows), RANDOM_SWAP: torch.empty_like(rows)}
+        for part in _parts(rows, generator):
+            # The same coordinates in another basis: each row moves exactly as far, in equal rank.
+            elsewhere = _random_basis(concept, taken, generator)
+            moves[RANDOM_ERASE][part] = erase[part] @ elsewhere
+            moves[RANDOM_SWAP][part] = swap[part] @ elsewhere
+    return moves
+
+
+def _random_basis(
+    concept: Concept, taken: torch.Tensor, generator: torch.Generator
+) -> torch.Tensor:
+    """Random mixtures of the residuals, since a model may never have met other directions."""
+    residuals, rank = concept.residuals, len(concept.basis)
+    n, dim = residuals.shape
+    mixing, anywhere = (
+        sent(torch.randn(rank, size, generator=generator), residuals.device).to(residuals)
+        for size in (n, dim)
+    )
+    drawn = mixing @ residuals / n**0.5 + _ISOTROPIC * anywhere
+    return torch.linalg.qr((drawn - drawn @ taken.T @ taken).T).Q.T
+
+
+def _parts(rows: torch.Tensor, generator: torch.Generator) -> list[torch.Tensor]:
+    count = len(rows)
+    order = sent(torch.randperm(count, generator=generator), rows.device)
+    return [order[span] for span in spans(count, -(-count // _DRAWS))]
+
+
+def _read(rows: torch.Tensor, labels: Labels, folds: np.ndarray) -> np.ndarray:
+    """Whether a cross-validated linear probe, told each row's class, gets its cue right."""
+    right = np.zeros(len(rows), dtype=bool)
+    for fold in np.unique(folds):
+        held, rest = (sent(np.flatnonzero(m), rows.device) for m in (folds == fold, folds != fold))
+        guesses = Concept(rows[rest], labels[rest]).decode(rows[held], labels.target[held])
+        right[folds == fold] = (guesses == labels.cue[held]).cpu().numpy()
+    return right

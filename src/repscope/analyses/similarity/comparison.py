@@ -1,0 +1,148 @@
+"""One comparison's layers, pairs, groups and settings."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from numbers import Real
+from typing import Any
+
+import torch
+
+from repscope.core.errors import InputError, check_choice, check_count, unknown
+from repscope.distributed.group import ALONE, Team
+from repscope.engine.bfloat16 import BFLOAT16
+from repscope.engine.covariance.schedule import Pair
+from repscope.engine.layer import Layer, profiles
+from repscope.engine.planner import ROUTES
+from repscope.engine.precision import DOUBLE, HALF, SINGLE, Arithmetic, choose
+from repscope.engine.source import Source
+
+_ARITHMETICS = {each.name: each for each in (DOUBLE, SINGLE, HALF, BFLOAT16)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options that ``similarity`` and ``compare`` share. ``compare`` describes them."""
+
+    threshold: float = 1.0
+    variance_kept: float = 0.99
+    k: int = 10
+    ridge: float = 0.01
+    kernel: Callable[[Any, Any], Any] | None = None
+    route: str = "auto"
+    precision: str = "auto"
+    device: str | torch.device = "auto"
+    seed: int = 0
+
+    @staticmethod
+    def of(options: dict[str, Any]) -> "Settings":
+        for name in options.keys() - (known := [option.name for option in fields(Settings)]):
+            if name in ("measure", "measures"):
+                raise InputError(
+                    "rs.compare takes measures=, a list. rs.similarity and rs.compare_models give "
+                    "one, and take measure=."
+                )
+            raise unknown("option", name, known)
+        return Settings(**options)
+
+    def arithmetic(self, layers: Sequence[Source]) -> Arithmetic:
+        if self.precision != "auto":
+            return _ARITHMETICS[self.precision]
+        dtypes, narrowest = [layer.dtype for layer in layers], min(layer.dim for layer in layers)
+        return choose(dtypes, layers[0].n, narrowest, layers[0].device.type)
+
+    def __post_init__(self) -> None:
+        check_choice("route", self.route, ROUTES)
+        check_choice("precision", self.precision, ["auto", *_ARITHMETICS])
+        check_count("k", self.k)
+        check_count("seed", self.seed, least=0)
+        for name in ("threshold", "variance_kept", "ridge"):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise InputError(f"{name} must be a number above 0, not {value!r}.")
+        if self.variance_kept > 1:
+            raise InputError(f"variance_kept is a share such as 0.99, not {self.variance_kept}.")
+        if self.kernel is not None and not callable(self.kernel):
+            raise InputError(
+                "kernel must be a function of two blocks of rows. For the Gaussian kernel, ask "
+                "for the measure cka_rbf_debiased."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Layers whose rows are paired, and the pairs of them to score.
+
+    Attributes:
+        pairs: Indices into ``layers``: x, then y.
+        sizes: The length of each run of dependent rows, or None if all are independent.
+        edges: The boundaries of the jackknife's blocks, if there are to be intervals.
+        measures: The names of all measures asked for.
+        known: Each ‖XᵀY‖² that one statistic has found and another may reuse.
+        team: The ranks that work on this study together.
+    """
+
+    layers: list[Layer]
+    pairs: list[Pair]
+    sizes: torch.Tensor | None
+    settings: Settings
+    edges: list[int] | None = None
+    measures: tuple[str, ...] = ()
+    known: dict[Pair, float] = field(default_factory=dict)
+    team: Team = ALONE
+
+    @property
+    def n(self) -> int:
+        return self.layers[0].n
+
+    @property
+    def device(self) -> torch.device:
+        return self.layers[0].device
+
+    @property
+    def codes(self) -> torch.Tensor:
+        """Each row's group, where a row with none is its own."""
+        return torch.arange(self.n) if self.sizes is None else torch.repeat_interleave(self.sizes)
+
+    @property
+    def grouped(self) -> bool:
+        return self.sizes is not None
+
+    @property
+    def units(self) -> int:
+        """How many independent things there are: groups, or rows."""
+        return self.n if self.sizes is None else len(self.sizes)
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return self.settings.arithmetic(self.layers)
+
+    @property
+    def room(self) -> int:
+        """The bytes that one step may hold."""
+        return self.team.budget(self.device)
+
+    @property
+    def unordered_pairs(self) -> list[Pair]:
+        return sorted({(min(pair), max(pair)) for pair in self.pairs})
+
+    def narrowed(self, pairs: Sequence[Pair]) -> tuple["Study", dict[Pair, Pair]]:
+        """A study of these pairs alone, and what each of its pairs was called here."""
+        used = sorted({index for pair in pairs for index in pair})
+        place = {old: new for new, old in enumerate(used)}
+        names = {(place[i], place[j]): (i, j) for i, j in pairs}
+        layers = [self.layers[index] for index in used]
+        return replace(self, layers=layers, pairs=list(names), known={}), names
+
+    def live(self) -> tuple["Study", dict[Pair, Pair]]:
+        """``narrowed`` to the pairs in which neither layer is constant."""
+        return self.narrowed([p for p in self.pairs if not any(self.layers[i].constant for i in p)])
+
+    def subset(self, rows: torch.Tensor) -> "Study":
+        sizes = self.codes[rows].unique_consecutive(return_counts=True)[1] if self.grouped else None
+        layers = profiles([layer.taken(rows) for layer in self.layers])
+        return replace(self, layers=layers, sizes=sizes, edges=None, known={})
+
+    def sides(self) -> tuple[list[int], list[int]]:
+        """The layers that stand as x, and those that stand as y."""
+        return sorted({i for i, _ in self.pairs}), sorted({j for _, j in self.pairs})

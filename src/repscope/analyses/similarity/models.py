@@ -1,0 +1,132 @@
+"""Many models at once: a distance between each two, from their best-matching layers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, combinations, pairwise, permutations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from repscope.analyses.similarity.catalogue import choose_measures
+from repscope.analyses.similarity.compare import check_measures
+from repscope.analyses.similarity.comparison import Settings
+from repscope.analyses.similarity.result import Comparison
+from repscope.analyses.similarity.row_alignment import line_up
+from repscope.analyses.similarity.scoring import score_study
+from repscope.analyses.similarity.tabulating import describe, grid_table, record_of
+from repscope.core.errors import InputError, UndefinedError, counted, unknown
+from repscope.core.registry import Measure
+from repscope.core.results import Result
+from repscope.data.loading import as_activations
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ModelDistances(Result):
+    """A row for each two models: their ``distance``, and the ``chance`` distance where it is free.
+
+    ``plot`` draws ``"dendrogram"``, ``"map"`` or ``"heatmap"``.
+    """
+
+    models: list[str]
+    measure: str
+    comparisons: Mapping[tuple[str, str], Comparison]
+
+    def matrix(self) -> pd.DataFrame:
+        """Models by models."""
+        grid = pd.DataFrame(0.0, pd.Index(self.models, name="model"), self.models)
+        for row in self.table.itertuples():
+            grid.loc[row.model_a, row.model_b] = grid.loc[row.model_b, row.model_a] = row.distance
+        return grid
+
+    def comparison(self, a: str, b: str) -> Comparison:
+        """All layers of one model against all of another, with nothing computed again."""
+        if (a, b) not in self.comparisons:
+            raise unknown("other model", b if a in self.models else a, self.models)
+        return self.comparisons[a, b]
+
+    def defined_matrix(self) -> np.ndarray:
+        if len(lost := self.table[self.table.distance.isna()]):
+            row = lost.iloc[0]
+            raise UndefinedError(f"{row.model_a} and {row.model_b} have no distance. {row.note}")
+        return self.matrix().to_numpy()
+
+
+def compare_models(
+    models: Mapping[str, Any] | Sequence[Any],
+    measure: str = "cka_debiased",
+    groups: Any = None,
+    **options: Any,
+) -> ModelDistances:
+    """The distance between each two of several models, on the same samples.
+
+    Each layer is matched with its most similar layer in the other model. The distance is 1 minus
+    the mean of those scores (or their mean, if the measure is a distance), averaged over both
+    directions. Each layer's statistics are computed once, whatever the number of models.
+
+    Args:
+        models: A list of activations, or a dict that names them.
+        measure: Any measure but ``hsic``, which has no upper end.
+        groups: As in ``compare``, whose options apply too.
+    """
+    (chosen, *more), settings = choose_measures(measure), Settings.of(options)
+    if more or not (chosen.distance or chosen.range[1] == 1):
+        raise InputError(f"{measure!r} gives no distance between models. Use cka_debiased.")
+    if not isinstance(models, Mapping | list | tuple) or len(models) < 2:
+        raise InputError("compare_models takes a list or dict of at least two sets of activations.")
+    sides = [
+        as_activations(m) for m in (models.values() if isinstance(models, Mapping) else models)
+    ]
+    names = (
+        [str(name) for name in models]
+        if isinstance(models, Mapping)
+        else [side.name or "model" for side in sides]
+    )
+    names = [f"{name} ({i})" if names.count(name) > 1 else name for i, name in enumerate(names, 1)]
+    check_measures([chosen], settings, sides)
+
+    edges = list(accumulate((len(side.layers) for side in sides), initial=0))
+    layers = [range(*edge) for edge in pairwise(edges)]
+    grids = {
+        (a, b): [(i, j) for i in layers[a] for j in layers[b]]
+        for a, b in permutations(range(len(sides)), 2)
+    }
+    lineup = line_up(sides, groups, settings)
+    with lineup.shared([pair for pairs in grids.values() for pair in pairs], [chosen]) as study:
+        scores = score_study(study, [chosen])
+    notes, records = lineup.notes, [record_of(side) for side in sides]
+    sources = tuple(path for side in sides for path in side.sources)
+    comparisons = {
+        (names[a], names[b]): Comparison(
+            table=grid_table(study, scores, [chosen], pairs),
+            meta=describe([records[a], records[b]], study, [chosen], scores, groups),
+            notes=notes,
+            sources=sources,
+            names=(names[a], names[b]),
+            within_one_model=False,
+        )
+        for (a, b), pairs in grids.items()
+    }
+    rows = [
+        {"model_a": a, "model_b": b, **_distance(chosen, comparisons[a, b], comparisons[b, a])}
+        for a, b in combinations(names, 2)
+    ]
+    return ModelDistances(
+        table=pd.DataFrame(rows),
+        meta=describe(records, study, [chosen], scores, groups) | {"measure": chosen.name},
+        notes=notes,
+        sources=sources,
+        models=names,
+        measure=chosen.name,
+        comparisons=comparisons,
+    )
+
+
+def _distance(measure: Measure, *directions: Comparison) -> dict[str, Any]:
+    best = [comparison.best_matches() for comparison in directions]
+    value, chance = (np.mean([rows[c].mean() for rows in best]) for c in ("value", "chance"))
+    lost = pd.concat(best).query("value.isna()")
+    note = f"Leaves out {counted(len(lost), 'layer')}. {lost.note.iloc[0]}" if len(lost) else ""
+    if not measure.distance:
+        value, chance = max(1 - value, 0.0), 1 - chance
+    return {"distance": value, "chance": chance, "note": note}

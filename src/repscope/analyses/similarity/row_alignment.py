@@ -1,0 +1,127 @@
+"""Putting the sides' rows in one order, each group's together, before any is read."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from repscope.analyses.similarity.comparison import Settings, Study
+from repscope.core.errors import InputError
+from repscope.core.registry import Measure
+from repscope.core.text import column_key
+from repscope.data.activations import Activations
+from repscope.data.joining import join
+from repscope.distributed.group import ALONE, Team
+from repscope.distributed.rendezvous import teaming
+from repscope.engine.covariance.schedule import Pair
+from repscope.engine.layer import profiles, sources_of
+from repscope.engine.precision import exact_products
+from repscope.engine.scanning import resident
+from repscope.engine.source import Source
+
+# The jackknife leaves out this many blocks in turn: enough for t to be near its limit.
+BLOCKS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Lineup:
+    """``sizes`` and ``edges`` are those of a ``Study``."""
+
+    sides: Sequence[Activations]
+    sources: list[Source]
+    sizes: torch.Tensor | None
+    edges: list[int] | None
+    settings: Settings
+    notes: tuple[str, ...]
+
+    @property
+    def units(self) -> int:
+        return self.sources[0].n if self.sizes is None else len(self.sizes)
+
+    @contextmanager
+    def shared(self, pairs: list[Pair], measures: Sequence[Measure], *more: Any) -> Iterator[Study]:
+        """The study, for all ranks that ask for the same one. ``more`` is the rest of the job."""
+
+        def job() -> Any:
+            settings = replace(self.settings, device="auto")
+            rows = [source.order for source in self.sources], self.sizes, self.edges
+            numbers = [side.checksums() for side in self.sides]
+            return numbers, rows, pairs, [m.name for m in measures], settings, more
+
+        numbers = sum(source.n * source.dim for source in self.sources)
+        # Two ranks' kernel functions cannot be shown to be the same.
+        joining = nullcontext(ALONE) if self.settings.kernel else teaming("compare", numbers)
+        with joining as ranks, exact_products():
+            yield self.study(pairs, measures, ranks.agreeing(job, self.sources[0].device))
+
+    def study(self, pairs: list[Pair], measures: Sequence[Measure], team: Team = ALONE) -> Study:
+        """Refuse what does not fit, then check and profile the layers."""
+        room = team.budget(self.sources[0].device)
+        for statistic in dict.fromkeys(measure.needs for measure in measures):
+            statistic.check_memory(self.sources, pairs, self.settings, team)
+        sources = resident(self.sources, room) if team.size == 1 else self.sources
+        layers = profiles(sources, team, rough=self.settings.precision != "float64")
+        return Study(layers, pairs, self.sizes, self.settings, self.edges, team=team)
+
+
+def line_up(
+    sides: Sequence[Activations], groups: Any, settings: Settings, blocks: bool = False
+) -> Lineup:
+    joins = [join(sides[0], other) for other in sides[1:]]
+    orders = [None, *(found.order for found in joins)]
+    runs = [side.sample_sizes for side in sides if side.sample_sizes is not None]
+    edges = None
+    if groups is None and not blocks and len(runs) == len(sides):
+        sizes = runs[0] if sides[0].has_ids else min(runs, key=len)
+    else:
+        codes = group_codes(sides, orders, groups)
+        codes = np.arange(len(sides[0])) if codes is None else codes
+        if blocks:
+            codes = np.random.default_rng(settings.seed).permutation(codes.max() + 1)[codes]
+        if (np.diff(codes) < 0).any():
+            arranged = torch.from_numpy(np.argsort(codes, kind="stable"))
+            orders = [arranged if order is None else order[arranged] for order in orders]
+        sizes = np.bincount(codes)
+        if blocks:
+            firsts = np.linspace(0, len(sizes), min(BLOCKS, len(sizes)) + 1).round().astype(int)
+            edges = np.concatenate([[0], sizes.cumsum()])[firsts].tolist()
+    sources = [
+        source
+        for side, order in zip(sides, orders, strict=True)
+        for source in sources_of(side, settings.device, order)
+    ]
+    notes = [note for side in sides for note in side.notes]
+    notes += [note for found in joins for note in found.notes]
+    grouped = torch.from_numpy(sizes) if len(sizes) < len(sides[0]) else None
+    return Lineup(sides, sources, grouped, edges, settings, tuple(dict.fromkeys(notes)))
+
+
+def group_codes(
+    sides: Sequence[Activations], orders: Sequence[torch.Tensor | None], groups: Any
+) -> np.ndarray | None:
+    """Each row's group, in the first side's order. A sample's rows always share one."""
+
+    def in_order(values: Any, order: torch.Tensor | None) -> np.ndarray:
+        return pd.factorize(
+            np.asarray(values) if order is None else np.asarray(values)[order.numpy()]
+        )[0]
+
+    paired = list(zip(sides, orders, strict=True))
+    samples = next((in_order(s.samples, o) for s, o in paired if s.samples is not None), None)
+    if groups is None:
+        return samples
+    owner, order = paired[0]
+    if isinstance(groups, str):
+        named = (p for p in paired if column_key(groups) in map(column_key, p[0].labels))
+        owner, order = next(named, paired[0])
+    codes = in_order(owner.column(groups, "groups"), order)
+    if samples is not None and pd.Series(codes).groupby(samples).nunique().max() > 1:
+        raise InputError(
+            "groups splits the rows of one sample, which depend on each other. Give all rows "
+            "with the same id the same group."
+        )
+    return codes

@@ -1,0 +1,161 @@
+"""Running a study: each statistic once, each measure on each pair, then the resampling."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from repscope.analyses.similarity import resampling
+from repscope.analyses.similarity.comparison import Study
+from repscope.analyses.similarity.statistics.base import Grid, Statistic
+from repscope.core.errors import UndefinedError
+from repscope.core.registry import Measure
+from repscope.distributed.group import Team
+from repscope.engine.covariance.schedule import Pair
+from repscope.engine.layer import CONSTANT
+
+T = TypeVar("T")
+
+
+@dataclass
+class Scores:
+    """``cells[measure, pair]`` holds one row of the table."""
+
+    cells: dict[tuple[str, Pair], dict[str, Any]]
+    record: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def score_study(study: Study, measures: Sequence[Measure], permutations: int = 0) -> Scores:
+    scores = Scores({})
+    for pair in study.pairs:
+        constant = [study.layers[index].name for index in pair if study.layers[index].constant]
+        for measure in measures:
+            note = f"Layer {constant[0]!r} {CONSTANT}." if constant else ""
+            if study.n < measure.fewest_rows:
+                note = f"{measure.name} needs at least {measure.fewest_rows} rows, not {study.n}."
+            scores.cells[measure.name, pair] = {"value": math.nan, "chance": math.nan, "note": note}
+    measures = [measure for measure in measures if study.n >= measure.fewest_rows]
+    narrow, names = replace(study, measures=tuple(m.name for m in measures)).live()
+    if not names or not measures:
+        return scores
+
+    shuffles = resampling.shuffles(narrow, permutations) if permutations else None
+    if shuffles:
+        scores.notes += shuffles.notes
+    for kind in sorted(dict.fromkeys(m.needs for m in measures), key=lambda kind: kind.priority):
+        family = _Family(
+            [measure for measure in measures if measure.needs is kind], narrow.pairs, narrow.team
+        )
+        statistic = kind(narrow)
+        rows = family.observe(statistic)
+        if shuffles and narrow.grouped:
+            family.mismatch(statistic, rows)
+        if shuffles:
+            family.permute(statistic, shuffles, rows)
+        # An estimate brings its own interval.
+        if narrow.edges and not any(measure.estimated for measure in family.measures):
+            family.jackknife(statistic, rows)
+        for pair, cells in rows.items():
+            for measure, cell in zip(family.measures, cells, strict=True):
+                scores.cells[measure.name, names[pair]] = cell
+        for key, value in statistic.record.items():
+            scores.record.setdefault(key, {}).update({m.name: value for m in family.measures})
+    return scores
+
+
+@dataclass(frozen=True)
+class _Family:
+    """The measures that share one statistic."""
+
+    measures: list[Measure]
+    pairs: list[Pair]
+    team: Team
+
+    def observe(self, statistic: Statistic) -> Grid:
+        return statistic.evaluate(lambda pair: [_cell(measure, pair) for measure in self.measures])
+
+    def mismatch(self, statistic: Statistic, rows: Grid) -> None:
+        """Fill in the chance levels that groups leave without a closed form."""
+        cells = [cell for pair in self.pairs for cell in rows[pair]]
+        if any(math.isnan(cell["chance"]) and not math.isnan(cell["value"]) for cell in cells):
+            orders = resampling.mismatches(statistic.study)
+            draws = self._collect(lambda own: statistic.shuffled(own, self._values), orders)
+            for cell, chance in zip(cells, draws.mean(0).flat, strict=True):
+                if math.isnan(cell["chance"]) and not math.isnan(cell["value"]):
+                    cell["chance"] = chance
+
+    def permute(self, statistic: Statistic, shuffles: resampling.Shuffles, rows: Grid) -> None:
+        # Cutting groups to one size can leave a layer constant.
+        study, names = shuffles.study.live()
+        if names and shuffles.study is not statistic.study:
+            statistic = type(statistic)(study)
+
+        def grids(orders: Sequence[torch.Tensor]) -> Iterator[Grid]:
+            found = statistic.shuffled(orders, self._values) if names else ({} for _ in orders)
+            return ({names[pair]: v for pair, v in grid.items()} for grid in found)
+
+        draws = self._collect(grids, shuffles.orders)
+        for place, measure in enumerate(self.measures):
+            values = draws[:, :, place]
+            p_values = resampling.corrected_p_values(-values if measure.distance else values)
+            for pair, p_value, chance in zip(self.pairs, p_values, values[1:].mean(0), strict=True):
+                cell = rows[pair][place]
+                if not math.isnan(cell["value"]):
+                    cell["p_value"] = p_value
+                    cell["chance"] = chance if math.isnan(cell["chance"]) else cell["chance"]
+                    if math.isnan(p_value):
+                        _add_note(cell, "No p-value: the measure is undefined on shuffled rows.")
+
+    def jackknife(self, statistic: Statistic, rows: Grid) -> None:
+        blocks = range(len(statistic.study.edges or ()) - 1)
+        draws = self._collect(lambda own: statistic.leaving_out(own, self._values), blocks)
+        for place, measure in enumerate(self.measures):
+            cells = [rows[pair][place] for pair in self.pairs]
+            values = np.array([cell["value"] for cell in cells])
+            bounds = resampling.interval(values, draws[:, :, place], measure.range)
+            for cell, low, high in zip(cells, *bounds, strict=True):
+                cell |= {"low": low, "high": high}
+                if math.isnan(low) and not math.isnan(cell["value"]):
+                    _add_note(cell, "No interval: the measure is undefined with a block left out.")
+
+    def _values(self, pair: Any) -> list[float]:
+        if isinstance(pair, UndefinedError):
+            return [math.nan] * len(self.measures)
+        values = []
+        for measure in self.measures:
+            try:
+                values.append(measure.formula(pair))
+            except UndefinedError:
+                values.append(math.nan)
+        return values
+
+    def _collect(
+        self, grids: Callable[[Sequence[T]], Iterable[Grid]], draws: Sequence[T]
+    ) -> np.ndarray:
+        """Draws by pairs by measures. Each rank makes its share of the draws alone."""
+        missing = [math.nan] * len(self.measures)
+
+        def tables(own: Sequence[T]) -> Iterator[list[list[float]]]:
+            return ([grid.get(pair, missing) for pair in self.pairs] for grid in grids(own))
+
+        return np.array(self.team.divide(tables, draws))
+
+
+def _cell(measure: Measure, pair: Any) -> dict[str, Any]:
+    try:
+        if isinstance(pair, UndefinedError):
+            raise UndefinedError(*pair.args)
+        value = measure.formula(pair)
+    except UndefinedError as reason:
+        return {"value": math.nan, "chance": math.nan, "note": str(reason)}
+    chance = measure.chance(pair) if measure.chance else math.nan
+    interval = dict(zip(("low", "high"), getattr(pair, "interval", ()), strict=False))
+    return {"value": value, "chance": chance, "note": getattr(pair, "note", ""), **interval}
+
+
+def _add_note(cell: dict[str, Any], note: str) -> None:
+    cell["note"] = f"{cell['note']} {note}".strip()

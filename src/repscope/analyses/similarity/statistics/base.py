@@ -1,0 +1,88 @@
+"""What every statistic offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import torch
+
+from repscope.analyses.similarity.comparison import Settings, Study
+from repscope.core.errors import InputError, UndefinedError
+from repscope.core.progress import track
+from repscope.distributed.group import ALONE, Team
+from repscope.engine.covariance.schedule import Pair
+from repscope.engine.source import Source
+
+Score = Callable[[Any], Any]
+Grid = dict[Pair, Any]
+
+
+class Statistic(ABC):
+    """Prepares a study's layers, then hands each pair's statistics to a scoring function.
+
+    A pair for which they do not exist is scored on the ``UndefinedError`` that says why. The
+    resampling methods start afresh each time; a subclass that can do better overrides them.
+
+    All ranks of the study's team construct and ``evaluate`` together. Each resamples alone.
+    """
+
+    most_rows: ClassVar[int | None] = None
+    # Whether it reads rows only in order, a few times, so that they need not be kept.
+    streams: ClassVar[bool] = False
+    # Statistics run in this order, so that one can leave work for a later one.
+    priority: ClassVar[int] = 1
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.record: dict[str, Any] = {}
+
+    @abstractmethod
+    def evaluate(self, score: Score) -> Grid: ...
+
+    def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
+        """The grid with the y side's rows in each of these orders."""
+        study, count = self.study, len(self.study.layers)
+        for order in track(orders, "Permuting"):
+            layers = study.layers + [layer.shuffled(order) for layer in study.layers]
+            both = replace(study, layers=layers, edges=None, team=ALONE)
+            narrow, names = both.narrowed([(i, j + count) for i, j in study.pairs])
+            grid = type(self)(narrow).evaluate(score)
+            yield {(i, j - count): grid[pair] for pair, (i, j) in names.items()}
+
+    def leaving_out(self, blocks: Sequence[int], score: Score) -> Iterator[Grid]:
+        """The grid without each of these blocks of the study in turn."""
+        study = replace(self.study, team=ALONE)
+        rows, edges = torch.arange(study.n), list(pairwise(study.edges or ()))
+        for start, stop in track([edges[block] for block in blocks], "Leaving out blocks"):
+            rest, names = study.subset(torch.cat([rows[:start], rows[stop:]])).live()
+            grid = type(self)(rest).evaluate(score) if names else {}
+            yield {names[pair]: value for pair, value in grid.items()}
+
+    @classmethod
+    def check_size(cls, measure: str, n: int, width: int) -> None:
+        """Refuse, before any work, what is past the limit."""
+        if cls.most_rows is not None and n > cls.most_rows:
+            raise InputError(
+                f"{measure} looks at every pair of rows, and its limit is {cls.most_rows:,} rows; "
+                f"there are {n:,}. Use a subsample, or cka_debiased, which has no limit."
+            )
+
+    @classmethod  # noqa: B027
+    def check_memory(
+        cls, layers: Sequence[Source], pairs: Sequence[Pair], settings: Settings, team: Team
+    ) -> None:
+        """Refuse, before any row is read, what no plan fits in memory."""
+
+
+def attempt(prepare: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """A layer's preparation, or the reason why there is none."""
+    try:
+        return prepare(*arguments, **options)
+    except UndefinedError as reason:
+        return reason
+
+
+def first_failure(*prepared: Any) -> UndefinedError | None:
+    return next((item for item in prepared if isinstance(item, UndefinedError)), None)

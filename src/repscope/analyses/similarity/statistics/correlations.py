@@ -1,0 +1,77 @@
+"""The correlation of every unit of one layer with every unit of another."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from repscope.analyses.similarity.comparison import Study
+from repscope.analyses.similarity.statistics.base import Grid, Score, Statistic
+from repscope.core.errors import InputError, counted
+from repscope.engine.covariance.moments import cross_products
+from repscope.engine.covariance.panels import Products
+from repscope.engine.covariance.schedule import Pair
+from repscope.engine.layer import Layer
+from repscope.engine.precision import without_half
+from repscope.engine.scanning import summed
+
+MOST_UNITS = 8192
+
+
+class Standardised:
+    """A layer's varying units, each at unit length. A constant unit correlates with nothing."""
+
+    def __init__(self, layer: Layer, squares: torch.Tensor) -> None:
+        self.layer = self.source = layer
+        self.units = layer.varies.nonzero()[:, 0]
+        self.dim = len(self.units)
+        self._factors = squares[self.units].rsqrt()
+
+    def fill(self, raw: torch.Tensor, rows: slice, out: torch.Tensor) -> None:
+        torch.mul(self.layer.centre(raw)[:, self.units], self._factors, out=out)
+
+
+@dataclass(frozen=True)
+class UnitPair:
+    x: Standardised
+    y: Standardised
+    correlations: torch.Tensor
+
+    @property
+    def note(self) -> str:
+        dead = sum(side.layer.dim - side.dim for side in {self.x, self.y})
+        return f"Leaves out {counted(dead, 'constant unit')}." if dead else ""
+
+
+class Correlations(Statistic):
+    """These have their own product: cutting a layer to its rank would lose its faintest units."""
+
+    streams = True
+
+    def __init__(self, study: Study) -> None:
+        super().__init__(study)
+        layers = study.layers
+        squares = summed(layers, lambda i, raw: layers[i].centre(raw).square_().sum(0), study.team)
+        self.layers = list(map(Standardised, layers, squares))
+
+    @classmethod
+    def check_size(cls, measure: str, n: int, width: int) -> None:
+        if width > MOST_UNITS:
+            raise InputError(
+                f"{measure} matches units at a cubic cost, and its limit is {MOST_UNITS:,} units; "
+                f"a layer has {width:,}. Pool the layer to fewer features."
+            )
+
+    def evaluate(self, score: Score) -> Grid:
+        study, grid = self.study, Grid()
+
+        def visit(products: Products, pair: Pair) -> Any:
+            x, y = (self.layers[index] for index in pair)
+            return score(UnitPair(x, y, products[pair].clamp(-1, 1).cpu()))
+
+        arithmetic = without_half(study.arithmetic)
+        for products in cross_products(self.layers, study.pairs, arithmetic, study.team):
+            pairs = list(products)
+            grid |= zip(pairs, study.team.map(partial(visit, products), pairs), strict=True)
+        return grid

@@ -1,0 +1,217 @@
+"""Inner products of centred kernels: what HSIC, CKA and distance correlation are made of."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+
+from repscope.analyses.similarity.comparison import Study
+from repscope.analyses.similarity.statistics.base import (
+    Grid,
+    Score,
+    Statistic,
+    attempt,
+    first_failure,
+)
+from repscope.core.devices import workers
+from repscope.engine import planner
+from repscope.engine.alignment import Alignment, align, row_effects
+from repscope.engine.gram import kernels
+from repscope.engine.gram.tiles import Sweep
+from repscope.engine.layer import Layer, profiles
+from repscope.engine.precision import DOUBLE, Arithmetic, without_half
+from repscope.engine.shuffling import permuted_products
+
+# float32 sums carry an error near 2e-7. Past this much cancellation it could exceed 1e-5.
+_MOST_CANCELLATION = 30
+# Below this share of what was summed, a float64 remainder is rounding and nothing else.
+_NOTHING_LEFT = 1e-11
+
+
+class Side(NamedTuple):
+    """One layer's kernel with itself. ``unit`` undoes the engine's scaling."""
+
+    name: str
+    biased: float
+    debiased: float
+    unit: float
+
+
+class KernelPair(NamedTuple):
+    """Two layers' kernels with each other. ``Alignment`` says what the numbers are."""
+
+    n: int
+    units: int
+    x: Side
+    y: Side
+    biased: float
+    debiased: float
+    chance: float
+
+
+class KernelStatistic(Statistic):
+    """Any kernel, by Gram tiles. Where float32 cancels too much, the work is redone in float64."""
+
+    most_rows: ClassVar[int | None] = 100_000
+
+    def __init__(self, study: Study) -> None:
+        super().__init__(study)
+        self.arithmetic = self.first_arithmetic()
+        self.sweep: Sweep | None = None
+        self.failures: list[Any] = [None] * len(study.layers)
+        self.alignment = self.compute()
+        if self.arithmetic is not DOUBLE and self.alignment.cancellation.max() > _MOST_CANCELLATION:
+            self.arithmetic = DOUBLE
+            self.__dict__.pop("kernels", None)
+            study.known.clear()
+            if not study.layers[0].is_replayed:  # their means were only as good as float32 needs
+                study.layers[:] = profiles(study.layers, study.team)
+            self.alignment = self.compute()
+        self.record["arithmetic"] = self.arithmetic.name
+
+    @abstractmethod
+    def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel: ...
+
+    def first_arithmetic(self) -> Arithmetic:
+        return without_half(self.study.arithmetic)
+
+    def unit(self, layer: Layer) -> float:
+        return 1.0
+
+    @cached_property
+    def kernels(self) -> list[kernels.Kernel]:
+        layers = self.study.layers
+        made = self.each(self.kernel, layers, sum(10 * layer.n * layer.dim for layer in layers))
+        self.failures = [first_failure(kernel) for kernel in made]
+        # Any kernel can hold the place of one that does not exist; its cells are never scored.
+        return [
+            kernels.Linear(layer, self.arithmetic.plain) if failure else kernel
+            for layer, kernel, failure in zip(layers, made, self.failures, strict=True)
+        ]
+
+    def each(
+        self, prepare: Callable[[Layer, bool], Any], layers: Sequence[Layer], flops: float
+    ) -> list[Any]:
+        """``prepare(layer, hold)`` for these layers side by side, or the reason why it fails."""
+        study = self.study
+        hold = planner.may_hold(study.layers, self.arithmetic, study.room)
+        with workers(study.device, len(layers), flops) as run:
+            return list(run(lambda layer: attempt(prepare, layer, hold), layers))
+
+    def compute(self) -> Alignment:
+        study, dtype = self.study, self.arithmetic.result
+        self.sweep = Sweep(self.kernels, study.codes, dtype, study.edges, study.team).run()
+        return align(*self.sweep.sums())
+
+    def evaluate(self, score: Score) -> Grid:
+        return self._grid(self.alignment, self.study.units, score)
+
+    def leaving_out(self, blocks: Sequence[int], score: Score) -> Iterator[Grid]:
+        if self.sweep is None:
+            yield from super().leaving_out(blocks, score)
+            return
+        for block in blocks:
+            sums, groups = self.sweep.sums(without=block)
+            yield self._grid(align(sums, groups), int(groups[-1]) + 1, score)
+
+    def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
+        study, dtype = self.study, self.arithmetic.result
+        xs, ys = study.sides()
+        if not self.fits_held:
+            yield from super().shuffled(orders, score)
+            return
+        # Centring commutes with these permutations, so only the side that stays needs it.
+        left = torch.empty(2, len(xs), study.n, study.n, dtype=dtype, device=study.device)
+        for place, index in enumerate(xs):
+            matrix = kernels.whole(self.kernels[index], dtype)
+            _centre(matrix, study.codes.to(study.device), left[0, place], left[1, place])
+        right = left.new_empty(study.n, study.n, len(ys))
+        for place, index in enumerate(ys):
+            right[:, :, place] = kernels.whole(self.kernels[index], dtype)
+
+        products = permuted_products(left.flatten(0, 1), right, orders)
+        yield from self.rescored(products.unflatten(1, (2, -1)), score)
+
+    def rescored(self, products: torch.Tensor, score: Score) -> Iterator[Grid]:
+        """Grids for shuffles by (biased, debiased) by xs by ys. A shuffle changes nothing else."""
+        study, (xs, ys) = self.study, self.study.sides()
+        observed = self._grid(self.alignment, study.units, lambda pair: pair)
+        cells = [(key, xs.index(key[0]), ys.index(key[1]), p) for key, p in observed.items()]
+        for biased, debiased in products.tolist():
+            yield {
+                key: score(
+                    first_failure(p)
+                    or KernelPair(p.n, p.units, p.x, p.y, biased[i][j], debiased[i][j], p.chance)
+                )
+                for key, i, j, p in cells
+            }
+
+    @property
+    def fits_held(self) -> bool:
+        study, (xs, ys) = self.study, self.study.sides()
+        matrices = 2 * len(xs) + len(ys) + 2
+        return matrices * study.n**2 * self.arithmetic.result.itemsize <= study.room
+
+    def _grid(self, alignment: Alignment, units: int, score: Score) -> Grid:
+        biased, debiased = alignment.biased.tolist(), alignment.debiased.tolist()
+        chance, floor = alignment.chance.tolist(), (_NOTHING_LEFT * alignment.gross).tolist()
+        sides = [
+            Side(
+                layer.name,
+                biased[i][i] * (biased[i][i] > floor[i]),
+                debiased[i][i] * (debiased[i][i] > max(floor[i], _NOTHING_LEFT**2 * biased[i][i])),
+                self.unit(layer),
+            )
+            for i, layer in enumerate(self.study.layers)
+        ]
+        return {
+            (i, j): score(
+                first_failure(self.failures[i], self.failures[j])
+                or KernelPair(
+                    alignment.n,
+                    units,
+                    sides[i],
+                    sides[j],
+                    biased[i][j],
+                    debiased[i][j],
+                    chance[i][j],
+                )
+            )
+            for i, j in self.study.pairs
+        }
+
+
+class GaussianKernels(KernelStatistic):
+    def compute(self) -> Alignment:
+        study = self.study
+
+        def width(layer: Layer, hold: bool) -> kernels.Bandwidth:
+            return kernels.Bandwidth.of(layer, self.arithmetic, hold, study.settings.threshold)
+
+        flops = planner.Shape.of(study.layers, []).gram_cost
+        found = study.team.divide(lambda own: self.each(width, own, flops), study.layers)
+        self._widths = dict(zip(study.layers, found, strict=True))
+        return super().compute()
+
+    def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
+        if failure := first_failure(width := self._widths[layer]):
+            raise failure
+        return kernels.Gaussian(layer, self.arithmetic, hold, self.study.settings.threshold, width)
+
+
+class DistanceKernels(KernelStatistic):
+    def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
+        return kernels.Distance(layer, self.arithmetic, hold)
+
+
+def _centre(
+    matrix: torch.Tensor, groups: torch.Tensor, doubly: torch.Tensor, u_centred: torch.Tensor
+) -> None:
+    means = matrix.mean(1)
+    torch.sub(matrix, means[:, None], out=doubly).sub_(means - means.mean())
+    same = groups[:, None] == groups
+    row_sums = matrix.masked_fill_(same, 0).sum(1, keepdim=True).double()
+    effects = row_effects(row_sums, groups).to(matrix.dtype)
+    torch.sub(matrix, effects, out=u_centred).sub_(effects.T).masked_fill_(same, 0)

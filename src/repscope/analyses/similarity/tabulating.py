@@ -1,0 +1,108 @@
+"""From a study's scores to a table, with the record of how it was made."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from repscope.analyses.similarity.comparison import Study
+from repscope.analyses.similarity.result import Comparison
+from repscope.analyses.similarity.scoring import Scores
+from repscope.core.errors import listing
+from repscope.core.registry import Measure
+from repscope.data.activations import Activations
+from repscope.engine.covariance.schedule import Pair
+
+Record = dict[str, Any]
+
+
+def grid_pairs(counts: Sequence[int]) -> list[Pair]:
+    """Every layer of the first side with every layer of the second, or else of the first."""
+    return [(i, j) for i in range(counts[0]) for j in range(sum(counts[:-1]), sum(counts))]
+
+
+def record_of(side: Activations) -> Record:
+    return side.describe() | {"layers": side.layers}
+
+
+def comparison(
+    records: Sequence[Record],
+    study: Study,
+    measures: Sequence[Measure],
+    scores: Scores,
+    groups: Any = None,
+    permutations: int = 0,
+) -> Comparison:
+    extra = ["p_value"] * bool(permutations) + ["low", "high"] * bool(study.edges)
+    table = grid_table(study, scores, measures, study.pairs, extra)
+    notes = list(scores.notes)
+    if len(unrated := table.measure[table.value.notna() & table.chance.isna()].unique()):
+        way = "use stores and " * study.layers[0].is_replayed + "ask for permutations"
+        notes.append(f"For the chance level of {listing(unrated, 20)}, {way}.")
+    return Comparison(
+        table=table,
+        meta=describe(records, study, measures, scores, groups)
+        | {"permutations": permutations, "intervals": "95%, jackknife" if study.edges else None},
+        notes=tuple(notes),
+        names=_side_names(records),
+        within_one_model=len(records) == 1,
+    )
+
+
+def grid_table(
+    study: Study,
+    scores: Scores,
+    measures: Sequence[Measure],
+    pairs: Sequence[Pair],
+    extra: Sequence[str] = (),
+) -> pd.DataFrame:
+    names = [layer.name for layer in study.layers]
+    rows = [
+        {
+            "layer_a": names[i],
+            "layer_b": names[j],
+            "measure": m.name,
+            **scores.cells[m.name, (i, j)],
+        }
+        for m in measures
+        for i, j in pairs
+    ]
+    return pd.DataFrame(
+        rows, columns=["layer_a", "layer_b", "measure", "value", "chance", *extra, "note"]
+    )
+
+
+def describe(
+    records: Sequence[Record],
+    study: Study,
+    measures: Sequence[Measure],
+    scores: Scores,
+    groups: Any,
+) -> dict[str, Any]:
+    """How a comparison was made. What differs between the sides is listed for each."""
+    keys = dict.fromkeys(key for record in records for key in record)
+    listed = {key: [record.get(key) for record in records] for key in keys}
+    meta = {key: v[0] if v.count(v[0]) == len(v) else v for key, v in listed.items()}
+    for key, by_measure in scores.record.items():
+        values = list(by_measure.values())
+        meta[key] = values[0] if len(set(values)) == 1 else by_measure
+    grouping = groups if isinstance(groups, str) else "sample" if groups is None else "given"
+    kernel = study.settings.kernel
+    return meta | {
+        **{name: getattr(study.settings, name) for m in measures for name in m.parameters},
+        "layers": listed["layers"],
+        "groups": f"{study.units:,} by {grouping}" if study.grouped else None,
+        "kernel": getattr(kernel, "__name__", "custom") if kernel else None,
+        "centring": "column means removed, except for rsa and mutual_knn",
+        "device": study.device.type,
+        **study.team.record,
+        "seed": study.settings.seed,
+    }
+
+
+def _side_names(records: Sequence[Record]) -> tuple[str, str]:
+    named = zip([*records, *records], "AB", strict=False)
+    a, b = (record.get("source") or record.get("model") or letter for record, letter in named)
+    if len(records) == 1:
+        return a, a
+    return (a, b) if a != b else (f"{a} (A)", f"{b} (B)")

@@ -1,1 +1,0 @@
-"""Running a model on data, and keeping what its layers give."""

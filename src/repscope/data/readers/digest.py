@@ -1,0 +1,40 @@
+"""Checksums of content, to tell whether a resumed capture has the same data and weights."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from repscope.data.readers.audio import Clip
+from repscope.data.readers.images import Picture
+
+
+def feed(digest: Any, value: Any) -> None:
+    """Add a value's content to a hash. A file counts by its bytes, wherever it lies."""
+    if isinstance(value, Clip):
+        feed(digest, (value.content, value.given_rate))
+    elif isinstance(value, Picture):
+        feed(
+            digest,
+            value.content if isinstance(value.content, Path | bytes) else np.asarray(value.content),
+        )
+    elif isinstance(value, Path):
+        feed(digest, value.read_bytes() if value.is_file() else None)
+    elif isinstance(value, torch.Tensor):
+        dense = value.dequantize() if value.is_quantized else value.detach().to_dense()
+        feed(digest, (str(value.dtype), *value.shape))
+        digest.update(dense.cpu().contiguous().view(-1).view(torch.uint8).numpy())
+    elif isinstance(value, np.ndarray) and value.dtype != object:
+        feed(digest, (str(value.dtype), *value.shape, value.tobytes()))
+    elif isinstance(value, Mapping):
+        feed(digest, list(value.items()))
+    elif isinstance(value, tuple | list):
+        feed(digest, len(value))
+        for part in value:
+            feed(digest, part)
+    else:
+        content = value if isinstance(value, bytes) else ascii(value).encode()
+        digest.update(len(content).to_bytes(8))
+        digest.update(content)

@@ -1,0 +1,175 @@
+"""Samples from torch's data sets and loaders, and from Hugging Face's."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from torch.utils.data import (
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    RandomSampler,
+    Subset,
+    WeightedRandomSampler,
+)
+
+from repscope.core.errors import InputError
+from repscope.data.readers.audio import Clip
+from repscope.data.readers.digest import feed
+from repscope.data.readers.images import Picture
+from repscope.data.readers.records import Unusable, as_sample
+from repscope.data.readers.samples import Sample, Samples
+
+_HEAD = 64
+
+
+def indexed_samples(dataset: Any, column: str | None) -> Samples:
+    def read(start: int) -> Iterator[Sample]:
+        places = range(start, len(dataset))
+        return (as_sample(dataset[i], _original_index(dataset, i), column) for i in places)
+
+    return Samples(read, len(dataset))
+
+
+def loader_samples(loader: DataLoader[Any], column: str | None) -> Samples:
+    """A loader's samples in the order of their indices, which become their ids.
+
+    Shuffling, ``drop_last`` and a rank's padded share are training's concerns. Without them, two
+    passes line up. Each sample is collated alone, so that the loader pads nothing.
+    """
+    step = loader.batch_size or 32
+
+    def items(**batching: Any) -> Iterator[Any]:
+        plain = DataLoader(
+            loader.dataset,
+            collate_fn=partial(_collate_each, loader.collate_fn, loader.batch_sampler is not None),
+            num_workers=loader.num_workers,
+            worker_init_fn=loader.worker_init_fn,
+            generator=torch.Generator().manual_seed(0),
+            **batching,
+        )
+        return chain.from_iterable(plain)
+
+    if isinstance(loader.dataset, IterableDataset):
+        return stream_samples(lambda: items(batch_size=step), column)
+    indices = _indices(loader)
+
+    def read(start: int) -> Iterator[Sample]:
+        found = items(batch_size=step, sampler=indices[start:])
+        ids = (_original_index(loader.dataset, index) for index in indices[start:])
+        return (as_sample(item, id_, column) for item, id_ in zip(found, ids, strict=True))
+
+    return Samples(read, len(indices))
+
+
+def stream_samples(items: Callable[[], Iterable[Any]], column: str | None) -> Samples:
+    """A stream may come in any order, so a sample with no id is named after its content."""
+
+    def one_pass() -> Iterator[Sample]:
+        seen: Counter[str] = Counter()
+        for item in items():
+            sample = as_sample(item, -1, column)
+            if sample.id == -1:
+                digest = hashlib.sha256()
+                feed(digest, sample.value)
+                name = digest.hexdigest()[:16]
+                seen[name] += 1
+                sample = replace(sample, id=f"{name}-{seen[name]}")
+            yield sample
+
+    # Trial runs look at the first samples more than once, and some streams cannot start again.
+    rest: Iterator[Sample] | None = one_pass()
+    head: list[Sample] = []
+
+    def read_all() -> Iterator[Sample]:
+        nonlocal rest
+        if rest is None:
+            head.clear()
+            rest = one_pass()
+        head.extend(islice(rest, _HEAD - len(head)))
+        if not head:
+            raise InputError(
+                "The stream is empty, or can be read only once, and this reads it more than "
+                "once. Make it start again on each iteration."
+            )
+        own = rest
+        yield from list(head)
+        if rest is own:
+            rest = None
+            yield from own
+        else:  # another reader went on first
+            yield from islice(one_pass(), len(head), None)
+
+    return Samples(lambda start: islice(read_all(), start, None), None)
+
+
+def hub_samples(dataset: Any, column: str | None) -> Samples:
+    """A ``datasets.Dataset``. Its audio and images are decoded here, as files on disk are."""
+    kinds = {"Audio": Clip, "Image": Picture}
+    encoded = {}
+    for name, feature in (dataset.features or {}).items():
+        if kind := kinds.get(type(feature).__name__):
+            dataset = dataset.cast_column(name, replace(feature, decode=False))
+            encoded[name] = kind
+
+    def decoded(rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        for row in rows:
+            for name, kind in encoded.items():
+                stored = row[name]
+                row[name] = (
+                    kind(stored["bytes"] or Path(stored["path"]))
+                    if stored
+                    else Unusable("is empty")
+                )
+            yield row
+
+    if not hasattr(dataset, "__len__"):
+        return stream_samples(lambda: decoded(dataset), column)
+
+    def read(start: int) -> Iterator[Sample]:
+        rows = decoded(dataset.select(range(start, len(dataset))) if start < len(dataset) else ())
+        return (as_sample(row, index, column) for index, row in enumerate(rows, start))
+
+    return Samples(read, len(dataset), listed=not encoded)
+
+
+def _original_index(dataset: Any, index: int) -> int:
+    """So that two parts of one ``random_split`` are not taken for the same samples."""
+    while isinstance(dataset, Subset):
+        dataset, index = dataset.dataset, int(dataset.indices[index])
+    return index
+
+
+def _indices(loader: DataLoader[Any]) -> list[int]:
+    """The indices that a loader draws from, found without advancing any generator."""
+    batches = loader.batch_sampler
+    sampler = loader.sampler if batches is None else getattr(batches, "sampler", None)
+    if isinstance(sampler, RandomSampler | WeightedRandomSampler | DistributedSampler):
+        # Any sample may be drawn, by this rank or another.
+        return list(range(len(cast(Sized, loader.dataset))))
+    generator = getattr(sampler, "generator", None) or torch.default_generator
+    state = generator.get_state()
+    drawn = {int(i) for i in (chain.from_iterable(batches or ()) if sampler is None else sampler)}
+    generator.set_state(state)
+    return sorted(drawn)
+
+
+def _collate_each(collate: Callable[[Any], Any], batched: bool, items: list[Any]) -> list[Any]:
+    return [_only_sample(collate([item])) if batched else collate(item) for item in items]
+
+
+def _only_sample(batch: Any) -> Any:
+    """Take the batch axis off a batch of one. It may come second, as ``pad_sequence`` puts it."""
+    if isinstance(batch, Mapping):
+        return {name: _only_sample(part) for name, part in batch.items()}
+    if isinstance(batch, tuple | list):
+        parts = tuple(map(_only_sample, batch))
+        return parts[0] if len(parts) == 1 else parts
+    shape = tuple(getattr(batch, "shape", ()))
+    return batch.squeeze(shape.index(1)) if 1 in shape[:2] else batch

@@ -1,0 +1,137 @@
+"""From one item of a data set, however it is shaped, to a sample."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from repscope.core.errors import InputError, listing, unknown
+from repscope.core.jsonable import plain
+from repscope.core.text import column_key
+from repscope.data.readers import audio, images
+from repscope.data.readers.samples import BadSampleError, Sample
+from repscope.data.tables.reading import (
+    FILE_COLUMNS,
+    ID_COLUMNS,
+    TEXT_COLUMNS,
+)
+from repscope.data.tables.text import read_text
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """Stands where a sample's content is missing, until it is reported with the others."""
+
+    reason: str
+
+    def check(self) -> None:
+        raise BadSampleError(self.reason)
+
+
+def is_media(name: object) -> bool:
+    if not isinstance(name, str | PathLike):
+        return False
+    return Path(name).suffix.lower() in audio.SUFFIXES | images.SUFFIXES
+
+
+def file_value(path: Path) -> Any:
+    suffix = path.suffix.lower()
+    if suffix in audio.SUFFIXES:
+        return audio.Clip(path)
+    if suffix in images.SUFFIXES:
+        return images.Picture(path)
+    if suffix != ".txt":
+        return Unusable("is not the name of an audio, image or .txt file")
+    try:
+        return read_text(path).content.strip() or Unusable("holds no text")
+    except InputError as error:
+        return Unusable(str(error))
+
+
+def as_sample(item: Any, index: int, column: str | None = None) -> Sample:
+    """Read an item: its content alone, (content, label, ...) or a dict of fields."""
+    if isinstance(item, Mapping) and not _is_encoded(item):
+        return _from_fields(item, index, column)
+    if isinstance(item, tuple | list) and item and not _is_number(item[0]):
+        scalars = [_scalar(part) for part in item[1:] if is_scalar(part)]
+        labels = {"label" + f"_{i + 1}" * bool(i): value for i, value in enumerate(scalars)}
+        first = as_sample(item[0], index, column)
+        value = tuple(item) if isinstance(first.value, tuple) else first.value
+        return Sample(first.id, value, first.labels | labels)
+    value = _content(item)
+    if isinstance(item, PathLike) or (is_media(item) and not isinstance(value, str)):
+        return Sample(Path(item).as_posix(), value)
+    return Sample(index, value)
+
+
+def find_column(names: Iterable[str], wanted: str) -> str:
+    by_key = {column_key(name): name for name in names}
+    if column_key(wanted) not in by_key:
+        raise unknown("column", wanted, by_key.values())
+    return by_key[column_key(wanted)]
+
+
+def first_named(names: Iterable[str], usual: Iterable[str]) -> str | None:
+    by_key = {column_key(name): name for name in names}
+    return next((by_key[name] for name in usual if name in by_key), None)
+
+
+def is_scalar(value: Any) -> bool:
+    return value is None or isinstance(value, str) or _is_number(value)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) or getattr(value, "ndim", None) == 0
+
+
+def _scalar(value: Any) -> Any:
+    return plain(value.item() if isinstance(value, torch.Tensor | np.ndarray) else value)
+
+
+def _is_encoded(value: Mapping[str, Any]) -> bool:
+    return {"array", "sampling_rate"} <= value.keys()
+
+
+def _content(item: Any) -> Any:
+    if isinstance(item, audio.Clip | images.Picture | Unusable):
+        return item
+    if isinstance(item, str) and is_media(item) and "\n" not in item and len(item) < 250:
+        # A sentence can end in ".png". A file's name has no space, or names a file that exists.
+        return file_value(Path(item)) if " " not in item or Path(item).exists() else item
+    if isinstance(item, PathLike):
+        return file_value(Path(item))
+    if isinstance(item, str):
+        return str(item)
+    if is_scalar(item) and _scalar(item) is None:
+        return Unusable("is empty")
+    if isinstance(item, Mapping) and _is_encoded(item):
+        return audio.Clip(np.asarray(item["array"]), int(item["sampling_rate"]))
+    return images.Picture(item) if hasattr(item, "getexif") else (item,)
+
+
+def _from_fields(item: Mapping[str, Any], index: int, column: str | None) -> Sample:
+    fields = {str(name): value for name, value in item.items()}
+    id_name = first_named(fields, ID_COLUMNS)
+    id_ = _scalar(fields.pop(id_name)) if id_name and is_scalar(fields[id_name]) else index
+    contents = {name: _content(v) for name, v in fields.items() if not is_scalar(v)}
+    media = [name for name, v in contents.items() if isinstance(v, audio.Clip | images.Picture)]
+    if column is not None:
+        column = find_column(fields, column)
+    elif media or "input_ids" not in fields:
+        files = [name for name in fields if is_media(fields[name])]
+        column = next(iter(media), None) or first_named(files, FILE_COLUMNS)
+        column = column or first_named(fields, TEXT_COLUMNS)
+        texts = [name for name, value in fields.items() if isinstance(value, str)]
+        if column is None and not contents:
+            if len(texts) != 1:
+                raise InputError(
+                    f"Cannot tell which field is the model's input, among {listing(fields, 12)}. "
+                    "Name it with column= (--column)."
+                )
+            column = texts[0]
+    labels = {name: _scalar(v) for name, v in fields.items() if is_scalar(v) and name != column}
+    return Sample(id_, fields if column is None else _content(fields[column]), labels)

@@ -1,0 +1,140 @@
+"""Samples listed in a CSV, TSV, JSONL or text file."""
+
+import json
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import pandas as pd
+
+from repscope.core.errors import InputError, listing
+from repscope.core.jsonable import plain
+from repscope.core.text import column_key
+from repscope.data.readers.asvspoof import is_protocol, protocol_samples
+from repscope.data.readers.records import Unusable, file_value, find_column, first_named, is_media
+from repscope.data.readers.samples import Sample, Samples
+from repscope.data.tables.headers import NUMBER
+from repscope.data.tables.reading import (
+    FILE_COLUMNS,
+    ID_COLUMNS,
+    TEXT_COLUMNS,
+    parse_cells,
+)
+from repscope.data.tables.text import read_text
+from repscope.data.tables.values import typed_column
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+
+
+class OnlyNumbersError(InputError):
+    """A table has no column of text or file names, and may be one of features."""
+
+
+def table_samples(path: Path, column: str | None, root: Path | None) -> Samples:
+    """``root`` is the folder that file names start from: the table's own, unless given."""
+    text = read_text(path)
+    lines = [
+        (number, line) for number, line in enumerate(text.content.split("\n"), 1) if line.strip()
+    ]
+    if not lines:
+        raise InputError(f"{path} is empty. It needs a line for each sample.")
+    notes = text.notes
+    suffix = path.suffix.lower()
+    if suffix in (".jsonl", ".ndjson"):
+        table = _json_table(lines, path)
+    elif is_protocol(lines):
+        return Samples.of(protocol_samples(lines, path, root), name=path.name, files=(path,))
+    elif suffix == ".txt" and sum("\t" in line.strip() for _, line in lines) < 0.9 * len(lines):
+        table = pd.DataFrame({"text": {number: line.strip() for number, line in lines}})
+    else:
+        cells = parse_cells(text, [column] if column else (), "\t" if suffix == ".txt" else None)
+        notes = cells.notes
+        column = _input_column(cells.table, column, path.name)
+        table = pd.DataFrame(
+            {
+                name: cells.table[name] if name == column else typed_column(cells, name)
+                for name in cells.table
+            }
+        )
+    samples = frame_samples(table, column, root or path.parent, path.name)
+    notes += _near_duplicates(samples, path.name)
+    return Samples.of(samples, name=path.name, files=(path,), notes=notes)
+
+
+def frame_samples(table: pd.DataFrame, column: str | None, root: Path, name: str) -> list[Sample]:
+    """A sample for each row. The index is the line number, for messages."""
+    column = _input_column(table, column, name)
+    id_column = first_named(table.columns.drop(column), ID_COLUMNS)
+    contents = plain(table[column].tolist())
+    names_files = _names_files(table[column])
+    samples = []
+    for index, (line, row) in enumerate(zip(table.index, table.to_dict("records"), strict=True)):
+        content, id_ = contents[index], index
+        del row[column]
+        value: Any = str(content)
+        if content is None or not value.strip():
+            value = Unusable(f"has nothing in the column {column!r}, on line {line} of {name}")
+        elif names_files:
+            id_ = PurePosixPath(value.replace("\\", "/")).as_posix()  # type: ignore[assignment]
+            value = file_value(root / str(id_))
+        if id_column and (id_ := plain(row.pop(id_column))) is None:
+            raise InputError(f"Line {line} of {name} has no {id_column}. Give every row one.")
+        samples.append(Sample(id_, value, plain(row)))
+    return samples
+
+
+def _near_duplicates(samples: list[Sample], name: str) -> tuple[str, ...]:
+    """``Ann`` and ``ann`` may be one speaker or two letters, so they are kept apart, aloud."""
+    spellings: dict[tuple[str, str], set[str]] = {}
+    for sample in samples:
+        for column, value in sample.labels.items():
+            if isinstance(value, str) and len(value) < 40:
+                spellings.setdefault((column, value.casefold().strip(" .")), set()).add(value)
+    mixed = {column: sorted(found) for (column, _), found in spellings.items() if len(found) > 1}
+    return tuple(
+        f"In the column {column!r} of {name}, {listing(found)} count as different values."
+        for column, found in mixed.items()
+    )
+
+
+def _names_files(column: pd.Series) -> bool:
+    head = [cell for cell in column.head(100) if isinstance(cell, str) and cell]
+    named = sum(is_media(cell) or cell.lower().endswith(".txt") for cell in head)
+    return named > len(head) / 2
+
+
+def _input_column(table: pd.DataFrame, column: str | None, name: str) -> str:
+    if column is not None:
+        return find_column(table.columns, column)
+    files = [c for c in table if _names_files(table[c])]
+    if found := first_named(files, FILE_COLUMNS) or first_named(table.columns, TEXT_COLUMNS):
+        return found
+    if found := first_named(table.columns, FILE_COLUMNS):
+        raise InputError(
+            f"The column {found!r} of {name} does not name audio, image or .txt files: it starts "
+            f"{listing(table[found].head(3))}. Give each name its extension."
+        )
+    prose = [c for c in table if table[c].head(100).astype(str).str.contains(r"\w \w").mean() > 0.5]
+    numeric = [
+        c for c in table if table[c].head(20).astype(str).str.fullmatch(NUMBER.pattern).all()
+    ]
+    if not (files or prose) and len(numeric) > table.shape[1] / 2 and name.lower().endswith("sv"):
+        raise OnlyNumbersError(f"{name} has no column of text or file names. Add one.")
+    for candidates in (files, prose, list(table)):
+        if len(candidates) == 1:
+            return str(candidates[0])
+    raise InputError(
+        f"Cannot tell which column of {name} is the model's input, among {listing(table, 12)}. "
+        "Call it 'text' or 'file_name', or name it with column= (--column)."
+    )
+
+
+def _json_table(lines: list[tuple[int, str]], path: Path) -> pd.DataFrame:
+    rows = {}
+    for number, line in lines:
+        try:
+            row = json.loads(line)
+        except ValueError as error:
+            raise InputError(f"Line {number} of {path} is not JSON ({error}). Fix it.") from error
+        fields = row if isinstance(row, dict) else {"text": row}
+        rows[number] = {column_key(name): value for name, value in fields.items()}
+    return pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)

@@ -1,0 +1,1 @@
+"""Sharing one call among the ranks of a ``torch.distributed`` job."""

@@ -1,0 +1,1 @@
+"""The covariance route: products of layers, streamed over their rows."""

@@ -1,0 +1,1 @@
+"""The Gram route: kernels between rows, a tile at a time."""

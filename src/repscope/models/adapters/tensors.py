@@ -1,0 +1,147 @@
+"""Arrays, and anything that a function turns into arrays."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from repscope.core.errors import InputError, listing
+from repscope.data.arrays import as_tensor
+from repscope.data.readers.records import is_scalar
+from repscope.data.readers.samples import BadSampleError
+from repscope.models.adapters.base import Adapter, Piece, leading
+from repscope.models.adapters.padding import LENGTHS, is_mask, real_positions
+from repscope.models.runner import ModelError, Runner
+from repscope.models.signature import MASK, Inputs
+
+# What the model predicts is never its input, though forward may accept it to compute a loss.
+_TARGETS = ("label", "labels", "target", "targets")
+
+
+class Tensors(Adapter):
+    """Binds a sample's arrays to the arguments of ``forward``.
+
+    Padding that a mask or a length marks is taken off, so that each sample runs as it would alone.
+    If the model only works at the padded length, it stays on and is not pooled.
+
+    Args:
+        decode: From a sample's value to its windows, each an array, a tuple or a dict of them.
+    """
+
+    def __init__(
+        self, runner: Runner, example: Any, decode: Callable[[Any], list[Any]] = lambda v: [v]
+    ) -> None:
+        super().__init__()
+        self._runner, self._decode = runner, decode
+        self.pad_id = getattr(runner.model.config, "pad_token_id", None) or 0
+        self.is_whisper = getattr(runner.inner_config, "model_type", None) == "whisper"
+        self._trim = not self.is_whisper
+        signature = runner.signature
+        if isinstance(example, Mapping) and signature.required[0] not in example:
+            signature.takes_dict = not runner.model.is_transformers and self._needs_dict(example)
+        piece = self.pieces(example)[0]
+        if self._trim and MASK in piece.inputs:
+            self.position = "token"
+            shorter = _cut(piece.inputs, slice(0, -1)) if piece.length > 2 else piece.inputs
+            self._trim = self.can_pad = self._runs(Piece(shorter, 0))
+
+    def pieces(self, value: Any) -> list[Piece]:
+        return [self._piece(self._bind(window)) for window in self._decode(value)]
+
+    def real(self, pieces: Sequence[Piece], positions: int) -> torch.Tensor | None:
+        if not self.is_whisper:
+            return super().real(pieces, positions)
+        frames = pieces[0].shape[0][-1]
+        return leading([-(-piece.length * positions // frames) for piece in pieces], positions)
+
+    def _runs(self, piece: Piece) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self._runner.call(self.collate([piece]))
+        except ModelError:
+            return False
+        return True
+
+    def _needs_dict(self, example: Mapping[str, Any]) -> bool:
+        """Whether ``forward`` wants all the fields in its one argument."""
+        signature = self._runner.signature
+        if signature.takes_any_name or len(signature.required) > 1:
+            return False
+        signature.takes_dict = True
+        return self._runs(self.pieces(example)[0])
+
+    def _bind(self, value: Any) -> Inputs:
+        signature = self._runner.signature
+        required = signature.required
+        if not isinstance(value, Mapping):
+            parts = value if isinstance(value, tuple) else (value,)
+            value = dict(zip(required, parts, strict=False))
+            masks = [name for name in signature.names if "mask" in name and name not in value]
+            if masks and len(parts) > len(value) and is_mask(parts[len(value)], parts[0]):
+                value[MASK if MASK in masks else masks[0]] = parts[len(value)]
+        fields = {name: v for name, v in value.items() if name in required or name not in _TARGETS}
+        arrays = [name for name, v in fields.items() if not is_scalar(v)]
+        named = {n: v for n, v in fields.items() if n in signature.names or n == MASK}
+        first = required[0]
+        if first not in named:
+            spare = [name for name in arrays if name not in named and "mask" not in name]
+            main = [name for name in spare if name in ("input_ids", "pixel_values")] or spare
+            if not main or (len(main) > 1 and not signature.takes_any_name):
+                raise InputError(
+                    f"The model takes {listing(required)}, and the data has {listing(value, 12)}. "
+                    "Rename the fields to match, or name the input with column=."
+                )
+            first = main[0] if signature.takes_any_name else first
+            named[first] = fields[main[0]]
+            arrays.remove(main[0])
+        named |= {name: fields[name] for name in arrays if signature.accepts(name)}
+        return {name: self._tensor(name, named[name]) for name in dict.fromkeys([first, *named])}
+
+    def _tensor(self, name: str, value: Any) -> torch.Tensor:
+        tensor = as_tensor(value, f"The input {name!r}").cpu()
+        if tensor.is_floating_point() and not tensor.isfinite().all() and "mask" not in name:
+            raise BadSampleError(f"holds NaN or infinity in {name!r}")
+        return tensor
+
+    def _piece(self, inputs: Inputs) -> Piece:
+        main = next(iter(inputs.values()))
+        if self.is_whisper:
+            # With no mask, the padding shows as a run of equal frames at the end.
+            mask = inputs[MASK] if MASK in inputs else (main != main[..., -1:]).any(0)
+            return Piece(inputs, int(mask.cumsum(0).argmax()) + 1)
+        if (real := real_positions(inputs, self._runner.model.config)) is not None:
+            if not len(kept := real.nonzero()):
+                raise BadSampleError("is all padding")
+            inputs.setdefault(MASK, real.long())
+            if self._trim:
+                inputs = _cut(inputs, slice(int(kept[0]), int(kept[-1]) + 1))
+        main = next(iter(inputs.values()))
+        return Piece(inputs, len(main) if main.ndim else 1)
+
+
+def only_sample(batch: Mapping[str, torch.Tensor]) -> Inputs:
+    """A processor's output for one sample, without its batch axis."""
+    return {name: values[0] for name, values in batch.items()}
+
+
+def processed(processor: Callable[[Any], Any], value: Any) -> Any:
+    """What a user's function makes of one sample."""
+    try:
+        made = processor(value)
+    except Exception as error:
+        raise BadSampleError(
+            f"made the processor fail ({type(error).__name__}: {error})"
+        ) from error
+    # transformers' processors add a batch axis when they are asked for tensors.
+    batched = hasattr(made, "convert_to_tensors") and all(
+        getattr(part, "ndim", 0) > 1 and len(part) == 1 for part in made.values()
+    )
+    return only_sample(made) if batched else made
+
+
+def _cut(inputs: Inputs, span: slice) -> Inputs:
+    length = inputs[MASK].shape[:1]
+    cut = {name: v[span] if v.shape[:1] == length else v for name, v in inputs.items()}
+    # A length may not exceed what is left.
+    return {name: v.clamp(max=len(cut[MASK])) if name in LENGTHS else v for name, v in cut.items()}

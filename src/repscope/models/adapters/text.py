@@ -1,0 +1,83 @@
+"""Text, through a transformers tokenizer."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from repscope.data.readers.samples import BadSampleError
+from repscope.models.adapters.base import Adapter, Piece, Window
+from repscope.models.loading import Model
+from repscope.models.signature import MASK
+
+# Tokenizers that know no limit give 1e30 as theirs.
+_NO_LIMIT = 10**8
+# Texts are measured before the work starts. This many tokens are kept, not tokenised again.
+_REMEMBERED_TOKENS = 2**20
+
+
+class Text(Adapter):
+    """Tokenises each text alone and pads by itself, so the tokenizer is never reconfigured."""
+
+    position = "token"
+    can_pad = True
+    most_per_batch = 2**14
+
+    def __init__(self, model: Model, tokenizer: Any, window: bool | float) -> None:
+        super().__init__()
+        self._tokenizer = tokenizer
+        self._window = Window.of(window, _limit(model, tokenizer), "tokens")
+        self._surveyed: dict[str, list[dict[str, list[int]]]] = {}
+        self._room = _REMEMBERED_TOKENS
+        self.pad_id = tokenizer.pad_token_id or 0
+
+    def size(self, value: str) -> int:
+        windows = self._windows(value)
+        length = sum(len(window[MASK]) for window in windows)
+        if length <= self._room:
+            self._surveyed[value] = windows
+            self._room -= length
+        return length
+
+    def pieces(self, value: str) -> list[Piece]:
+        return [
+            Piece({name: torch.from_numpy(np.array(ids)) for name, ids in w.items()}, len(w[MASK]))
+            for w in self._surveyed.get(value) or self._windows(value)
+        ]
+
+    def _windows(self, text: str) -> list[dict[str, list[int]]]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise BadSampleError("holds half of a surrogate pair, which is not text") from error
+        encoded = dict(
+            self._tokenizer(
+                text, return_attention_mask=True, return_special_tokens_mask=True, verbose=False
+            )
+        )
+        special = encoded.pop("special_tokens_mask")
+        if not special:
+            raise BadSampleError("has no tokens")
+        if all(special):
+            return [encoded]
+        # Every window gets the marks that the tokenizer put around the whole.
+        start, stop = special.index(0), len(special) - special[::-1].index(0)
+        spans = self._window.spans(stop - start, overhead=len(special) - (stop - start))
+        return [
+            {
+                name: ids[:start] + ids[start + span.start : start + span.stop] + ids[stop:]
+                for name, ids in encoded.items()
+            }
+            for span in spans
+        ]
+
+
+def _limit(model: Model, tokenizer: Any) -> int | None:
+    limits = [tokenizer.model_max_length]
+    config = model.config.get_text_config() if model.is_transformers else None
+    if (positions := getattr(config, "max_position_embeddings", None) or 0) > 0:
+        # RoBERTa and its kin number positions from just after the padding index.
+        tables = (m for n, m in model.module.named_modules() if n.endswith("position_embeddings"))
+        padding = getattr(next(tables, None), "padding_idx", None)
+        limits.append(positions if padding is None else positions - padding - 1)
+    return min(limits) if min(limits) < _NO_LIMIT else None

@@ -1,0 +1,1 @@
+"""``rs.capture``: from a running model to activations, in memory or in a store."""

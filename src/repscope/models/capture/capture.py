@@ -1,0 +1,172 @@
+"""``rs.capture``."""
+
+import os
+import socket
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from repscope.core import memory
+from repscope.core.errors import InputError
+from repscope.core.files import MANIFEST, check_writable
+from repscope.data.activations import Activations, StoredActivations
+from repscope.data.block import Block
+from repscope.data.readers.opening import open_samples
+from repscope.data.readers.samples import Rejects
+from repscope.distributed.group import Team
+from repscope.distributed.ranks import Ranks
+from repscope.distributed.rendezvous import teaming
+from repscope.models.capture.job import Job, Options
+from repscope.models.capture.sharding import gather_blocks, merge_remarks, run_share, stretches
+from repscope.models.capture.storing import store_alone, store_together
+from repscope.models.loading import is_spread, load_model
+from repscope.models.session import borrowed, synchronised
+
+
+def capture(
+    model: Any,
+    data: Any,
+    layers: str | Sequence[str | int] | None = None,
+    pool: str = "mean",
+    batch_size: int = 32,
+    device: str | torch.device = "auto",
+    out: str | PathLike[str] | None = None,
+    *,
+    processor: Any = None,
+    column: str | None = None,
+    root: str | PathLike[str] | None = None,
+    labels: Any = None,
+    ids: Any = None,
+    window: bool | float = False,
+    sample_rate: int | None = None,
+    feature_axis: int | Mapping[str, int] | None = None,
+    skip_bad: bool = False,
+    overwrite: bool = False,
+    trust_remote_code: bool = False,
+    seed: int = 0,
+) -> Activations:
+    """Run a model on data, and keep what its layers give for each sample.
+
+    A sample's vector is what the model gives for that sample alone, whatever the batch size. The
+    model runs in eval mode, and is handed back as it came. Ranks of a ``torch.distributed``
+    job that make the same call share the samples, and each gets the whole result.
+
+    Args:
+        model: An ``nn.Module``, a Hugging Face name or folder, or ``"file.py:factory"``.
+        data: A folder, a table, a list, an array, a ``Dataset`` or a ``DataLoader``.
+        layers: Module names and globs; ``"name:key"`` picks a part of an output. By default, a
+            transformers model's hidden states, or any other module's blocks.
+        pool: ``"mean"``, ``"max"``, ``"first"``, ``"last"``, ``"flatten"``, or ``"none"`` for a
+            row for each token, frame or position.
+        batch_size: The most samples that run together.
+        device: Where the model runs. ``"auto"`` takes a GPU if there is one.
+        out: A folder for a store, written as batches arrive. The same call resumes it.
+        processor: A tokenizer, feature extractor or image processor, or a function from one
+            sample to the model's input.
+        column: The table's column that holds the text or the file names.
+        root: The folder that a table's file names start from, if not the table's own.
+        labels: Labels for data that has none of its own, with an entry for each sample.
+        ids: Ids for the samples, in place of their file names or numbers.
+        window: True to run a sample that is too long for the model in windows, or a number of
+            tokens or seconds for shorter ones. By default such a sample is refused.
+        sample_rate: The rate that a module of your own needs its waveforms at.
+        feature_axis: Which axis of one sample's output holds the features, for all layers or by
+            layer, where the forward pass does not show it.
+        skip_bad: Leave out samples that are missing or unusable, and list them in
+            ``meta["skipped"]``.
+        overwrite: Replace a different store at ``out``.
+        trust_remote_code: Run the code that comes with a Hugging Face model.
+        seed: For models that are random even in eval mode.
+    """
+    options = Options(
+        layers=layer_patterns(layers),
+        pool=pool,
+        batch_size=batch_size,
+        window=window,
+        sample_rate=sample_rate,
+        feature_axis=feature_axis,
+    )
+    folder = None if out is None else Path(out).expanduser()
+    if folder and not os.path.isfile(folder):  # noqa: PTH113
+        check_writable(folder / MANIFEST)
+    with teaming("capture") as ranks:
+        rejects = Rejects(skip_bad)
+        samples = open_samples(data, rejects, column=column, root=root, labels=labels, ids=ids)
+        loaded = load_model(model, processor, trust_remote_code=trust_remote_code)
+        with synchronised(model, ranks), borrowed(loaded.module, device, seed) as place:
+            job = Job(loaded, samples, rejects, options, place)
+            rivalled = _rivalled(ranks, resolved := str(folder.resolve()) if folder else None)
+            # Sharing reads the data twice, which a stream may not allow. A store does so anyway.
+            shareable = folder is not None or samples.count is not None
+            team = team_for([job], ranks, resolved, overwrite, shareable=shareable)
+            if rivalled and team.size == 1:
+                raise InputError(
+                    "The ranks were given different data, options, weights or buffers (such as "
+                    "batch norm's statistics) for one store. Give every rank the same model and "
+                    "all of the data, and repscope divides it. Or capture each rank's own rows "
+                    "without out=, and join them with rs.gather."
+                )
+            acts = _on_disk(job, team, folder, overwrite) if folder else in_memory(job, team)
+    acts.sources += samples.files
+    return acts
+
+
+def layer_patterns(layers: str | Sequence[str | int] | None) -> list[str] | None:
+    if layers is None:
+        return None
+    listed = (
+        [layers] if isinstance(layers, str) or not isinstance(layers, Iterable) else list(layers)
+    )
+    if not all(isinstance(layer, str | Integral) for layer in listed):
+        raise InputError("layers takes a list of names, as in model.named_modules(), or globs.")
+    patterns = [str(layer) for layer in listed]
+    if not patterns:
+        raise InputError("layers is empty. Name some, or leave it out for the default ones.")
+    return patterns
+
+
+def team_for(jobs: Sequence[Job], ranks: Team, *more: Any, shareable: bool = True) -> Team:
+    """The ranks, if they all have these jobs and ``more`` in common."""
+
+    def describe() -> Any:
+        if not shareable or any(is_spread(job.model.module) for job in jobs):
+            return None
+        return [(job.fingerprint, job.options, job.rejects.skip) for job in jobs], more
+
+    return ranks.agreeing(describe, jobs[0].runner.device)
+
+
+def in_memory(job: Job, team: Team) -> Activations:
+    way_out = "Write it to disk with out= (repscope capture), choose fewer layers, or pool."
+    memory.require(job.nbytes * team.on_this_machine, "The result", way_out)
+    own: dict[int, Block] = {}
+    with job.progress(0) as advance:
+        runs: Iterable[Iterable[tuple[Block, int]]] = [job.blocks(0, None, advance)]
+        if team.size > 1:
+            shares = stretches(job, team, 0, job.fingerprint.count)
+            runs = (run_share(job, team, stretch, advance) for stretch in shares)
+        for block, done in chain.from_iterable(runs):
+            own[done] = block
+            if job.samples.count is None and len(own) % 64 == 0:
+                memory.require(256 * block.nbytes, "Going on with this stream", way_out)
+    merge_remarks(job, team)
+    return Activations.from_block(Block.join(gather_blocks(own, team)), job.describe())
+
+
+def _on_disk(job: Job, team: Team, folder: Path, overwrite: bool) -> Activations:
+    if isinstance(team, Ranks):
+        store_together(job, team, folder, overwrite)
+    else:
+        store_alone(job, folder, overwrite)
+    return StoredActivations(folder)
+
+
+def _rivalled(ranks: Team, folder: str | None) -> bool:
+    """Whether two ranks name the same store."""
+    places = [place for place in ranks.gather(folder and (socket.gethostname(), folder)) if place]
+    return len(set(places)) < len(places)

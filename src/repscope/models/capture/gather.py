@@ -1,0 +1,135 @@
+"""``rs.gather``."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from repscope.core import memory
+from repscope.core.errors import InputError, counted, listing
+from repscope.data.activations import Activations
+from repscope.data.loading import as_activations
+from repscope.distributed.rendezvous import share_work, teaming
+
+# One sample, run by two ranks in different batches, differs by less than this.
+_ROUNDING = 1e-2
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One rank's activations, but for their numbers."""
+
+    widths: dict[str, int]
+    ids: list[Any]
+    has_ids: bool
+    labels: pd.DataFrame
+    meta: dict[str, Any]
+    nbytes: int
+
+    @staticmethod
+    def of(acts: Activations) -> "_Part":
+        matrices = {name: acts.matrix(name) for name in acts.layers}
+        widths = {name: matrix.shape[1] for name, matrix in matrices.items()}
+        nbytes = len(acts) * sum(m.shape[1] * m.dtype.itemsize for m in matrices.values())
+        return _Part(widths, acts.ids, acts.has_ids, acts.labels, acts.meta, nbytes)
+
+    @property
+    def numbered(self) -> bool:
+        """Whether the ids only count this rank's samples, skipped ones included."""
+        named = {*map(str, self.ids), *self.meta.get("skipped", ())}
+        return named == set(map(str, range(len(named))))
+
+
+def gather(acts: Any) -> Activations:
+    """Join the rows that each rank of a ``torch.distributed`` job holds. Every rank must call it.
+
+    Each gets all rows, in rank order. A sample that stands on two ranks under one id, as
+    ``DistributedSampler`` repeats some, is kept once. Ids that only count a rank's own samples
+    are counted on.
+
+    Args:
+        acts: This rank's activations, in any form. A rank with no rows passes None or empty arrays.
+    """
+    with share_work(), teaming("gather") as team:
+        own = None if _is_empty(acts) else as_activations(acts)
+        parts = [part for part in team.gather(None if own is None else _Part.of(own)) if part]
+        _check(parts)
+        ids, kept, original = _ids(parts)
+        layers, all_alike = {}, len(parts) > 1 and bool(kept.all())
+        for name in parts[0].widths:
+            # A copy, since pickle would send all that a view looks into.
+            sent = team.gather(None if own is None else own[name].to("cpu", copy=True))
+            blocks = [block for block in sent if block is not None]
+            all_alike &= all(torch.equal(blocks[0], block) for block in blocks[1:])
+            layers[name] = _without_repeats(name, torch.cat(blocks), ids, kept, original)
+    if all_alike:
+        raise InputError("Every rank has the same rows. Use them as they are, without rs.gather.")
+    meta = _merged_meta(parts, dropped=len({ids[row] for row in np.flatnonzero(~kept)}))
+    labels = pd.concat([part.labels for part in parts])[kept]
+    named = [id_ for id_, keep in zip(ids, kept, strict=True) if keep]
+    return Activations(layers, labels, named if parts[0].has_ids else None, meta=meta)
+
+
+def _is_empty(acts: Any) -> bool:
+    if isinstance(acts, Mapping | list | tuple):
+        return all(map(_is_empty, acts.values() if isinstance(acts, Mapping) else acts))
+    return acts is None or tuple(getattr(acts, "shape", ()))[:1] == (0,)
+
+
+def _check(parts: list[_Part]) -> None:
+    if not parts:
+        raise InputError("No rank has any rows to gather.")
+    for part in parts:
+        if (part.widths, part.has_ids) != (parts[0].widths, parts[0].has_ids):
+            raise InputError(
+                f"One rank has the layers and widths {listing(parts[0].widths.items())}, and "
+                f"another {listing(part.widths.items())}. All must have the same, and either all "
+                "have ids or none."
+            )
+    way_out = "Give every rank all of the data, and call rs.capture with out=."
+    memory.require(2 * sum(part.nbytes for part in parts), "All ranks' rows", way_out)
+
+
+def _ids(parts: list[_Part]) -> tuple[list[Any], np.ndarray, np.ndarray]:
+    """Each row's id, whether it is kept, and the kept row that it stands for."""
+    if all(part.numbered for part in parts):
+        offsets = np.cumsum([0] + [max(map(int, part.ids)) + 1 for part in parts]).tolist()
+        ids = [
+            int(id_) + first
+            for part, first in zip(parts, offsets, strict=False)
+            for id_ in part.ids
+        ]
+    else:
+        ids = [id_ for part in parts for id_ in part.ids]
+    rows = pd.DataFrame({"id": list(map(str, ids)), "row": range(len(ids))})
+    rows["rank"] = np.repeat(range(len(parts)), [len(part.ids) for part in parts])
+    rows["place"] = rows.groupby(["rank", "id"]).cumcount()
+    kept = rows["rank"] == rows.groupby("id")["rank"].transform("min")
+    return ids, kept.to_numpy(), rows.groupby(["id", "place"])["row"].transform("min").to_numpy()
+
+
+def _without_repeats(
+    name: str, rows: torch.Tensor, ids: list[Any], kept: np.ndarray, original: np.ndarray
+) -> torch.Tensor:
+    if kept.all():
+        return rows
+    dropped = np.flatnonzero(~kept)
+    again, first = rows[dropped].double(), rows[original[dropped]].double()
+    differ = ((again - first).norm(dim=1) > _ROUNDING * first.norm(dim=1)).numpy()
+    if len(clashes := dropped[differ | ~kept[original[dropped]]]):
+        raise InputError(
+            f"Two ranks have different rows in layer {name!r} under the id {ids[clashes[0]]!r}. "
+            "Give each sample an id of its own, across all ranks."
+        )
+    return rows[np.flatnonzero(kept)]
+
+
+def _merged_meta(parts: list[_Part], dropped: int) -> dict[str, Any]:
+    first = parts[0].meta
+    meta = {key: v for key, v in first.items() if all(p.meta.get(key) == v for p in parts)}
+    notes = dict.fromkeys(note for part in parts for note in part.meta.get("notes", ()))
+    repeats = [f"Kept once: {counted(dropped, 'sample')} that two ranks had."] * bool(dropped)
+    return meta | {"notes": [*notes, *repeats]}

@@ -1,1 +1,0 @@
-"""What a layer holds (probes), and what the model uses (reliance)."""

@@ -1,0 +1,1 @@
+"""Plots as inline SVG that follows the theme and shows its values on hover."""

@@ -1,0 +1,123 @@
+"""A figure as pieces of inline SVG, one for each panel, which wrap in a narrow window."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
+
+from repscope.report.drawing import rendering
+from repscope.report.interactive import hover
+from repscope.report.interactive.svg import ON_A_SCALE, Canvas
+from repscope.report.interactive.theme import Stylesheet
+from repscope.report.interactive.tips import packed
+
+_PIXELS_PER_POINT = 1.4
+# A piece shrinks to this share of its size, where text is about 8 pixels high, and then scrolls.
+_SMALLEST = 0.64
+_GAP = 8  # page.css has it too
+
+
+@dataclass
+class _Piece:
+    artists: list[Any]
+    panels: list[Axes] = field(default_factory=list)
+    place: str = "panels"
+
+
+def embed(figure: Figure, sheet: Stylesheet, notes: Mapping[str, str]) -> dict[str, Any]:
+    """The pieces above, among, beside and below the panels. The figure is used up."""
+    renderer = Canvas(figure, sheet).renderer
+    figure.set_dpi(72)
+    figure.patch.set_visible(False)
+    bars = _colour_bars(figure)
+    with rendering():
+        if (layout := figure.get_layout_engine()) is not None:
+            layout.execute(figure)
+            figure.set_layout_engine("none")
+        pieces = _split(figure, bars)
+        boxes = [Bbox.union([_extent(one, renderer) for one in own.artists]) for own in pieces]
+        shown: dict[str, Any] = {"above": [], "panels": [], "beside": [], "below": []}
+        for piece, box in zip(pieces, _lined_up(pieces, boxes), strict=True):
+            panels = [own for axes in piece.panels for own in _with_insets(axes) if own not in bars]
+            targets = [target for axes in panels for target in hover.read(axes, notes)]
+            for artist in piece.artists:
+                artist.draw(renderer)
+            width, height = (round(side * _PIXELS_PER_POINT) for side in box.size)
+            shown[piece.place].append(
+                {
+                    "box": f"{box.x0:.1f} {-box.y1:.1f} {box.width:.1f} {box.height:.1f}",
+                    "width": width,
+                    "height": height,
+                    "class": sheet.name(f"min-width:{width * _SMALLEST:.0f}px"),
+                    # The renderer has escaped every text.
+                    "markup": Markup(renderer.take()),
+                    "tips": packed(targets) if targets else None,
+                }
+            )
+    # Where there is room, the panels keep the rows that they were given.
+    grid = pieces[0].panels[0].get_gridspec() if len(pieces) > 1 else None
+    first_row = shown["panels"][: grid.ncols if grid else 1]
+    return shown | {"class": sheet.name(f"max-width:{sum(p['width'] + _GAP for p in first_row)}px")}
+
+
+def _extent(artist: Any, renderer: Any) -> Bbox:
+    box = artist.get_tightbbox(renderer)
+    return box.transformed(artist.dpi_scale_trans) if isinstance(artist, Figure) else box
+
+
+def _with_insets(axes: Any) -> list[Axes]:
+    return [axes, *(inner for child in axes.child_axes for inner in _with_insets(child))]
+
+
+def _colour_bars(figure: Figure) -> dict[Axes, Axes]:
+    """Each colour bar's axes, with those that it explains. Both sides keep their colours."""
+    bars = {}
+    for axes in (own for outer in figure.axes for own in _with_insets(outer)):
+        for artist in (*axes.collections, *axes.images):
+            if artist.get_array() is not None:
+                artist.set_gid(ON_A_SCALE)
+            if artist.colorbar is not None:
+                bars[artist.colorbar.ax] = axes
+                for arrow in artist.colorbar.ax.patches:
+                    arrow.set_gid(ON_A_SCALE)
+    return bars
+
+
+def _split(figure: Figure, bars: Mapping[Axes, Axes]) -> list[_Piece]:
+    panels = [axes for axes in figure.axes if axes not in bars and axes.get_visible()]
+    entangled = figure.subfigs or figure.artists or figure.lines or figure.patches
+    if entangled or not panels or not all(map(_stands_alone, panels)):
+        return [_Piece([figure], panels)]
+    pieces = [
+        _Piece([axes, *(bar for bar in figure.axes if bars.get(bar) is axes)], [axes])
+        for axes in panels
+    ]
+    around = Bbox.union([axes.bbox for axes in panels])
+    for artist in (*figure.legends, *(text for text in figure.texts if text.get_text())):
+        box = artist.get_window_extent()
+        place = "above" if box.y0 > around.y1 else "below" if box.y1 < around.y0 else "beside"
+        pieces.append(_Piece([artist], place=place))
+    return pieces
+
+
+def _stands_alone(axes: Axes) -> bool:
+    shared = (
+        group.get_siblings(axes) for group in (axes.get_shared_x_axes(), axes.get_shared_y_axes())
+    )
+    return axes.get_subplotspec() is not None and all(len(group) == 1 for group in shared)
+
+
+def _lined_up(pieces: list[_Piece], boxes: list[Bbox]) -> list[Bbox]:
+    """Panels in one row get the same top and bottom, and those in one column the same sides."""
+    spots = [piece.panels[0].get_subplotspec() if piece.panels else None for piece in pieces]
+    lined = []
+    for spot, box in zip(spots, boxes, strict=True):
+        others = [(s, b) for s, b in zip(spots, boxes, strict=True) if s and spot]
+        row = Bbox.union([box, *(b for s, b in others if spot and s.rowspan == spot.rowspan)])
+        column = Bbox.union([box, *(b for s, b in others if spot and s.colspan == spot.colspan)])
+        lined.append(Bbox.from_extents(column.x0, row.y0, column.x1, row.y1).padded(3))
+    return lined

@@ -1,0 +1,1 @@
+"""What every analysis needs to be honest: groups, folds, copies, shuffles and intervals."""

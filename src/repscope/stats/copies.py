@@ -1,0 +1,81 @@
+"""Finding samples that occur more than once.
+
+Two copies of an input that ran in different batches differ by rounding, so equality is not enough.
+Samples are compared through a few random projections, which takes n log n time.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from repscope.engine.layer import Layer
+from repscope.stats.scaling import Scaler
+
+_PROJECTIONS = 8
+# In standard deviations. Float32 rounding in a deep model is some hundred times smaller.
+_ALIKE = 1e-3
+_EQUAL = 1e-10
+# Rows that fill fewer directions than this spread implies come that close by accident.
+_LEAST_SPREAD = 0.02
+# A layer that sends more of the samples to one point has merged inputs that differ.
+_LARGEST_SHARE = 0.1
+
+
+def find_repeats(layers: Sequence[Layer], samples: np.ndarray) -> np.ndarray:
+    """A number for each row, shared by all rows of samples that are copies of each other."""
+    generator = torch.Generator().manual_seed(0)
+    sketches = [_sketch(layer, samples, generator) for layer in layers if not layer.constant]
+    if not sketches:
+        return samples
+    each = [_alike(sketch) for sketch in sketches]
+    if len(each) == 1:
+        return each[0][samples]
+    telling = [sets for sets in each if np.bincount(sets).max() <= _LARGEST_SHARE * len(sets)]
+    return join(_alike(np.sum(sketches, axis=0) / len(sketches) ** 0.5), *telling)[samples]
+
+
+def join(*partitions: np.ndarray) -> np.ndarray:
+    """The finest sets that keep whole every set of every partition, numbered by first row."""
+    count = len(partitions[0])
+    firsts = []
+    for partition in partitions:
+        _, first, inverse = np.unique(partition, return_index=True, return_inverse=True)
+        firsts.append(first[inverse])
+    return _connect(np.tile(np.arange(count), len(firsts)), np.concatenate(firsts), count)
+
+
+def _connect(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
+    links = coo_array((np.ones(len(starts), dtype=bool), (starts, ends)), shape=(count, count))
+    return connected_components(links, directed=False)[1].astype(np.int64)
+
+
+def _sketch(layer: Layer, samples: np.ndarray, generator: torch.Generator) -> np.ndarray:
+    """Samples by projections. A shared token does not make two sentences copies, so rows add up."""
+    scaler = Scaler.fit(layer)
+    axes = torch.randn(layer.dim, _PROJECTIONS, dtype=torch.float64, generator=generator)
+    axes = axes.to(layer.device)
+    rows = torch.cat([scaler.scale(layer.raw(block)) @ axes for block in layer.row_blocks()])
+    sketch = np.zeros((samples.max() + 1, _PROJECTIONS))
+    np.add.at(sketch, samples, rows.cpu().numpy())
+    # The median keeps one wild row from making all the others look alike.
+    typical = np.median(np.abs(sketch - np.median(sketch, axis=0)))
+    return sketch / (typical or sketch.std() or 1)
+
+
+def _alike(sketch: np.ndarray) -> np.ndarray:
+    # Exact copies go first: a tree cannot split them.
+    _, first, inverse = np.unique(
+        np.round(sketch / _EQUAL), axis=0, return_index=True, return_inverse=True
+    )
+    points = sketch[first]
+    spread = np.linalg.svd(points - points.mean(0), compute_uv=False)
+    roomy = len(points) > _PROJECTIONS and spread[-1] > _LEAST_SPREAD * spread[0]
+    distances, neighbours = KDTree(points).query(
+        points, k=8, distance_upper_bound=_ALIKE if roomy else 4 * _EQUAL
+    )
+    near = np.isfinite(distances)
+    return join(_connect(near.nonzero()[0], neighbours[near], len(points))[inverse])

@@ -1,0 +1,73 @@
+"""Everything that decides a run's weights, checked once."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import torch
+
+from repscope.core.errors import InputError, check_choice, check_count
+from repscope.train.deep_infomax.objective import check_objective
+
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """The arguments of ``DeepInfoMax`` that a saved model keeps."""
+
+    alpha: float
+    beta: float
+    gamma: float
+    objective: str
+    critic: str
+    critic_units: int
+    code_dim: int | None
+    image_size: int | None
+    local_layer: str | None
+    feature_axis: int | None
+    sample_rate: int | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_objective(
+            self.alpha, self.beta, self.gamma, self.objective, self.critic, self.critic_units
+        )
+        check_count("seed", self.seed, least=0)
+        for name in ("code_dim", "image_size", "sample_rate"):
+            if (value := getattr(self, name)) is not None:
+                check_count(name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """The arguments of ``fit`` that a checkpoint keeps. Only ``epochs`` may change on resuming."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    precision: str
+
+    def __post_init__(self) -> None:
+        check_count("epochs", self.epochs, least=0)
+        if self.batch_size == 1:
+            raise InputError(
+                "batch_size=1 leaves no negatives, which are the other samples of a batch. Use at "
+                "least 2; 64 is usual."
+            )
+        check_count("batch_size", self.batch_size, least=2)
+        if not isinstance(self.learning_rate, Real) or not 0 < self.learning_rate < math.inf:
+            raise InputError(f"learning_rate must be a number above 0, not {self.learning_rate!r}.")
+        check_choice("precision", self.precision, ("auto", *PRECISIONS))
+
+    def steps_per_epoch(self, count: int) -> int:
+        """An epoch is cut into near-equal batches, so no sample is dropped or left alone."""
+        return min(math.ceil(count / self.batch_size), count // 2)
+
+    def dtype_on(self, device: torch.device) -> torch.dtype:
+        if self.precision != "auto":
+            return PRECISIONS[self.precision]
+        if device.type != "cuda":
+            return torch.float32
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16

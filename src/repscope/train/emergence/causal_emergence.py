@@ -1,0 +1,227 @@
+"""``rs.causal_emergence``, on arrays or on a table."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from repscope.analyses.effective_information.effective_information import as_positive
+from repscope.core.devices import pick_device
+from repscope.core.errors import InputError, check_count
+from repscope.core.progress import track
+from repscope.data.timeseries.pairs import Pairs, as_pairs
+from repscope.data.timeseries.table import read_series
+from repscope.data.timeseries.trajectories import discrete_states
+from repscope.engine.precision import exact_products
+from repscope.train.emergence import selection
+from repscope.train.emergence.result import Emergence
+from repscope.train.emergence.scales import Examiner, Scale
+from repscope.train.squeezer.directions import Survey
+from repscope.train.squeezer.fitted import EXACT, Fitted
+from repscope.train.squeezer.fitting import STEPS, Settings, finish, fit_macro, fit_micro
+from repscope.train.squeezer.model import NeuralInformationSqueezer
+from repscope.train.squeezer.task import Task, prepare
+
+_USUAL_DIMS = (1, 2, 3, 4)
+_LARGEST_GUESS = 16
+
+
+def causal_emergence(
+    x: Any,
+    x_next: Any,
+    dims: Iterable[int] | None = None,
+    *,
+    groups: Any = None,
+    repeats: int = 3,
+    plus: bool = False,
+    inverse_weight: float = 1.0,
+    steps: int = STEPS,
+    effort: float = 1,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> Emergence:
+    """Is there a smaller state that predicts as well, with more EI for each dimension?
+
+    Trains a Neural Information Squeezer for each dimension and repeat, and scores it on pairs that
+    it never saw. ``best_dim`` is None, and ``emergent`` false, if there is no such state.
+
+    Args:
+        x, x_next: A row for each state, and the state one step later.
+        dims: The macro dimensions to try. By default 1 to 4, and the number of directions that
+            the micro model predicts. The micro scale is always added.
+        groups: Each pair's trajectory. By default, a pair continues the one that ends where it
+            starts.
+        repeats: How many seeds to train. Each is tested on another fifth of the pairs.
+        plus, inverse_weight, steps: As for ``NeuralInformationSqueezer``.
+        effort: As for ``effective_information``.
+    """
+    settings = Settings(plus, inverse_weight, steps, seed)
+    check_count("repeats", repeats)
+    as_positive("effort", effort)
+    with exact_products():
+        pairs = as_pairs(x, x_next, groups)
+        asked = None if dims is None else _checked(dims, pairs.x.shape[1])
+        task = prepare(pairs, seed, pick_device(device), tested=True)
+        models, unfinished = _train(task, asked, repeats, settings)
+        examiner = Examiner(task, repeats, seed, effort)
+        scales = [examiner.measure(own) for own in track(models, "Effective information")]
+    micro = scales[-1]
+    trained_on = int(task.folds.training(0, tested=True).sum())
+    verdicts = selection.judge(scales, examiner.block, trained_on)
+    judged = list(zip(scales, verdicts, strict=True))
+    best_dim = selection.choose([s for s, v in judged[:-1] if not v.objection], micro)
+
+    rows = {scale.dim: _row(scale, verdict, micro) for scale, verdict in judged}
+    beyond = {"admitted": False, "note": f"The states vary in only {micro.dim} dimensions."}
+    rows |= {dim: beyond for dim in asked or () if dim > micro.dim}
+    middles = {s.dim: s.models[np.argsort(s.runs.dei.to_numpy())[repeats // 2]] for s in scales}
+    return Emergence(
+        table=pd.DataFrame.from_dict(rows, orient="index").rename_axis("dim"),
+        best_dim=best_dim,
+        micro_dim=micro.dim,
+        runs=pd.concat([scale.runs for scale in scales], ignore_index=True),
+        models={
+            dim: NeuralInformationSqueezer.holding(model, settings, pairs.columns)
+            for dim, model in middles.items()
+        },
+        meta={
+            "emergent": best_dim is not None,
+            "best_dim": best_dim,
+            "micro_dim": micro.dim,
+            "n": len(pairs),
+            "row_unit": "pair of states",
+            "variables": pairs.columns or pairs.x.shape[1],
+            "held_out": task.folds.held_out,
+            "repeats": repeats,
+            "unit": "nats",
+            **asdict(settings),
+        },
+        notes=(*pairs.notes, *_notes(pairs, task, scales, unfinished)),
+    )
+
+
+def table_emergence(
+    path: str | PathLike[str] | pd.DataFrame,
+    *,
+    columns: str | Sequence[str] = (),
+    trajectory: str | Sequence[str] = (),
+    time: str | None = None,
+    ignore: str | Sequence[str] = (),
+    lag: int = 1,
+    **options: Any,
+) -> Emergence:
+    """``causal_emergence`` for a time series in a table or its file. It takes the other options.
+
+    Rows are paired only within a trajectory, and never across a gap in time.
+
+    Args:
+        columns: The variables, as names or globs. By default, the columns with no other role.
+        trajectory, time: The columns that name the trajectory and give the time. By default they
+            are recognised, and a table that leaves it in doubt is refused.
+        ignore: Columns to leave out.
+        lag: How many steps lie between the two states of a pair.
+    """
+    series = read_series(path, columns, trajectory, time, ignore, lag)
+    found = causal_emergence(series.x, series.x_next, groups=series.groups, **options)
+    return replace(
+        found,
+        meta={"source": series.path.name, **found.meta, **series.meta},
+        notes=(*series.notes, *found.notes),
+        sources=(series.path.absolute(),),
+    )
+
+
+def _checked(dims: Any, columns: int) -> list[int]:
+    try:
+        dims = np.atleast_1d(dims if np.isscalar(dims) else list(dims)).tolist()
+    except (TypeError, ValueError):
+        dims = [dims]
+    if not dims:
+        raise InputError("dims is empty. Give the macro dimensions to try, such as [1, 2, 3].")
+    for dim in dims:
+        check_count("Each of dims", dim)
+        if dim > columns:
+            raise InputError(
+                f"dims holds {dim}, and the states have only {columns} variables. A macro state "
+                "cannot have more."
+            )
+    return sorted(set(dims))
+
+
+def _train(
+    task: Task, asked: list[int] | None, repeats: int, settings: Settings
+) -> tuple[list[list[Fitted]], list[int]]:
+    """Each dimension's models, the micro scale's last; and the dimensions that ran out of steps."""
+    families = [fit_micro(task, repeats, settings)]
+    survey = Survey(families[0].nets, task)
+    guess = selection.likely_dim(survey.variances.mean(0).clamp_min(0).cpu().numpy())
+    wanted = asked or sorted({*_USUAL_DIMS, guess if guess <= _LARGEST_GUESS else 1})
+    if dims := [dim for dim in wanted if dim < task.coordinates.rank]:
+        families.insert(0, fit_macro(task, survey, dims, settings))
+    models: dict[int, list[Fitted]] = {}
+    unfinished = set()
+    for family in families:
+        trained = finish(family, task, settings)
+        unfinished |= set(trained.nets.dims[trained.unfinished].tolist())
+        for member, repeat in enumerate(trained.repeats.tolist()):
+            model = Fitted.standardised(trained.nets[[member]], task, repeat)
+            models.setdefault(model.dim, []).append(model)
+    return list(models.values()), sorted(unfinished)
+
+
+def _row(scale: Scale, verdict: selection.Verdict, micro: Scale) -> dict[str, Any]:
+    runs, is_micro = scale.runs, scale is micro
+    objection = verdict.objection if not is_micro or np.isnan(verdict.kept) else ""
+    return {
+        "dei": runs.dei.mean(),
+        "dei_low": runs.ei_low.min() / scale.dim,
+        "dei_high": runs.ei_high.max() / scale.dim,
+        "ei": runs.ei.mean(),
+        "gain": runs.dei.mean() - micro.runs.dei.mean(),
+        "prediction_error": np.sqrt(np.square(runs.prediction_error).mean()),
+        "sigma": runs.sigma.mean(),
+        "kept": verdict.kept,
+        "admitted": not objection,
+        "note": f"The micro scale. {objection}".strip() if is_micro else objection,
+    }
+
+
+def _spelt(dims: list[int]) -> str:
+    return ", ".join(map(str, dims))
+
+
+def _notes(pairs: Pairs, task: Task, scales: list[Scale], unfinished: list[int]) -> list[str]:
+    notes = []
+    if (rank := task.coordinates.rank) < (columns := pairs.x.shape[1]):
+        notes.append(
+            f"The {columns} variables vary in only {rank} dimensions, so that is the micro scale: "
+            "dropping a constant or a copy is not emergence."
+        )
+    if task.folds.held_out == "stretches of time":
+        notes.append(
+            "There are too few trajectories of like length to hold out whole ones, so stretches of "
+            "time were held out, with a gap at each cut."
+        )
+    if exact := [s.dim for s in scales if any(model.is_exact for model in s.models)]:
+        notes.append(f"At dimension {_spelt(exact)}: {EXACT}")
+    if (state := discrete_states(pairs.x.numpy())) is not None:
+        notes.append(
+            f"The system has only {state.max() + 1} distinct states. EI here treats the macro "
+            "state as continuous, so it can exceed what so few states can carry. For the amount, "
+            "use rs.markov_ei."
+        )
+    if wide := [s.dim for s in scales if (s.runs.ei_high - s.runs.ei_low).max() > 0.2 * s.dim]:
+        notes.append(
+            f"At dimension {_spelt(wide)}, the bracket on EI is wide, so quote dei_low and "
+            "dei_high. More effort narrows it."
+        )
+    if unfinished:
+        notes.append(
+            f"At dimension {_spelt(unfinished)}, training had not settled when its "
+            "steps ran out. More steps may predict better there."
+        )
+    return notes

@@ -1,0 +1,222 @@
+"""``rs.Monitor``."""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+from torch import nn
+
+from repscope.core.errors import InputError, check_count, counted
+from repscope.core.text import printable
+from repscope.data.readers.samples import Rejects
+from repscope.models.capture.capture import layer_patterns
+from repscope.models.capture.job import Options
+from repscope.models.loading import load_model
+from repscope.train.monitor import batch
+from repscope.train.monitor.alarms import Alarm, announce
+from repscope.train.monitor.callback import batch_from, trainer_callback
+from repscope.train.monitor.history import Journal, MonitorHistory, Scalars
+from repscope.train.monitor.hooks import OnCall, OnStep
+from repscope.train.monitor.pace import Pace
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Monitor:
+    """Measures a model's layers on a fixed batch while it trains, and warns if they collapse.
+
+    Making one attaches it: it counts the optimiser's steps by itself. Used in a ``with`` block, it
+    also takes a last look at the end. Training gives the same weights with it as without.
+
+    Args:
+        model: The module that is being trained.
+        layers: Module names and globs, as for ``rs.capture``.
+        data: What to draw the fixed batch from, as for ``rs.capture``. By default, the first batch
+            that the model is called with.
+        every: The steps between looks. By default looks fall on step 50, and then on multiples of
+            50 as far as 1% of the time allows.
+        size: The most samples in the fixed batch.
+        log: Called with the dict of each look's figures, and its step. ``wandb.log`` fits.
+        start: The number of steps already taken, for a resumed run.
+        seed: Picks the fixed batch.
+        pool, batch_size, processor, column, sample_rate, feature_axis, skip_bad: As for
+            ``rs.capture``.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        layers: str | Sequence[str | int] | None = None,
+        *,
+        data: Any = None,
+        every: int | None = None,
+        size: int = 256,
+        log: Callable[[Scalars, int], Any] | None = None,
+        start: int = 0,
+        seed: int = 0,
+        pool: str = "mean",
+        batch_size: int = 64,
+        processor: Any = None,
+        column: str | None = None,
+        sample_rate: int | None = None,
+        feature_axis: int | Mapping[str, int] | None = None,
+        skip_bad: bool = False,
+    ) -> None:
+        if not isinstance(model, nn.Module):
+            raise InputError(f"Monitor needs the module being trained, not {type(model).__name__}.")
+        if every is not None:
+            check_count("every", every)
+        check_count("size", size, least=batch.FEWEST_ROWS)
+        check_count("start", start, least=0)
+        check_count("seed", seed, least=0)
+        options = Options(
+            layers=layer_patterns(layers),
+            pool=pool,
+            batch_size=batch_size,
+            sample_rate=sample_rate,
+            feature_axis=feature_axis,
+        )
+        loaded = load_model(model, processor)
+        self._batch = batch.FixedBatch(loaded, options, Rejects(skip_bad), size, seed)
+        self._journal = Journal(loaded.module)
+        self._pace, self._log = Pace(every), log
+        self._first = self._step = self._told = start
+        self._on_call = model.register_forward_pre_hook(OnCall(self._catch), with_kwargs=True)
+        self._on_step = OnStep(loaded.module, lambda: self._advance(self._step + 1))
+        if data is not None:
+            self._on_call.remove()
+            self._batch.draw_from(data, column)
+            self._begin()
+
+    @property
+    def alarms(self) -> list[Alarm]:
+        """Each time that a layer entered a state of collapse."""
+        return list(self._journal.alarms)
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether any layer was in a state of alarm at the latest look."""
+        return any(row["alarm"] for row in self._journal.latest)
+
+    @property
+    def history(self) -> MonitorHistory:
+        """All looks so far, as a result to print, plot or save."""
+        samples = self._batch.samples
+        meta = {
+            "model": self._batch.model.name,
+            "data": samples and samples.name,
+            "pooling": self._batch.options.pool,
+            "pace": str(self._pace),
+            "seed": self._batch.seed,
+        }
+        return self._journal.result(meta, samples.files if samples else ())
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each look and layer."""
+        return self.history.table
+
+    @property
+    def findings(self) -> list[str]:
+        """When and where collapse set in, in sentences."""
+        return self.history.findings
+
+    def plot(self, kind: str | None = None, **options: Any) -> "Figure":
+        return self.history.plot(kind, **options)
+
+    def save(self, path: str | PathLike[str]) -> Path:
+        return self.history.save(path)
+
+    def scalars(self) -> Scalars:
+        """The latest look as ``{"figure/layer": value}``. An undefined figure is left out."""
+        return self._journal.scalars()
+
+    def step(self, step: int | None = None) -> Scalars:
+        """Count a step yourself, or give its number. The monitor then stops counting by itself.
+
+        Returns:
+            The figures of a look at this step, or an empty dict if there was none.
+        """
+        if step is not None:
+            check_count("step", step, least=0)
+        self._on_step.remove()
+        self._told = self._told + 1 if step is None else int(step)
+        self._advance(self._told)
+        return self.scalars() if self._journal.step == self._step else {}
+
+    def look(self) -> Scalars:
+        """Measure now, whether or not a look is due."""
+        if not self._batch.can_run:
+            raise InputError(
+                f"The monitor has no batch: the model has not been called on tensors of at least "
+                f"{batch.FEWEST_ROWS} samples. Give it data: rs.Monitor(model, data=...)."
+            )
+        with self._pace.looking():
+            try:
+                fresh = self._journal.add(self._step, self._batch.capture())
+            except InputError as error:
+                if self._journal.step is None:
+                    raise
+                # Training has made a model that ran before give NaN. That is news, not misuse.
+                fresh = self._journal.add_failure(self._step, str(error))
+        if self._log:
+            self._log(self.scalars(), self._step)
+        if fresh:
+            announce(fresh)
+        return self.scalars()
+
+    def close(self) -> Scalars:
+        """Detach, after a last look unless the last step has had one."""
+        self._detach()
+        # With no step counted, the weights may still have been changed by hand.
+        due = self._batch.can_run if self._step == self._first else self._step != self._journal.step
+        return self.look() if due else {}
+
+    def callback(self, log: Callable[[Scalars], Any] | None = None) -> Any:
+        """A callback for the transformers ``Trainer``, which then counts the steps.
+
+        Args:
+            log: ``trainer.log``, to send the figures wherever the Trainer reports.
+        """
+        return trainer_callback(begin=self._join_trainer, step=self.step, end=self.close, log=log)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if error is None:
+            self.close()
+        self._detach()
+
+    def __repr__(self) -> str:
+        alarms = counted(len(self.alarms), "alarm")
+        return f"Monitor({printable(self._batch.model.name)}; step {self._step:,}; {alarms})"
+
+    def _catch(self, args: Any, kwargs: Any) -> None:
+        self._batch.keep_call(args, kwargs)
+        self._begin()
+
+    def _begin(self) -> Scalars:
+        """Take the first look, as soon as there is a batch."""
+        if self._batch.samples is not None:
+            self._on_call.remove()
+        return self.look() if self._batch.can_run and self._journal.step is None else {}
+
+    def _advance(self, step: int) -> None:
+        before, self._step = self._step, step
+        if not self._begin() and step > before and self._pace.is_due(before, step):
+            self.look()
+
+    def _join_trainer(self, step: int, loader: Any) -> Scalars:
+        self._on_step.remove()
+        self._step = self._told = step
+        if self._batch.samples is None:
+            self._batch.keep_call((), batch_from(loader, self._batch.size, self._batch.seed))
+        return self._begin()
+
+    def _detach(self) -> None:
+        self._on_call.remove()
+        self._on_step.remove()

@@ -1,0 +1,1 @@
+"""What runs several analyses and makes one page of them."""

@@ -1,0 +1,125 @@
+"""The demo: small CNNs on scikit-learn's digits, measured, compared, and caught in a shortcut."""
+
+from collections import OrderedDict
+from dataclasses import replace
+
+import torch
+from sklearn.datasets import load_digits
+from torch import nn
+
+from repscope.analyses.geometry.geometry import geometry
+from repscope.analyses.information.layers import information
+from repscope.analyses.probes.probe import probe
+from repscope.analyses.reliance.reliance import reliance
+from repscope.analyses.reliance.result import Reliance
+from repscope.analyses.similarity.compare import compare
+from repscope.core.progress import track
+from repscope.models.capture.capture import capture
+from repscope.report.page import Report
+
+_EPOCHS = 15
+_BATCH = 64
+_TRAINING = 1000
+_HIDDEN = ("conv1", "conv2", "conv3", "dense")
+
+
+def run_demo(seed: int = 0) -> Report:
+    """Train a network to name the digit and one to tell odd from even, and report on both.
+
+    A third is trained on images in which a stamp gives the answer away. The stamp can be decoded
+    from the honest network too, and only the third relies on it.
+    """
+    digits = load_digits()
+    images = torch.tensor(digits.images, dtype=torch.float32)[:, None] / 16
+    labels = torch.tensor(digits.target)
+    generator = torch.Generator().manual_seed(seed)
+    order = torch.randperm(len(labels), generator=generator)
+    train, test = order[:_TRAINING], order[_TRAINING:]
+
+    models, captured, accuracies = {}, [], []
+    for offset, (name, target) in enumerate(
+        {"digit-net": labels, "parity-net": labels % 2}.items()
+    ):
+        stamped = _stamp(images, torch.rand(len(labels), generator=generator) < 0.5)
+        model = models[name] = train_cnn(name, stamped[train], target[train], seed + offset)
+        right = model(images[test]).argmax(1) == target[test]
+        accuracies.append(f"{name} {right.float().mean():.0%}")
+        acts = capture(
+            model, images[test], pool="flatten", batch_size=256, labels={"digit": labels[test]}
+        )
+        acts.meta |= {"model": name, "data": "scikit-learn's digits, held out", "row_unit": "image"}
+        captured.append(acts)
+    captured[0].meta["notes"] = [f"Accuracy on the held-out images: {', '.join(accuracies)}."]
+
+    odd = labels % 2
+    shortcut = train_cnn("shortcut-net", _stamp(images, odd == 1)[train], odd[train], seed + 1)
+    stamps = torch.rand(len(test), generator=generator) < 0.5
+    audits = [
+        _audit(name, model, _stamp(images[test], stamps), stamps, odd[test], seed)
+        for name, model in (("shortcut-net", shortcut), ("parity-net", models["parity-net"]))
+    ]
+    return Report(
+        [
+            compare(captured[0], captured[1], intervals=True),
+            *map(geometry, captured),
+            probe(captured[1], "digit", layers=_HIDDEN[1:], seed=seed),
+            *audits,
+            information(captured[1], "digit", layers=["dense", "logits"], seed=seed),
+        ],
+        title="Three small CNNs: one names the digit, one tells odd from even, and one cheats",
+    )
+
+
+def _stamp(images: torch.Tensor, stamped: torch.Tensor) -> torch.Tensor:
+    """A bright bar down the left edge, where the digits have no ink."""
+    marked = images.clone()
+    marked[stamped, :, :, 0] = 1
+    return marked
+
+
+def _audit(
+    name: str,
+    model: nn.Module,
+    images: torch.Tensor,
+    stamps: torch.Tensor,
+    odd: torch.Tensor,
+    seed: int,
+) -> Reliance:
+    labels = {"the stamp": stamps, "odd": odd}
+    found = reliance(
+        model, images, "the stamp", "odd", _HIDDEN, labels=labels, batch_size=256, seed=seed
+    )
+    planted = (
+        "In training, shortcut-net saw a stamp on every odd digit and on no even one. The others "
+        "saw it at random, as all do when reliance is measured."
+    )
+    return replace(found, meta={**found.meta, "model": name}, notes=(planted, *found.notes))
+
+
+def train_cnn(name: str, images: torch.Tensor, target: torch.Tensor, seed: int) -> nn.Module:
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.default_generator.manual_seed(seed)
+        model = _cnn(images.shape[1], int(target.max()) + 1)
+        optimiser = torch.optim.Adam(model.parameters(), lr=3e-3)
+        for _ in track(range(_EPOCHS), f"Training {name}"):
+            for batch in torch.randperm(len(images)).split(_BATCH):
+                optimiser.zero_grad()
+                nn.functional.cross_entropy(model(images[batch]), target[batch]).backward()
+                optimiser.step()
+    return model.eval()
+
+
+def _cnn(channels: int, classes: int) -> nn.Module:
+    def block(inputs: int, outputs: int, stride: int) -> nn.Module:
+        convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1)
+        return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
+
+    return nn.Sequential(
+        OrderedDict(
+            conv1=block(channels, 8, 1),
+            conv2=block(8, 16, 2),
+            conv3=block(16, 32, 2),
+            dense=nn.Sequential(nn.Flatten(), nn.Linear(128, 32), nn.ReLU()),
+            logits=nn.Linear(32, classes),
+        )
+    )

@@ -1,0 +1,147 @@
+"""``rs.inspect``: every analysis that applies to one model, as one report."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from inspect import signature
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+import torch
+
+from repscope.analyses.geometry.geometry import geometry
+from repscope.analyses.information.layers import information as layer_information
+from repscope.analyses.probes.probe import probe
+from repscope.analyses.reliance.reliance import reliance
+from repscope.analyses.similarity.compare import compare
+from repscope.core.errors import InputError, UndefinedError, check_choice
+from repscope.core.results import Result
+from repscope.core.text import column_key
+from repscope.data.loading import as_activations
+from repscope.data.readers.opening import label_names, open_samples
+from repscope.data.readers.samples import Rejects
+from repscope.models.capture.capture import capture
+from repscope.report.page import Report
+from repscope.stats.labels import read_targets
+
+_CAPTURE, _RELIANCE = (set(signature(run).parameters) for run in (capture, reliance))
+
+
+def inspect(
+    source: Any,
+    data: Any = None,
+    *,
+    target: Any = None,
+    groups: Any = None,
+    split: Any = None,
+    cue: Any = None,
+    information: bool | None = None,
+    color: Any = None,
+    activations: Any = None,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    **options: Any,
+) -> Report:
+    """Report on geometry and similarity; with a target, probes; with a cue, all five analyses.
+
+    An analysis that cannot apply, such as reliance for a model that is no classifier, is left out,
+    and the report's notes say why. A label that does not exist is an error.
+
+    Args:
+        source: A model, as for ``rs.capture``. Without ``data``: activations, or a path to them.
+        data: What to run the model on.
+        target: A label's name or an array, or several as for ``rs.probe``. Reliance takes the first
+            as the label that the model should predict.
+        groups: A label's name or an array, for rows that depend on each other, such as speaker.
+            A target that is the groups themselves is measured without them.
+        split: As for ``rs.probe``.
+        cue: A label's name or an array: what the model may be relying on.
+        information: Whether to estimate each layer's information about each target. It takes
+            longer than geometry and probes together, so by default it is on only with ``cue``.
+        color: What colours the PCA scatter. By default, the first target.
+        activations: What the model gives on this data, if that has been captured already.
+        **options: Those of ``rs.capture``, and ``classes`` and ``output`` for ``rs.reliance``.
+    """
+    for name in options:
+        check_choice(
+            "option",
+            name,
+            sorted({*_CAPTURE, *_RELIANCE, *signature(inspect).parameters} - {"model", "options"}),
+        )
+    if target is None and (cue is not None or information):
+        analysis = "Reliance" if cue is not None else "Information"
+        raise InputError(f"{analysis} needs a target too. Name the label with target= (--target).")
+    if cue is None and (idle := [n for n in options.keys() - _CAPTURE if options[n] is not None]):
+        raise InputError(f"{min(idle)} is for reliance. Give cue= (--cue) too, or leave it out.")
+    if activations is not None:
+        acts = as_activations(activations)
+    elif data is not None:
+        _check_names(data, options, [*_listed(target), groups, split, cue, color])
+        acts = capture(source, data, seed=seed, device=device, **_only(options, _CAPTURE))
+    elif isinstance(source, torch.nn.Module) or options.keys() - {"layers"}:
+        raise InputError("To run a model, give it data too. Activations take no options for that.")
+    else:
+        acts = as_activations(source).select(options.get("layers"))
+
+    targets = [] if target is None else read_targets(acts, target, "auto")
+    labels = [pd.Series(one.spell(one.values), name=one.name) for one in targets]
+    codes = None if groups is None else pd.factorize(acts.column(groups, "groups"))[0]
+    own = [str(x.name) for x in labels if codes is not None and (pd.factorize(x)[0] == codes).all()]
+    for what, name in (("cue", cue), ("split", split)):
+        if isinstance(name, str):
+            acts.column(name, what)
+    shared: dict[str, Any] = {"seed": seed, "device": device}
+    color = labels[0] if color is None and labels else color
+    results: list[Result] = [geometry(acts, color=color, **shared)]
+    notes = [
+        f"{name!r} is also the groups, so it was measured without them: rows of one {name} stand "
+        "on both sides of the split."
+        for name in own
+    ]
+
+    def attempt(name: str, analysis: Callable[[], Result]) -> None:
+        try:
+            results.append(analysis())
+        except (InputError, UndefinedError) as reason:
+            notes.append(f"{name} left out. {reason}")
+
+    for grouping in (groups, None) if own else (groups,):
+        if asked := {x.name: x for x in labels if (x.name in own) == (grouping is not groups)}:
+            attempt("Probes were", partial(probe, acts, asked, grouping, split, **shared))
+    if len(acts.layers) > 1:
+        between = partial(compare, acts, measures="cka_debiased", groups=groups, device=device)
+        attempt("Similarity was", between)
+    if cue is not None and data is None:
+        notes.append("Reliance was left out. It runs the model, so give the model and its data.")
+    elif cue is not None:
+        running = shared | _only(options, _RELIANCE) | {"groups": groups}
+        # By name, it also serves where the rows are tokens and reliance needs it for each sample.
+        first = next(iter(_listed(target)), labels[0])
+        # Given a file of named arrays, reliance alone would take them for stored layers.
+        samples = open_samples(data, Rejects(skip=True), **_only(options, {"column", "root"}))
+        attempt("Reliance was", partial(reliance, source, samples, cue, first, **running))
+    if information or (information is None and cue is not None):
+        for one, label in zip(targets, labels, strict=True):
+            grouping = None if one.name in own else groups
+            reading: dict[str, Any] = {"groups": grouping, "discrete": not one.is_numeric, **shared}
+            attempt("Information was", partial(layer_information, acts, label, **reading))
+    return Report(results, f"Inside {acts.name or 'the layers'}", notes=notes)
+
+
+def _only(options: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in names}
+
+
+def _listed(target: Any) -> list[str]:
+    """The names among the targets. A list of strings with repeats is the labels themselves."""
+    names = list(target) if isinstance(target, list | tuple) else [target]
+    named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return names if named else []
+
+
+def _check_names(data: Any, options: Mapping[str, Any], names: Sequence[Any]) -> None:
+    """Catch a mistyped label before the model runs, where files give the labels."""
+    if isinstance(data, str | PathLike) and options.get("labels") is None:
+        known = label_names(data, column=options.get("column"), root=options.get("root"))
+        for name in (name for name in names if isinstance(name, str)):
+            check_choice("label column", column_key(name), list(map(column_key, known)))
