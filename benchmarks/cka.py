@@ -19,7 +19,7 @@ CASES = {
     "tall": (4, 200_000, 256),
     "wide": (4, 1000, 100_000),
 }
-CARD_CASES = {"grid": (24, 10_240, 768), "long": (12, 262_144, 768)}
+GPU_CASES = {"grid": (24, 10_240, 768), "long": (12, 262_144, 768)}
 
 
 def product_rate(device):
@@ -51,14 +51,14 @@ def float64_cka(x, y):
 
 
 def run(name, device):
-    layers, n, dim = (CASES | CARD_CASES)[name]
+    layers, n, dim = (CASES | GPU_CASES)[name]
     a, b = related_layers(layers, n, dim, device)
     print(f"\n{name}: {layers}×{layers} layers, n = {n:,}, d = {dim:,}, float32")
-    on_card = "cuda" in device
-    free = torch.cuda.mem_get_info(device)[0] if on_card else memory.available()
+    on_gpu = "cuda" in device
+    free = torch.cuda.mem_get_info(device)[0] if on_gpu else memory.available()
     peers_fit = 20 * layers * n * n < free
     ours = theirs = float("inf")
-    turns = 10 if on_card or name == "small" else 3
+    turns = 10 if on_gpu or name == "small" else 3
     for _ in range(turns):  # by turns, to share any drift
         seconds, result = timed(lambda: rs.compare(a, b, device=device))
         ours = min(ours, seconds)
@@ -67,7 +67,7 @@ def run(name, device):
 
     grids = np.stack([result.matrix("cka"), result.matrix("cka_debiased")], -1)
     cells = [(0, 0), (0, layers - 1), (layers - 1, layers // 2)]
-    if on_card:
+    if on_gpu:
         cells = list(np.ndindex(layers, layers))
     error = max(np.abs(grids[i, j] - float64_cka(a[i], b[j])).max() for i, j in cells)
     route, rate = result.meta["route"], product_rate(device)
@@ -86,6 +86,6 @@ def run(name, device):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, CASES | CARD_CASES, lambda d: CARD_CASES if "cuda" in d else CASES)
+    options = arguments(__doc__, CASES | GPU_CASES, lambda d: GPU_CASES if "cuda" in d else CASES)
     for case in options.cases:
         run(case, options.device)

@@ -49,7 +49,7 @@ def simulated():
 
 
 @pytest.fixture(params=["simulated", "real"])
-def card(request):
+def gpu(request):
     """The device "cuda": once simulated, and once real where there is one."""
     if request.param == "simulated":
         request.getfixturevalue("simulated")

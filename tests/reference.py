@@ -34,7 +34,7 @@ INTERNAL = {
     "defined_matrix",
     "from_block",
     "holding",
-    "question",
+    "probe_task",
     "read",
     "runs",
     "sample_sizes",

@@ -130,14 +130,14 @@ def test_values_that_repeat_keep_the_promise_where_plain_bfloat16_does_not(rng, 
     assert torch.backends.mkldnn.matmul.fp32_precision != "bf16"
 
 
-@pytest.mark.parametrize(("gain", "arithmetic"), [(2, "bfloat16"), (1, "float32")])
-def test_bfloat16_units_are_used_only_if_a_trial_finds_them_faster(monkeypatch, gain, arithmetic):
+@pytest.mark.parametrize(("gain", "precision"), [(2, "bfloat16"), (1, "float32")])
+def test_bfloat16_units_are_used_only_if_a_trial_finds_them_faster(monkeypatch, gain, precision):
     assert bfloat16._gain.__wrapped__() > 0
     monkeypatch.setattr(bfloat16, "_WORTH_A_TRIAL", 0)
     monkeypatch.setattr(bfloat16, "_has_units", lambda: True)
     monkeypatch.setattr(bfloat16, "_gain", lambda: gain)
     x = torch.randn(2000, 8)
-    assert rs.compare(x, x.relu()).meta["arithmetic"] == arithmetic
+    assert rs.compare(x, x.relu()).meta["arithmetic"] == precision
     assert rs.compare(x.double(), x.relu()).meta["arithmetic"] == "float64"
 
 

@@ -14,12 +14,12 @@ def same_table():
 
 
 @pytest.fixture
-def on(card):
+def on(gpu):
     """Puts an array on the card."""
-    return partial(torch.as_tensor, device=card)
+    return partial(torch.as_tensor, device=gpu)
 
 
 @pytest.fixture
-def mostly_on_card(simulated):
+def mostly_on_gpu(simulated):
     """Whether the card has done all but a hundredth of torch's products."""
     return lambda: simulated.flops["cuda"] > 100 * simulated.flops["cpu"]

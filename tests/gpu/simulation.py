@@ -65,25 +65,25 @@ def _storage(tensor):
         return tensor.untyped_storage()
 
 
-def _on_card(tensor):
-    return hasattr(_storage(tensor), "card_bytes")
+def _on_gpu(tensor):
+    return hasattr(_storage(tensor), "gpu_bytes")
 
 
-def _is_card(device):
+def _is_gpu(device):
     device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if device.type == "cuda" and device.index:
         raise RuntimeError("CUDA error: invalid device ordinal")
     return device.type == "cuda"
 
 
-class Card(TorchFunctionMode):
+class Gpu(TorchFunctionMode):
     """The card and its meters. Set ``size`` to try a small one."""
 
     def __init__(self, size=2**33):
         super().__init__()
         self.size = size
         self.allocated = 0
-        self.generator = _CardGenerator().manual_seed(0)
+        self.generator = _GpuGenerator().manual_seed(0)
         self._lock = threading.RLock()
         self.reset()
 
@@ -107,12 +107,12 @@ class Card(TorchFunctionMode):
         if special := getattr(self, f"_do_{name}", None):
             return special(func, *args, **kwargs)
         given = _tensors([*args, *kwargs.values()])
-        here = any(map(_on_card, given))
+        here = any(map(_on_gpu, given))
         if name in _ANY_DEVICES:
             result = func(*args, **kwargs)
-            return self._place(result) if given and _on_card(given[0]) else result
+            return self._place(result) if given and _on_gpu(given[0]) else result
         if kwargs.get("device") is not None:
-            here = _is_card(kwargs["device"])
+            here = _is_gpu(kwargs["device"])
             kwargs["device"] = CPU if here else kwargs["device"]
         elif here:
             writes = full.endswith("_") and not full.endswith("__")
@@ -136,16 +136,16 @@ class Card(TorchFunctionMode):
         return self._place(result, unless=given) if here else result
 
     def _attribute(self, getter, tensor):
-        if not _on_card(tensor):
+        if not _on_gpu(tensor):
             return getter(tensor)
         said = {"device": CUDA, "is_cuda": True, "is_cpu": False}
         name = getattr(getter.__self__, "__name__", "")
         return said[name] if name in said else self._place(getter(tensor))
 
     def _check(self, name, given, written, kwargs):
-        strays = [t for t in given if not _on_card(t)]
+        strays = [t for t in given if not _on_gpu(t)]
         scalars = name in _TAKE_SCALARS and not any(t.ndim for t in strays)
-        if strays and not (scalars and all(map(_on_card, written))):
+        if strays and not (scalars and all(map(_on_gpu, written))):
             raise RuntimeError(f"Expected all tensors to be on the same device, in {name}")
         if name in ("numpy", "array"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
@@ -159,14 +159,14 @@ class Card(TorchFunctionMode):
         """Mark the tensors in a result as on the card, and count their bytes until they die."""
         for tensor in _tensors(result):
             storage = _storage(tensor)
-            if not hasattr(storage, "card_bytes"):
+            if not hasattr(storage, "gpu_bytes"):
                 if any(storage is _storage(other) for other in unless):
                     continue
-                storage.card_bytes = [0]
-                weakref.finalize(storage, self._resize, storage.card_bytes, 0)
-            if storage.card_bytes[0] == storage.nbytes():
+                storage.gpu_bytes = [0]
+                weakref.finalize(storage, self._resize, storage.gpu_bytes, 0)
+            if storage.gpu_bytes[0] == storage.nbytes():
                 continue
-            self._resize(storage.card_bytes, storage.nbytes())
+            self._resize(storage.gpu_bytes, storage.nbytes())
             if self.allocated > self.size:
                 raise torch.OutOfMemoryError(f"CUDA out of memory: {self.allocated:,} bytes held")
         return result
@@ -177,8 +177,8 @@ class Card(TorchFunctionMode):
             held[0] = size
             self.peak = max(self.peak, self.allocated)
 
-    def _crossed(self, tensor, to_card, non_blocking=False):
-        if to_card:
+    def _crossed(self, tensor, to_gpu, non_blocking=False):
+        if to_gpu:
             self.uploaded += tensor.numel() * tensor.element_size()
             self.stalls += not non_blocking
         else:
@@ -195,7 +195,7 @@ class Card(TorchFunctionMode):
     @contextmanager
     def _drawing(self, here, generator):
         """The card has a stream of random numbers of its own."""
-        if generator is not None and isinstance(generator, _CardGenerator) != here:
+        if generator is not None and isinstance(generator, _GpuGenerator) != here:
             raise RuntimeError(f"Expected a '{'cuda' if here else 'cpu'}' device for the generator")
         if generator is not None or not here:
             yield
@@ -222,13 +222,13 @@ class Card(TorchFunctionMode):
 
     def _do_parse_to(self, func, *args, **kwargs):
         device, *rest = func(*args, **kwargs)
-        return CUDA if any(map(_on_card, _tensors(args))) else device, *rest
+        return CUDA if any(map(_on_gpu, _tensors(args))) else device, *rest
 
     def _do_to(self, func, tensor, *args, copy=False, **kwargs):
         parse = torch._C._nn._parse_to
         device, dtype, non_blocking, layout = self._do_parse_to(parse, *args, **kwargs)
-        here = _on_card(tensor) if device is None else _is_card(device)
-        moves = here != _on_card(tensor)
+        here = _on_gpu(tensor) if device is None else _is_gpu(device)
+        moves = here != _on_gpu(tensor)
         result = tensor.to(
             CPU if here else device or tensor.device,
             dtype or tensor.dtype,
@@ -250,52 +250,52 @@ class Card(TorchFunctionMode):
 
     def _do_tensor(self, func, data, *args, device=None, pin_memory=False, **kwargs):
         result = func(data, *args, **kwargs)
-        if isinstance(data, torch.Tensor) and _on_card(data):
+        if isinstance(data, torch.Tensor) and _on_gpu(data):
             self._place(result)
         else:
-            self.syncs += sum(map(_on_card, _tensors(data)))
+            self.syncs += sum(map(_on_gpu, _tensors(data)))
         return result if device is None else self._do_to(func, result, device)
 
     _do_as_tensor = _do_asarray = _do_tensor
 
     def _do_copy(self, func, target, source, non_blocking=False):
-        if isinstance(source, torch.Tensor) and _on_card(target) != _on_card(source):
-            self._crossed(target, _on_card(target), non_blocking)
+        if isinstance(source, torch.Tensor) and _on_gpu(target) != _on_gpu(source):
+            self._crossed(target, _on_gpu(target), non_blocking)
         return func(target, source)
 
     def _indexing(self, tensor, index):
         """Check an index, and say whether it gathers: plain slices and numbers make a view."""
         parts = index if isinstance(index, tuple) else (index,)
         arrays = [part for part in parts if isinstance(part, list) or getattr(part, "ndim", 0)]
-        self.stalls += _on_card(tensor) and sum(map(_on_card, _tensors(arrays))) < len(arrays)
+        self.stalls += _on_gpu(tensor) and sum(map(_on_gpu, _tensors(arrays))) < len(arrays)
         for part in _tensors(parts):
-            if _on_card(part) and part.ndim and not _on_card(tensor):
+            if _on_gpu(part) and part.ndim and not _on_gpu(tensor):
                 raise RuntimeError("indices should be either on cpu or on the same device")
-            self.syncs += _on_card(part) and (part.dtype == torch.bool or not part.ndim)
+            self.syncs += _on_gpu(part) and (part.dtype == torch.bool or not part.ndim)
         return bool(arrays)
 
     def _do_getitem(self, func, tensor, index):
         self._indexing(tensor, index)
         result = func(tensor, index)
-        return self._place(result) if _on_card(tensor) else result
+        return self._place(result) if _on_gpu(tensor) else result
 
     def _do_setitem(self, func, tensor, index, value):
         syncs, gathers = self.syncs, self._indexing(tensor, index)
         if not isinstance(value, torch.Tensor):
             self.syncs = syncs  # a masked fill
-        elif _on_card(value) != _on_card(tensor):
+        elif _on_gpu(value) != _on_gpu(tensor):
             if gathers and value.ndim:
                 raise RuntimeError("Expected all tensors to be on the same device, in index_put")
-            self._crossed(value, _on_card(tensor))
+            self._crossed(value, _on_gpu(tensor))
         return func(tensor, index, value)
 
     def _do_grad(self, func, outputs, inputs, *args, **kwargs):
         gradients = func(outputs, inputs, *args, **kwargs)
-        self._place([g for g, t in zip(gradients, _tensors(inputs), strict=True) if _on_card(t)])
+        self._place([g for g, t in zip(gradients, _tensors(inputs), strict=True) if _on_gpu(t)])
         return gradients
 
     def _do_pin_memory(self, func, tensor):
-        if _on_card(tensor):
+        if _on_gpu(tensor):
             raise RuntimeError("only dense CPU tensors can be pinned")
         pinned = tensor.clone()
         _storage(pinned).pinned = True
@@ -305,16 +305,16 @@ class Card(TorchFunctionMode):
         return hasattr(_storage(tensor), "pinned")
 
     def _do_get_device(self, func, tensor):
-        return 0 if _on_card(tensor) else -1
+        return 0 if _on_gpu(tensor) else -1
 
 
 def _record_stream(tensor, stream):
     """torch checks the stream's type before a mode can see the call."""
-    if not _on_card(tensor):
+    if not _on_gpu(tensor):
         raise NotImplementedError("record_stream is not implemented on the CPU")
 
 
-class _CardGenerator(_Generator):
+class _GpuGenerator(_Generator):
     device = CUDA
 
     def manual_seed(self, seed):
@@ -323,7 +323,7 @@ class _CardGenerator(_Generator):
 
 class _EitherGenerator(type):
     def __call__(cls, device="cpu"):
-        return _CardGenerator() if _is_card(device) else _Generator()
+        return _GpuGenerator() if _is_gpu(device) else _Generator()
 
     def __instancecheck__(cls, value):
         return isinstance(value, _Generator)
@@ -332,7 +332,7 @@ class _EitherGenerator(type):
         return _Generator | other
 
 
-def _runtime(card):
+def _runtime(gpu):
     """What stands in for the functions of ``torch.cuda``."""
 
     def nothing(*args, **kwargs):
@@ -342,7 +342,7 @@ def _runtime(card):
         return lambda *args, **kwargs: value
 
     def synchronize(*args):
-        card.syncs += 1
+        gpu.syncs += 1
 
     class Queue:
         """A stream or an event. The work is always done already."""
@@ -365,15 +365,15 @@ def _runtime(card):
         "get_device_name": always("Simulated card"),
         "get_device_capability": always((9, 0)),
         "get_device_properties": lambda *_: SimpleNamespace(
-            name="Simulated card", total_memory=card.size, major=9, minor=0
+            name="Simulated card", total_memory=gpu.size, major=9, minor=0
         ),
-        "mem_get_info": lambda *_: (card.size - card.allocated, card.size),
-        "memory_allocated": lambda *_: card.allocated,
-        "memory_reserved": lambda *_: card.allocated,
-        "max_memory_allocated": lambda *_: card.peak,
-        "reset_peak_memory_stats": lambda *_: setattr(card, "peak", card.allocated),
+        "mem_get_info": lambda *_: (gpu.size - gpu.allocated, gpu.size),
+        "memory_allocated": lambda *_: gpu.allocated,
+        "memory_reserved": lambda *_: gpu.allocated,
+        "max_memory_allocated": lambda *_: gpu.peak,
+        "reset_peak_memory_stats": lambda *_: setattr(gpu, "peak", gpu.allocated),
         "empty_cache": nothing,
-        "set_device": _is_card,
+        "set_device": _is_gpu,
         "synchronize": synchronize,
         "device": always(nullcontext()),
         "stream": always(nullcontext()),
@@ -381,38 +381,38 @@ def _runtime(card):
         "Event": Queue,
         "current_stream": always(Queue()),
         "default_stream": always(Queue()),
-        "manual_seed": card.generator.manual_seed,
-        "manual_seed_all": card.generator.manual_seed,
-        "get_rng_state": lambda *_: card.generator.get_state(),
-        "set_rng_state": lambda state, *_: card.generator.set_state(state),
+        "manual_seed": gpu.generator.manual_seed,
+        "manual_seed_all": gpu.generator.manual_seed,
+        "get_rng_state": lambda *_: gpu.generator.get_state(),
+        "set_rng_state": lambda state, *_: gpu.generator.set_state(state),
     }
 
 
 @contextmanager
 def simulate(size=2**33):
     """Plug in a card, for this thread and for those started meanwhile."""
-    card, start = Card(size), threading.Thread.start
+    gpu, start = Gpu(size), threading.Thread.start
 
     group = torch._C._group_tensors_by_device_and_dtype
 
     def group_as_said(*args):  # for the optimisers
         return {(g[0][0][0].device, dtype): g for (_, dtype), g in group(*args).items()}
 
-    def start_with_card(thread):
+    def start_with_gpu(thread):
         run = thread.run
 
-        def run_with_card():
-            with card:
+        def run_with_gpu():
+            with gpu:
                 run()
 
-        thread.run = run_with_card
+        thread.run = run_with_gpu
         start(thread)
 
     with ExitStack() as stack:
-        stack.enter_context(mock.patch.multiple(torch.cuda, **_runtime(card)))
+        stack.enter_context(mock.patch.multiple(torch.cuda, **_runtime(gpu)))
         stack.enter_context(mock.patch.object(torch._C, group.__name__, group_as_said))
         stack.enter_context(mock.patch.object(torch.Tensor, "record_stream", _record_stream))
         generator = _EitherGenerator("Generator", (), {})
         stack.enter_context(mock.patch.object(torch, "Generator", generator))
-        stack.enter_context(mock.patch.object(threading.Thread, "start", start_with_card))
-        yield stack.enter_context(card)
+        stack.enter_context(mock.patch.object(threading.Thread, "start", start_with_gpu))
+        yield stack.enter_context(gpu)

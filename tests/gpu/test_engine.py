@@ -22,47 +22,47 @@ def assert_close(found, expected, tolerance=1e-4):
 
 
 @pytest.mark.parametrize("there", [False, True], ids=["from the host", "already there"])
-def test_every_measure_and_geometry_agree_with_the_cpu(card, rng, there):
+def test_every_measure_and_geometry_agree_with_the_cpu(gpu, rng, there):
     a, b = stacks(rng, 600)
     a[1] = a[1] + 1e4
-    moved = [[x.to(card) if there else x for x in side] for side in (a, b)]
-    found = rs.compare(*moved, MEASURES, device=card)
+    moved = [[x.to(gpu) if there else x for x in side] for side in (a, b)]
+    found = rs.compare(*moved, MEASURES, device=gpu)
     assert_close(found, rs.compare(a, b, MEASURES, device="cpu"))
     assert (found.meta["device"], found.meta["arithmetic"]["cka"]) == ("cuda", "half")
     steep = [x[:, :5].double() * x.new_tensor([1, 1, 1, 1e-4, 1e-6]) for x in moved[1]]
     for layers in (moved[0], steep, [x[:20] for x in moved[0]]):
         expected = rs.geometry([x.cpu() for x in layers], device="cpu")
-        assert_close(rs.geometry(layers, device=card), expected, 1e-6)
+        assert_close(rs.geometry(layers, device=gpu), expected, 1e-6)
 
 
 @pytest.mark.parametrize("route", ["gram", "covariance"])
-def test_groups_permutations_and_intervals_agree_with_the_cpu(card, rng, route):
+def test_groups_permutations_and_intervals_agree_with_the_cpu(gpu, rng, route):
     a, b = stacks(rng, 900)
     groups = rng.permutation(np.r_[np.zeros(600), rng.integers(1, 60, 300)])
     names = ["cka_debiased", "cka", "cca"]
     for options in ({}, {"groups": groups}):
         found, expected = (
             rs.compare(a, b, names, 5, True, route=route, device=device, **options)
-            for device in (card, "cpu")
+            for device in (gpu, "cpu")
         )
         assert_close(found, expected, 3e-4)
 
 
-def test_models_compared_on_the_fly_agree_with_the_cpu(card):
+def test_models_compared_on_the_fly_agree_with_the_cpu(gpu):
     found, expected = (
         rs.compare_on_the_fly(
             Tokens(0), Tokens(1), sequences(60), ["cka_debiased", "cca"], pool="none", device=device
         )
-        for device in (card, "cpu")
+        for device in (gpu, "cpu")
     )
     assert_close(found, expected)
 
 
-def test_nan_on_the_card_is_named(card):
+def test_nan_on_the_card_is_named(gpu):
     x = torch.randn(100, 3)
     x[64, 2] = torch.nan
     with pytest.raises(rs.InputError, match="NaN at row 64, column 2"):
-        rs.compare(x.to(card), device=card)
+        rs.compare(x.to(gpu), device=gpu)
 
 
 @pytest.mark.parametrize("measure", ["cka_debiased", "cca"])

@@ -26,7 +26,7 @@ def numbers(found):
 
 @pytest.mark.parametrize("classes", [False, True])
 @pytest.mark.parametrize("method", ["ksg", "gaussian", "copula"])
-def test_fixed_estimators_give_the_cpus_numbers(card, on, rng, method, classes):
+def test_fixed_estimators_give_the_cpus_numbers(gpu, on, rng, method, classes):
     x, y = sides(rng, classes=classes)
     groups = np.arange(len(x)) // 2
     options = {"method": method, "permutations": 9}
@@ -40,17 +40,17 @@ def test_fixed_estimators_give_the_cpus_numbers(card, on, rng, method, classes):
     ("method", "classes"),
     [("auto", False), ("auto", True), ("dv", False), ("nwj", True), ("infonce", False)],
 )
-def test_critics_give_the_cpus_numbers(card, rng, method, classes):
+def test_critics_give_the_cpus_numbers(gpu, rng, method, classes):
     x, y = sides(rng, classes=classes)
     expected, found = (
         rs.mutual_information(x, y, method, permutations=9, device=device)
-        for device in ("cpu", card)
+        for device in ("cpu", gpu)
     )
     # A real card may give a singular vector the other sign, and training then starts elsewhere.
     assert numbers(found) == pytest.approx(numbers(expected), abs=0.03)
 
 
-def test_information_by_layer_gives_the_cpus_table(card, on, rng, same_table):
+def test_information_by_layer_gives_the_cpus_table(gpu, on, rng, same_table):
     x, y = sides(rng)
     layers, options = {"first": x, "second": np.tanh(x[:, :2])}, {"method": "ksg", "noise": 0.1}
     expected = rs.information(layers, y[:, 0] > 0, inputs=x, device="cpu", **options)
@@ -60,10 +60,10 @@ def test_information_by_layer_gives_the_cpus_table(card, on, rng, same_table):
 
 @pytest.mark.parametrize("method", ["gaussian", "copula", "infonce"])
 @pytest.mark.parametrize("classes", [False, True])
-def test_estimates_and_their_shuffles_run_on_the_card(rng, mostly_on_card, method, classes):
+def test_estimates_and_their_shuffles_run_on_the_card(rng, mostly_on_gpu, method, classes):
     found = rs.mutual_information(*sides(rng, 1000, classes), method, permutations=19)
     assert found.p_value == 0.05
-    assert mostly_on_card()
+    assert mostly_on_gpu()
 
 
 def test_more_shuffles_and_steps_add_no_waits(simulated, rng, monkeypatch):
@@ -90,9 +90,9 @@ def test_a_small_card_counts_the_neighbours_that_the_cpu_does(simulated, rng, mo
     assert (simulated.syncs, simulated.stalls) == (2, 0)
 
 
-def test_ties_on_a_card_break_apart_and_keep_the_order(card, rng):
+def test_ties_on_a_card_break_apart_and_keep_the_order(gpu, rng):
     x = np.repeat(rng.integers(3, size=(2000, 1)), 2, 1)
-    scores = as_variable(x, "x", False, torch.device(card), (0,)).normal.columns
+    scores = as_variable(x, "x", False, torch.device(gpu), (0,)).normal.columns
     low, high = scores[x[:, 0] == 0], scores[x[:, 0] > 0]
     assert low.max() < high.min()
     assert abs(np.corrcoef(low.T)[0, 1]) < 0.15

@@ -35,10 +35,10 @@ def test_probes_give_the_cpus_table(on, rows, same_table, kind, target):
     same_table(found, expected, 1e-4)
 
 
-def test_attentive_probes_give_the_cpus_table(card, rows, same_table):
+def test_attentive_probes_give_the_cpus_table(gpu, rows, same_table):
     found, expected = (
         rs.probe(tokens(rows), "label", split=SPLIT, kind="attention", device=device)
-        for device in (card, "cpu")
+        for device in (gpu, "cpu")
     )
     same_table(found, expected, 1e-4)
 
@@ -56,9 +56,9 @@ def test_a_probe_fitted_on_the_card_reads_rows_from_anywhere(on, rows):
 
 
 @pytest.mark.parametrize("kind", ["linear", "mlp", "attention"])
-def test_probes_train_on_the_card(mostly_on_card, rows, kind):
+def test_probes_train_on_the_card(mostly_on_gpu, rows, kind):
     rs.probe(tokens(rows), "label", split=SPLIT, kind=kind)
-    assert mostly_on_card()
+    assert mostly_on_gpu()
 
 
 @pytest.mark.parametrize("kind", ["mlp", "attention"])

@@ -12,7 +12,7 @@ def models(rng, n=120):
     return [{f"{side}{i}": x + i * rng.normal(size=x.shape) for i in range(3)} for side in "ab"]
 
 
-def test_ranks_and_neighbours_give_the_cpus_table(card, on, rng, same_table):
+def test_ranks_and_neighbours_give_the_cpus_table(gpu, on, rng, same_table):
     a, b = models(rng)
     a["a0"], b["b0"], groups = a["a0"] * 0, b["b1"] ** 3, np.arange(120) // 2
     expected = rs.compare(a, b, BY_ANGLE, 19, groups=groups, device="cpu")
@@ -20,15 +20,15 @@ def test_ranks_and_neighbours_give_the_cpus_table(card, on, rng, same_table):
     same_table(rs.compare(*placed, BY_ANGLE, 19, groups=on(groups)), expected)
 
 
-def test_tied_pairs_share_a_rank_on_the_card(card, rng, same_table):
+def test_tied_pairs_share_a_rank_on_the_card(gpu, rng, same_table):
     a, b = models(rng)
-    same_table(*(rs.compare(a, b, "rsa", device=device) for device in (card, "cpu")))
+    same_table(*(rs.compare(a, b, "rsa", device=device) for device in (gpu, "cpu")))
 
 
 @pytest.mark.parametrize("measure", BY_ANGLE)
-def test_little_comes_back_from_the_card(simulated, mostly_on_card, rng, measure):
+def test_little_comes_back_from_the_card(simulated, mostly_on_gpu, rng, measure):
     rs.compare(*models(rng), measure, 9, k=30)
-    assert mostly_on_card()
+    assert mostly_on_gpu()
     assert simulated.downloaded < 120 * 30 * 8  # one layer's neighbours
 
 

@@ -51,30 +51,30 @@ STAY = {
 
 
 @pytest.mark.parametrize("mistake", REFUSED)
-def test_mistakes_are_refused(card, mistake):
-    x = torch.eye(3, device=card)
+def test_mistakes_are_refused(gpu, mistake):
+    x = torch.eye(3, device=gpu)
     with pytest.raises((RuntimeError, TypeError), match=r"(?i)device|cuda|cpu|dtype|implemented"):
         REFUSED[mistake](x)
 
 
 @pytest.mark.parametrize("call", STAY)
-def test_results_stay_on_the_card(card, call):
-    result = STAY[call](torch.eye(3, device=card))
+def test_results_stay_on_the_card(gpu, call):
+    result = STAY[call](torch.eye(3, device=gpu))
     assert result.is_cuda
     assert result.device == torch.device("cuda:0")
     assert result.cpu().numpy().size
 
 
-def test_moving_makes_a_copy(card):
+def test_moving_makes_a_copy(gpu):
     host = torch.zeros(3)
-    moved = host.to(card).add_(1)
-    assert moved.to(card) is moved
+    moved = host.to(gpu).add_(1)
+    assert moved.to(gpu) is moved
     assert not host.is_cuda
     assert host.tolist() == [0, 0, 0]
 
 
-def test_half_products_accumulate_in_float32(card):
-    x = torch.full((1, 4096), 16.0, device=card).half()
+def test_half_products_accumulate_in_float32(gpu):
+    x = torch.full((1, 4096), 16.0, device=gpu).half()
     assert torch.mm(x, x.T, out_dtype=torch.float32).item() == 2**20
     with torch.autocast("cuda"):
         assert (x.float() @ x.float().T).dtype == torch.float16
@@ -83,10 +83,10 @@ def test_half_products_accumulate_in_float32(card):
 
 
 @pytest.mark.parametrize("fused", [None, True])
-def test_a_module_trains_as_on_the_cpu(card, fused):
+def test_a_module_trains_as_on_the_cpu(gpu, fused):
     x, first = torch.randn(8, 3), nn.Sequential(nn.Linear(3, 4, bias=False), nn.BatchNorm1d(4))
-    second = copy.deepcopy(first).to(card)
-    for model, device in (first, "cpu"), (second, card):
+    second = copy.deepcopy(first).to(gpu)
+    for model, device in (first, "cpu"), (second, gpu):
         optimiser = torch.optim.AdamW(model.parameters(), fused=fused)
         model(x.to(device)).exp().sum().backward()
         optimiser.step()
@@ -94,15 +94,15 @@ def test_a_module_trains_as_on_the_cpu(card, fused):
     torch.testing.assert_close(second.cpu().state_dict(), first.state_dict())
 
 
-def test_the_card_draws_from_its_own_generator(card):
+def test_the_card_draws_from_its_own_generator(gpu):
     host = torch.get_rng_state()
     with torch.random.fork_rng([0]):
-        first = torch.rand(4, device=card)
+        first = torch.rand(4, device=gpu)
         assert torch.equal(torch.get_rng_state(), host)
-    assert torch.equal(torch.rand(4, device=card), first)
+    assert torch.equal(torch.rand(4, device=gpu), first)
     seeded = [
         torch.rand(4, device=device, generator=torch.Generator(device).manual_seed(1)).tolist()
-        for device in ("cpu", card)
+        for device in ("cpu", gpu)
     ]
     assert seeded[0] != seeded[1]
 

@@ -23,9 +23,9 @@ def encoder():
 
 
 @pytest.mark.parametrize("name", ["infonce", "donsker_varadhan", "jensen_shannon", "cka"])
-def test_losses_give_the_cpus_values_and_gradients(card, name):
+def test_losses_give_the_cpus_values_and_gradients(gpu, name):
     scores, teacher, results = torch.randn(8, 8), [torch.randn(8, 3)] * (name == "cka"), []
-    for device in ("cpu", card):
+    for device in ("cpu", gpu):
         leaf = scores.to(device, copy=True).requires_grad_()
         value = getattr(rs.losses, name)(leaf, *teacher)
         assert value.device == leaf.device
@@ -43,7 +43,7 @@ def test_capture_gives_the_cpus_rows_and_hands_the_model_back(on, encoder, image
 
 
 @pytest.mark.parametrize("critic", ["dot", "concat"])
-def test_deep_infomax_takes_the_cpus_steps(card, encoder, images, critic):
+def test_deep_infomax_takes_the_cpus_steps(gpu, encoder, images, critic):
     # Without the prior, nothing is drawn from the card's own generator.
     design = {"alpha": 1, "gamma": 0, "critic": critic, "critic_units": 8, "local_layer": "1"}
     found, expected = (
@@ -51,13 +51,13 @@ def test_deep_infomax_takes_the_cpus_steps(card, encoder, images, critic):
         .fit(images.to(device), 2, batch_size=12, precision="float32")
         .history.table.select_dtypes("number")
         .to_numpy()
-        for device in (card, "cpu")
+        for device in (gpu, "cpu")
     )
     assert found == pytest.approx(expected, abs=1e-2, nan_ok=True)
 
 
 @pytest.mark.parametrize("precision", ["auto", "float16"])
-def test_mixed_precision_resumes_saves_and_loads(card, encoder, images, tmp_path, precision):
+def test_mixed_precision_resumes_saves_and_loads(gpu, encoder, images, tmp_path, precision):
     def fit(epochs, **options):
         dim = rs.DeepInfoMax(encoder=copy.deepcopy(encoder), local_layer="1", critic_units=8)
         return dim.fit(images, epochs, precision=precision, **options)
@@ -73,13 +73,13 @@ def test_mixed_precision_resumes_saves_and_loads(card, encoder, images, tmp_path
     torch.testing.assert_close(*codes, atol=1e-2, rtol=0)
 
 
-def test_the_papers_encoder_trains_on_the_card(simulated, mostly_on_card, images):
+def test_the_papers_encoder_trains_on_the_card(simulated, mostly_on_gpu, images):
     waits = []
     for epochs in (1, 3):
         simulated.reset()
         rs.DeepInfoMax(critic_units=8).fit(images, epochs, precision="float32")
         waits.append(simulated.syncs)
-    assert mostly_on_card()
+    assert mostly_on_gpu()
     assert waits[1] - waits[0] <= 2 * 3  # the code's range, the scores, and the loss
 
 
@@ -104,9 +104,9 @@ def test_an_evaluation_gives_the_cpus_values(on, encoder, monkeypatch):
 
 
 @pytest.mark.parametrize("given", [False, True])
-def test_the_monitor_sees_what_it_does_on_the_cpu(card, encoder, images, same_table, given):
+def test_the_monitor_sees_what_it_does_on_the_cpu(gpu, encoder, images, same_table, given):
     histories = []
-    for device in (card, "cpu"):
+    for device in (gpu, "cpu"):
         model, batch = copy.deepcopy(encoder).double().to(device), images.double().to(device)
         optimizer = torch.optim.SGD(model.parameters(), 0.01)
         with rs.Monitor(model, data=batch if given else None, every=1) as monitor:

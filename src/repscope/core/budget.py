@@ -13,7 +13,7 @@ CPU = torch.device("cpu")
 _LARGEST_STRIP = 2**30
 
 
-def fits_card(device: torch.device, needed: float) -> bool:
+def fits_gpu(device: torch.device, needed: float) -> bool:
     """Whether the device is a card with room for a job's peak, which may be two steps' worth."""
     return device.type == "cuda" and needed <= 2 * budget(device)
 
@@ -22,16 +22,16 @@ def require(device: torch.device, needed: float, what: str, way_out: str) -> Non
     """``memory.require``, for what will be held on a device."""
     if device.type != "cuda":
         memory.require(needed, what, way_out)
-    elif not fits_card(device, needed):
+    elif not fits_gpu(device, needed):
         raise InputError(
             f"{what} needs about {memory.size(needed)} of the GPU's memory, which has room for "
             f"{memory.size(2 * budget(device))}. {way_out} Or pass device='cpu' (--device)."
         )
 
 
-def strip_rows(card: torch.device, row_bytes: int) -> int:
+def strip_rows(gpu: torch.device, row_bytes: int) -> int:
     """How many rows to take at a time, if the work on each holds this much."""
-    return max(1, min(budget(card), _LARGEST_STRIP) // row_bytes)
+    return max(1, min(budget(gpu), _LARGEST_STRIP) // row_bytes)
 
 
 def sent(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Presenter(Protocol):
+class DisplayBackend(Protocol):
     def plot(self, result: Any, kind: str | None, **options: Any) -> Figure: ...
     def save(self, result: Any, path: Path) -> None: ...
     def findings(self, result: Any) -> list[str]: ...
@@ -31,5 +31,5 @@ def connect(module: str) -> None:
     _module = module
 
 
-def presenter() -> Presenter:
-    return cast(Presenter, import_module(_module))
+def backend() -> DisplayBackend:
+    return cast(DisplayBackend, import_module(_module))

@@ -39,20 +39,20 @@ class Result:
     @property
     def findings(self) -> list[str]:
         """What the numbers say, in the sentences that the command line prints."""
-        return display.presenter().findings(self)
+        return display.backend().findings(self)
 
     def plot(self, kind: str | None = None, **options: Any) -> Figure:
         """Draw the result's main plot, or the one that ``kind`` names."""
-        return display.presenter().plot(self, kind, **options)
+        return display.backend().plot(self, kind, **options)
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write .html, .csv, .json, .png, .svg or .pdf, as the extension says."""
         path = Path(path).expanduser()
-        display.presenter().save(self, path)
+        display.backend().save(self, path)
         return path
 
     def __repr__(self) -> str:
-        return display.presenter().as_text(self)
+        return display.backend().as_text(self)
 
     def _repr_html_(self) -> str:
-        return display.presenter().as_html(self)
+        return display.backend().as_html(self)

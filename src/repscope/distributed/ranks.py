@@ -51,7 +51,7 @@ class Ranks(Team):
         self._budgets: dict[str, int] = {}
         self._device = torch.device("cpu")
         self._shares = True
-        self._own_cards: bool | None = None
+        self._own_gpus: bool | None = None
 
     @contextmanager
     def watching(self) -> Iterator["Ranks"]:
@@ -98,7 +98,7 @@ class Ranks(Team):
         return [_Unpacker(each, self._device).load() for each in found]
 
     def sum(self, *tensors: torch.Tensor) -> None:
-        direct = not any(t.is_cuda for t in tensors) or self._has_own_card(tensors[0].device)
+        direct = not any(t.is_cuda for t in tensors) or self._has_own_gpu(tensors[0].device)
         with self._collective() as group:
             for tensor in tensors:
                 staged = tensor.contiguous() if direct else tensor.cpu()
@@ -162,12 +162,12 @@ class Ranks(Team):
             lost = RankError(f"Rank {self.rank} lost touch with the others: {error}\n{_WAY_OUT}")
             raise self._failure or lost from error
 
-    def _has_own_card(self, device: torch.device) -> bool:
+    def _has_own_gpu(self, device: torch.device) -> bool:
         """NCCL refuses ranks that share a GPU, so those sum on the CPU."""
-        if self._own_cards is None:
-            cards = self.gather(str(torch.cuda.get_device_properties(device).uuid))
-            self._own_cards = dist.is_nccl_available() and len(set(cards)) == self.size
-        return self._own_cards
+        if self._own_gpus is None:
+            gpus = self.gather(str(torch.cuda.get_device_properties(device).uuid))
+            self._own_gpus = dist.is_nccl_available() and len(set(gpus)) == self.size
+        return self._own_gpus
 
     def _watch(self, stop: threading.Event) -> None:
         """Each rank listens to the next one's heartbeat, so the store's load grows only as they."""
@@ -225,7 +225,7 @@ def _private_group() -> "dist.ProcessGroup":
         with suppress(ValueError):  # it was destroyed with the user's
             dist.get_backend(group)
             return group
-    with_cards = torch.cuda.is_available() and dist.is_nccl_available()
-    group = dist.new_group(backend="cpu:gloo,cuda:nccl" if with_cards else "gloo")
+    with_gpus = torch.cuda.is_available() and dist.is_nccl_available()
+    group = dist.new_group(backend="cpu:gloo,cuda:nccl" if with_gpus else "gloo")
     _groups.add(group)
     return group

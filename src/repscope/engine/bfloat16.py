@@ -13,7 +13,7 @@ from functools import cache
 import torch
 
 from repscope.core.devices import Mapper
-from repscope.engine.precision import SINGLE, Arithmetic
+from repscope.engine.precision import SINGLE, Precision
 from repscope.engine.source import BLOCK, spans
 
 # A smaller job is over before the trial has paid for itself.
@@ -23,13 +23,13 @@ _LEAST_GAIN = 1.3
 
 
 @dataclass(frozen=True)
-class Split(Arithmetic):
+class SplitPrecision(Precision):
     """An operand is the low parts of some rows followed by their high parts, held as float32."""
 
     copies = 2
 
     @property
-    def plain(self) -> Arithmetic:
+    def plain(self) -> Precision:
         return SINGLE
 
     @contextmanager
@@ -63,7 +63,7 @@ class Split(Arithmetic):
         return total.add_(a_high @ b_high.mT)
 
 
-BFLOAT16 = Split("bfloat16", torch.float32, torch.float32)
+BFLOAT16 = SplitPrecision("bfloat16", torch.float32, torch.float32)
 
 
 def pays(flops: float) -> bool:
@@ -79,12 +79,12 @@ def _has_units() -> bool:
 def _gain() -> float:
     """Having the units is not enough: a virtual machine or a build of torch may not use them."""
 
-    def seconds(arithmetic: Arithmetic) -> float:
+    def seconds(precision: Precision) -> float:
         times = []
-        with arithmetic.operands(torch.ones(1024 * arithmetic.copies, 1024), map) as chunk:
+        with precision.operands(torch.ones(1024 * precision.copies, 1024), map) as chunk:
             for _ in range(3):
                 start = time.perf_counter()
-                arithmetic.product(chunk[:, :512].T, chunk[:, 512:].T)
+                precision.product(chunk[:, :512].T, chunk[:, 512:].T)
                 times.append(time.perf_counter() - start)
         return min(times)
 

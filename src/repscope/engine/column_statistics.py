@@ -26,7 +26,7 @@ _CHUNK_NUMBERS = 2**23
 _TALL = 512
 
 
-class Columns(NamedTuple):
+class ColumnStatistics(NamedTuple):
     """A number for each column of one layer, in float64."""
 
     low: np.ndarray
@@ -39,7 +39,7 @@ class Columns(NamedTuple):
         return bool(((np.abs(self.low) / _FAR > width) & (width > 0)).any())
 
 
-class Survey:
+class RunningColumnStatistics:
     """Running figures for several layers. They stay on the device until ``merged`` is called."""
 
     def __init__(self, dims: Sequence[int], device: torch.device, rough: bool = False) -> None:
@@ -70,9 +70,9 @@ class Survey:
         """Whether NaN or infinity has turned up. A card is not stopped to ask."""
         return not (self._figures.is_cuda or self._figures[2].isfinite().all())
 
-    def merged(self, team: Team) -> list[Columns]:
+    def merged(self, team: Team) -> list[ColumnStatistics]:
         figures = _combined(torch.stack(team.gather(self._figures.cpu()))).numpy()
-        return [Columns(*figures[:, start:stop]) for start, stop in self._edges]
+        return [ColumnStatistics(*figures[:, start:stop]) for start, stop in self._edges]
 
     def _measure_block(self, raw: torch.Tensor) -> torch.Tensor:
         block = raw.float() if is_narrow(raw.dtype) else raw.double()
@@ -93,25 +93,25 @@ def _total(block: torch.Tensor, rough: bool) -> torch.Tensor:
     return total if cut == len(block) else total + block[cut:].sum(0, dtype=torch.float64)
 
 
-def survey(sources: Sequence[Source], team: Team, rough: bool) -> list[Columns]:
+def column_statistics(sources: Sequence[Source], team: Team, rough: bool) -> list[ColumnStatistics]:
     """Read every row once, and refuse NaN and infinity.
 
     ``rough`` lets means be off by a millionth of their column's range.
     """
     if sources[0].device.type == "cuda":
         # A card is not asked whether a column is far from zero until the end, and may start again.
-        rough = rough and all(source.on_card for source in sources)
-    found = _surveyed(sources, team, rough)
+        rough = rough and all(source.on_gpu for source in sources)
+    found = _one_pass(sources, team, rough)
     for index, source in enumerate(sources):
         spoilt = not np.isfinite(found[index].total).all()
         if rough and source.device.type == "cuda" and (spoilt or found[index].far_from_zero):
-            (found[index],) = _surveyed([source], team, rough=False)
+            (found[index],) = _one_pass([source], team, rough=False)
         if not np.isfinite(found[index].total).all():
             raise _not_finite(source)
     return found
 
 
-def _surveyed(sources: Sequence[Source], team: Team, rough: bool) -> list[Columns]:
+def _one_pass(sources: Sequence[Source], team: Team, rough: bool) -> list[ColumnStatistics]:
     n, device, dims = sources[0].n, sources[0].device, [source.dim for source in sources]
     if device.type == "cpu":
         copied = any(isinstance(s.matrix, StoredLayer) or s.order is not None for s in sources)
@@ -122,7 +122,7 @@ def _surveyed(sources: Sequence[Source], team: Team, rough: bool) -> list[Column
     else:
         step = min(8 * _CHUNK_NUMBERS, team.budget(device) // 32) // sum(dims)
     chunks = team.share(list(spans(n, max(16, step))))
-    running = Survey(dims, device, rough)
+    running = RunningColumnStatistics(dims, device, rough)
 
     def measured(item: tuple[Chunk, int]) -> torch.Tensor:
         return running.measure(item[0].raw(item[1]))

@@ -43,7 +43,9 @@ def decompose_all(
         largest = max(_size(layers[index], side) for index in indices)
         for part in spans(len(indices), room // (8 * largest**2)):
             batch = [layers[index] for index in indices[part]]
-            found |= zip(indices[part], _Batch(batch, side, vectors, team).spectra(), strict=True)
+            found |= zip(
+                indices[part], _SpectrumBatch(batch, side, vectors, team).spectra(), strict=True
+            )
     return [found[index] for index in range(len(layers))]
 
 
@@ -67,7 +69,7 @@ def _size(layer: Source, route: str) -> int:
 
 
 @dataclass(frozen=True)
-class _Batch:
+class _SpectrumBatch:
     """Layers on one route whose matrices fit in memory together."""
 
     layers: Sequence[Layer]

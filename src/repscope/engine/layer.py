@@ -11,7 +11,7 @@ from repscope.core.devices import pick_device
 from repscope.core.errors import InputError
 from repscope.data.activations import Activations
 from repscope.distributed.group import ALONE, Team
-from repscope.engine.column_statistics import Columns, survey
+from repscope.engine.column_statistics import ColumnStatistics, column_statistics
 from repscope.engine.precision import is_narrow
 from repscope.engine.source import ALL, Source, model_rounding
 
@@ -81,7 +81,7 @@ class Layer(Source):
         return Source(self.name, self.matrix, self.device, order, rounding=self.rounding)
 
     def subset(self, rows: torch.Tensor) -> "Layer":
-        return profile(self.taken(rows))
+        return checked_layer(self.taken(rows))
 
 
 def measuring_device(device: str | torch.device) -> torch.device:
@@ -111,22 +111,24 @@ def open_layers(
     order: torch.Tensor | None = None,
     names: str | Sequence[str] | None = None,
 ) -> list[Layer]:
-    return profiles(sources_of(acts, device, order, names))
+    return checked_layers(sources_of(acts, device, order, names))
 
 
-def profile(source: Source) -> Layer:
-    return profiles([source])[0]
+def checked_layer(source: Source) -> Layer:
+    return checked_layers([source])[0]
 
 
-def profiles(sources: Sequence[Source], team: Team = ALONE, rough: bool = False) -> list[Layer]:
+def checked_layers(
+    sources: Sequence[Source], team: Team = ALONE, rough: bool = False
+) -> list[Layer]:
     """Check and profile layers that have the same number of rows, in one pass."""
-    return layers_from(sources, survey(sources, team, rough))
+    return layers_from(sources, column_statistics(sources, team, rough))
 
 
-def layers_from(sources: Sequence[Source], surveyed: Sequence[Columns]) -> list[Layer]:
+def layers_from(sources: Sequence[Source], statistics: Sequence[ColumnStatistics]) -> list[Layer]:
     dims, device = [source.dim for source in sources], sources[0].device
     with np.errstate(over="ignore", invalid="ignore"):
-        low, high, total = np.concatenate(surveyed, axis=1)
+        low, high, total = np.concatenate(statistics, axis=1)
         width, magnitude = high - low, np.maximum(np.abs(low), np.abs(high))
         mean = np.where(width > 0, total / sources[0].n, low)
         widths, magnitudes = (np.split(v, np.cumsum(dims)[:-1]) for v in (width, magnitude))
@@ -148,7 +150,7 @@ def layers_from(sources: Sequence[Source], surveyed: Sequence[Columns]) -> list[
                 scale=scales[i],
                 peak=float(magnitudes[i].max()),
                 shift=None
-                if surveyed[i].far_from_zero or magnitudes[i].max() * scales[i] > 1e30
+                if statistics[i].far_from_zero or magnitudes[i].max() * scales[i] > 1e30
                 else shifts[i],
                 varies=moving[i],
                 constant=_only_rounding(widths[i], magnitudes[i], source.eps),

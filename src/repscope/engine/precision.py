@@ -11,7 +11,7 @@ from repscope.core.devices import Mapper
 
 
 @dataclass(frozen=True)
-class Arithmetic:
+class Precision:
     """Products of ``operand`` numbers, accumulated as ``result`` numbers."""
 
     name: str
@@ -26,7 +26,7 @@ class Arithmetic:
         return self.copies * self.operand.itemsize
 
     @property
-    def plain(self) -> "Arithmetic":
+    def plain(self) -> "Precision":
         """The arithmetic for chunks as they are filled, before ``operands`` has seen them."""
         return self
 
@@ -65,9 +65,9 @@ class Arithmetic:
         return out
 
 
-DOUBLE = Arithmetic("float64", torch.float64, torch.float64)
-SINGLE = Arithmetic("float32", torch.float32, torch.float32)
-HALF = Arithmetic("half", torch.float16, torch.float32)
+DOUBLE = Precision("float64", torch.float64, torch.float64)
+SINGLE = Precision("float32", torch.float32, torch.float32)
+HALF = Precision("half", torch.float16, torch.float32)
 
 # Rounding to float16 moves CKA by about 5e-4 / sqrt(n) at worst, so it needs rows to average over.
 _FEWEST_ROWS_FOR_HALF = 512
@@ -81,16 +81,16 @@ def is_narrow(dtype: torch.dtype) -> bool:
     return dtype == torch.float32 or dtype.itemsize <= 2
 
 
-def choose(dtypes: list[torch.dtype], n: int, narrowest: int, device_type: str) -> Arithmetic:
+def choose(dtypes: list[torch.dtype], n: int, narrowest: int, device_type: str) -> Precision:
     if not all(map(is_narrow, dtypes)):
         return DOUBLE
     averages_out = n >= _FEWEST_ROWS_FOR_HALF and narrowest >= NARROW
     return HALF if device_type == "cuda" and averages_out else SINGLE
 
 
-def without_half(arithmetic: Arithmetic) -> Arithmetic:
+def without_half(precision: Precision) -> Precision:
     """For distances and whitened products, where float16 cannot keep the promised precision."""
-    return SINGLE if arithmetic is HALF else arithmetic.plain
+    return SINGLE if precision is HALF else precision.plain
 
 
 @contextmanager

@@ -31,7 +31,7 @@ def scan(sources: Sequence[Source], chunks: Sequence[slice]) -> Iterator[Chunk]:
         return iter(())
     if sources[0].is_replayed:
         return _replayed(sources, chunks)
-    if sources[0].device.type == "cuda" and not all(source.on_card for source in sources):
+    if sources[0].device.type == "cuda" and not all(source.on_gpu for source in sources):
         return _uploaded(sources, chunks)
     return (Chunk(rows, partial(_raw, sources, rows)) for rows in chunks)
 
@@ -59,7 +59,7 @@ def summed(
 
 def resident(sources: Sequence[Source], room: int) -> Sequence[Source]:
     """Move layers to their card if they fit in ``room``, so that they cross the bus only once."""
-    away = [s for s in sources if s.device.type == "cuda" and not s.on_card]
+    away = [s for s in sources if s.device.type == "cuda" and not s.on_gpu]
     if not away or sum(s.n * s.dim * s.dtype.itemsize for s in away) > room:
         return sources
     copies = [torch.empty(s.n, s.dim, dtype=s.dtype, device=s.device) for s in away]
@@ -106,7 +106,7 @@ def _uploaded(sources: Sequence[Source], chunks: Sequence[slice]) -> Iterator[Ch
                 fill, s, rows, torch.empty(height, s.dim, dtype=s.dtype, pin_memory=True)
             )
             for i, s in enumerate(sources)
-            if not s.on_card
+            if not s.on_gpu
         }
 
     finished: deque[torch.cuda.Event] = deque()

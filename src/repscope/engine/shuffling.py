@@ -9,7 +9,7 @@ from repscope.core.devices import workers
 from repscope.core.progress import track
 from repscope.engine.alignment import single_rows_excess
 from repscope.engine.layer import Layer
-from repscope.engine.precision import NARROW, Arithmetic
+from repscope.engine.precision import NARROW, Precision
 from repscope.engine.source import ALL
 
 # Entries of the left matrices that stay in cache while every permutation visits them.
@@ -60,7 +60,7 @@ def permuted_covariances(
     left: Sequence[Layer],
     right: Sequence[Layer],
     orders: Sequence[torch.Tensor],
-    arithmetic: Arithmetic,
+    precision: Precision,
 ) -> torch.Tensor:
     """The same for linear kernels of independent rows, from the centred rows side by side.
 
@@ -68,7 +68,7 @@ def permuted_covariances(
     """
     n, device = left[0].n, left[0].device
     widths = [[layer.dim for layer in side] for side in (left, right)]
-    dtype = torch.float64 if min(map(min, widths)) < NARROW else arithmetic.operand
+    dtype = torch.float64 if min(map(min, widths)) < NARROW else precision.operand
     x, y = (
         torch.cat([each.centred(ALL, dtype=dtype) for each in side], 1) for side in (left, right)
     )

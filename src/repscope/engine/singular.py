@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from repscope.core.devices import budget, workers
-from repscope.engine.precision import DOUBLE, SINGLE, Arithmetic
+from repscope.engine.precision import DOUBLE, SINGLE, Precision
 from repscope.engine.source import spans
 
 Decomposed = tuple[torch.Tensor, torch.Tensor | None]
@@ -43,7 +43,7 @@ def eigen(matrices: Sequence[torch.Tensor], vectors: bool) -> list[Decomposed]:
 
 
 def singular(
-    asked: Sequence[tuple[torch.Tensor, float]], arithmetic: Arithmetic, left: bool = False
+    asked: Sequence[tuple[torch.Tensor, float]], precision: Precision, left: bool = False
 ) -> list[Decomposed]:
     """Each matrix's singular values, descending, and with ``left`` their left vectors.
 
@@ -52,7 +52,7 @@ def singular(
     comes with the matrix.
     """
     found: dict[int, Decomposed] = {}
-    for trial in () if arithmetic is DOUBLE else (SINGLE, DOUBLE):
+    for trial in () if precision is DOUBLE else (SINGLE, DOUBLE):
         eps, squared = torch.finfo(trial.operand).eps, {}
         for index, (matrix, size) in enumerate(asked):
             # The bound is on the values. Errors in the vectors average out only over many.

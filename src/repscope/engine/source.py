@@ -75,7 +75,7 @@ class Source:
         return isinstance(self.matrix, Replayed)
 
     @property
-    def on_card(self) -> bool:
+    def on_gpu(self) -> bool:
         return isinstance(self.matrix, torch.Tensor) and self.matrix.is_cuda
 
     def read(self, rows: slice, columns: slice = ALL) -> torch.Tensor:

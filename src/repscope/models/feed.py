@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from repscope.core.errors import InputError
 from repscope.data.readers.opening import check_value, repeated_ids
 from repscope.data.readers.samples import BadSampleError, Rejects, Sample, Samples
-from repscope.models.adapters.base import Adapter, Piece
+from repscope.models.adapters.base import Adapter, Window
 from repscope.models.adapters.choosing import kind_of
 
 _TRIAL_SAMPLES = 8
@@ -22,7 +22,7 @@ class Prepared(NamedTuple):
     """``done`` counts the data's samples up to and including this one."""
 
     sample: Sample
-    pieces: list[Piece]
+    pieces: list[Window]
     done: int
 
 
@@ -59,7 +59,7 @@ class Feed:
         self,
         start: int,
         batch_size: int,
-        output_bytes: Callable[[Piece], float],
+        output_bytes: Callable[[Window], float],
         stop: int | None = None,
     ) -> Iterator[list[Prepared]]:
         """Where a chunk ends depends only on where it starts, so a resumed run has the same."""

@@ -16,7 +16,7 @@ ROOT = "output"
 
 
 @dataclass(frozen=True)
-class Tap:
+class HookPoint:
     """Where a layer's values come from.
 
     Attributes:
@@ -49,33 +49,47 @@ def named_modules(root: nn.Module) -> dict[str, nn.Module]:
     return found | {ROOT if ROOT not in found else f"model_{ROOT}": root}
 
 
-def choose_taps(
+def choose_hook_points(
     modules: dict[str, nn.Module], calls: Sequence[str], hidden: int, patterns: Sequence[str] | None
-) -> list[Tap]:
+) -> list[HookPoint]:
     """Turn patterns into taps. ``calls`` names the modules in the order in which they returned."""
     totals, so_far = Counter(calls), Counter[str]()
-    taps = [Tap(f"{HIDDEN}.{index}", None, index) for index in range(hidden)]
+    hook_points = [HookPoint(f"{HIDDEN}.{index}", None, index) for index in range(hidden)]
     for name in calls:
         so_far[name] += 1
-        taps.append(
-            Tap(f"{name}#{so_far[name]}" if totals[name] > 1 else name, name, so_far[name] - 1)
+        hook_points.append(
+            HookPoint(
+                f"{name}#{so_far[name]}" if totals[name] > 1 else name, name, so_far[name] - 1
+            )
         )
     *_, root = modules
     blocks = set(_blocks(modules[root], "", {id(modules[name]) for name in totals}))
-    usual = taps[:hidden] or [tap for tap in taps if tap.module in blocks] or taps[-1:]
+    usual = (
+        hook_points[:hidden]
+        or [hook_point for hook_point in hook_points if hook_point.module in blocks]
+        or hook_points[-1:]
+    )
     if patterns is None:
         return usual
-    from_end = {str(place): tap.name for place, tap in enumerate(usual, -len(usual))}
+    from_end = {str(place): hook_point.name for place, hook_point in enumerate(usual, -len(usual))}
 
-    chosen: dict[str, Tap] = {}
+    chosen: dict[str, HookPoint] = {}
     for pattern in patterns:
         where, colon, path = pattern.partition(":")
         where = re.sub(r"(^|\.)_orig_mod\.", r"\1", where)
         if hidden and re.fullmatch(r"[0-9]+", where):
             where = f"{HIDDEN}.{int(where)}"
         where = from_end.get(where, where)
-        exact = [tap for tap in taps if where in (tap.name, tap.module)]
-        matches = exact or [tap for tap in taps if _matches(tap.module or tap.name, where)]
+        exact = [
+            hook_point
+            for hook_point in hook_points
+            if where in (hook_point.name, hook_point.module)
+        ]
+        matches = exact or [
+            hook_point
+            for hook_point in hook_points
+            if _matches(hook_point.module or hook_point.name, where)
+        ]
         if not matches and where in modules:
             raise InputError(
                 f"The module {where!r} never runs on this data, or returns no tensor. If it only "
@@ -83,26 +97,30 @@ def choose_taps(
                 "the encoder or one tower runs; wrap the model in a module to run more."
             )
         if not matches:
-            raise unknown("layer", where, [tap.name for tap in taps])
-        for tap in matches:
-            name = tap.name + colon + path
+            raise unknown("layer", where, [hook_point.name for hook_point in hook_points])
+        for hook_point in matches:
+            name = hook_point.name + colon + path
             steps = tuple(path.split(".")) if colon else ()
-            chosen[name] = Tap(name, tap.module, tap.call, steps, required=bool(exact))
+            chosen[name] = HookPoint(
+                name, hook_point.module, hook_point.call, steps, required=bool(exact)
+            )
     return list(chosen.values())
 
 
-def running_order(taps: Sequence[Tap], calls: Sequence[str]) -> list[str] | None:
+def running_order(hook_points: Sequence[HookPoint], calls: Sequence[str]) -> list[str] | None:
     """The layers in the order in which they run, if that is known and is not the order given."""
-    if len({tap.module is None for tap in taps}) > 1:
+    if len({hook_point.module is None for hook_point in hook_points}) > 1:
         return None
 
-    def moment(tap: Tap) -> int:
-        if tap.module is None:
-            return tap.call
-        return [place for place, name in enumerate(calls) if name == tap.module][tap.call]
+    def moment(hook_point: HookPoint) -> int:
+        if hook_point.module is None:
+            return hook_point.call
+        return [place for place, name in enumerate(calls) if name == hook_point.module][
+            hook_point.call
+        ]
 
-    ordered = sorted(taps, key=moment)
-    return None if ordered == list(taps) else [tap.name for tap in ordered]
+    ordered = sorted(hook_points, key=moment)
+    return None if ordered == list(hook_points) else [hook_point.name for hook_point in ordered]
 
 
 def _matches(name: str, pattern: str) -> bool:

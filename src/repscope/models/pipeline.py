@@ -7,9 +7,9 @@ from itertools import groupby
 import torch
 
 from repscope.core.errors import InputError, check_choice, listing
-from repscope.models.adapters.base import Adapter, Piece
+from repscope.models.adapters.base import Adapter, Window
 from repscope.models.axes import Layout, find_batch_axis, find_feature_axis, guess_layout
-from repscope.models.hook_points import choose_taps, running_order
+from repscope.models.hook_points import choose_hook_points, running_order
 from repscope.models.runner import ModelError, Runner
 
 Outputs = dict[str, torch.Tensor]
@@ -34,7 +34,7 @@ class Pipeline:
         self,
         runner: Runner,
         adapter: Adapter,
-        trial: Sequence[Piece],
+        trial: Sequence[Window],
         patterns: Sequence[str] | None,
         batch_size: int,
         feature_axis: int | Mapping[str, int] | None = None,
@@ -52,14 +52,16 @@ class Pipeline:
         trio = [twin or piece.reversed(), piece, piece.faint()]
         self.repeatable = True
         self._trace = runner.trace(adapter.collate([piece]))
-        self.taps = choose_taps(runner.modules, self._trace.calls, self._trace.hidden, patterns)
+        self.hook_points = choose_hook_points(
+            runner.modules, self._trace.calls, self._trace.hidden, patterns
+        )
         self.layouts: dict[str, Layout] = {}
 
         clean = self._batches_cleanly(trio) or self._batches_sequence_first(trio)
         if not clean or self._trace.packs:
             self._go_one_by_one(trio)
         self._drop_batchless()
-        self.running_order = running_order(self.taps, self._trace.calls)
+        self.running_order = running_order(self.hook_points, self._trace.calls)
         self.sample_shapes = {name: self._sample_shape(name, self._alone) for name in self.layouts}
         self._find_features(ordered[-1] if ordered[-1].shape != piece.shape else None, feature_axis)
         self.example = (
@@ -68,7 +70,7 @@ class Pipeline:
         )
 
     def arranged(
-        self, name: str, output: torch.Tensor, pieces: Sequence[Piece]
+        self, name: str, output: torch.Tensor, pieces: Sequence[Window]
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """An output as samples by positions by features, and which positions are real."""
         values = self.layouts[name].arrange(output, len(pieces))
@@ -78,7 +80,7 @@ class Pipeline:
             real = torch.ones(values.shape[:2], dtype=torch.bool)
         return values, real.to(values.device)
 
-    def batches(self, pieces: Sequence[Piece]) -> Iterator[list[int]]:
+    def batches(self, pieces: Sequence[Window]) -> Iterator[list[int]]:
         """Indices of pieces that may run together, by length."""
         order = sorted(range(len(pieces)), key=lambda i: (pieces[i].length, pieces[i].shape))
         padding = self._may_pad(pieces[order[0]], pieces[order[-1]])
@@ -99,10 +101,12 @@ class Pipeline:
                 real += length
             yield batch
 
-    def _raw(self, pieces: Sequence[Piece]) -> Outputs:
-        return self.runner.record(self.adapter.collate(pieces), self.taps, lambda _, t: t.clone())
+    def _raw(self, pieces: Sequence[Window]) -> Outputs:
+        return self.runner.record(
+            self.adapter.collate(pieces), self.hook_points, lambda _, t: t.clone()
+        )
 
-    def _batches_cleanly(self, trio: list[Piece]) -> bool:
+    def _batches_cleanly(self, trio: list[Window]) -> bool:
         """Find the batch axes, and whether the last two pieces are the same in company as alone."""
         self._alone = self._raw(trio[1:2])
         self.layouts = {name: guess_layout(output.shape) for name, output in self._alone.items()}
@@ -127,7 +131,7 @@ class Pipeline:
                 clean = False
         return clean
 
-    def _batches_sequence_first(self, trio: list[Piece]) -> bool:
+    def _batches_sequence_first(self, trio: list[Window]) -> bool:
         """Whether the model was built with ``batch_first=False``, and wants its axes swapped."""
         if all(getattr(part, "batch_first", True) for part in self.runner.body.modules()):
             return False
@@ -143,7 +147,7 @@ class Pipeline:
             self._alone, self.layouts = before
         return self.runner.sequence_first
 
-    def _go_one_by_one(self, trio: list[Piece]) -> None:
+    def _go_one_by_one(self, trio: list[Window]) -> None:
         again = self._raw(trio[1:2])
         self.repeatable = all(self.close(again[name], self._alone[name]) for name in again)
         if not self.repeatable:
@@ -158,54 +162,68 @@ class Pipeline:
         self.batch_size = 1
 
     def _drop_batchless(self) -> None:
-        dropped = [tap for tap in self.taps if tap.name not in self.layouts]
+        dropped = [
+            hook_point for hook_point in self.hook_points if hook_point.name not in self.layouts
+        ]
         if dropped:
-            what = f"No axis of {listing(tap.name for tap in dropped)} follows the batch"
-            if len(dropped) == len(self.taps) or any(tap.required for tap in dropped):
+            what = (
+                f"No axis of {listing(hook_point.name for hook_point in dropped)} follows the batch"
+            )
+            if len(dropped) == len(self.hook_points) or any(
+                hook_point.required for hook_point in dropped
+            ):
                 raise InputError(
                     f"{what}, so there is no row for each sample. Choose other layers."
                 )
             self.notes.append(f"{what}, so it was left out.")
-        self.taps = [tap for tap in self.taps if tap.name in self.layouts]
+        self.hook_points = [
+            hook_point for hook_point in self.hook_points if hook_point.name in self.layouts
+        ]
         self._alone = {name: self._alone[name] for name in self.layouts}
 
     def _sample_shape(self, name: str, outputs: Outputs) -> tuple[int, ...]:
         return tuple(self.layouts[name].by_sample(outputs[name], 1).shape[1:])
 
-    def _find_features(self, other: Piece | None, given: int | Mapping[str, int] | None) -> None:
+    def _find_features(self, other: Window | None, given: int | Mapping[str, int] | None) -> None:
         for name in given if isinstance(given, Mapping) else ():
             check_choice("layer, for feature_axis,", name, self.layouts)
         # A second length shows which axes vary. Hidden states have no need of that.
-        modules = any(tap.module for tap in self.taps)
+        modules = any(hook_point.module for hook_point in self.hook_points)
         longer = self._raw([other]) if other and modules else self._alone
         assumed = []
-        for tap in self.taps:
-            layout, shape = self.layouts[tap.name], self.sample_shapes[tap.name]
-            second = self._sample_shape(tap.name, longer)
+        for hook_point in self.hook_points:
+            layout, shape = self.layouts[hook_point.name], self.sample_shapes[hook_point.name]
+            second = self._sample_shape(hook_point.name, longer)
             varying = [
                 axis for axis, size in enumerate(shape) if second[axis : axis + 1] != (size,)
             ]
-            axis = given.get(tap.name) if isinstance(given, Mapping) else given
+            axis = given.get(hook_point.name) if isinstance(given, Mapping) else given
             if axis is None or len(shape) == 1:
-                traced = None if tap.path else self._trace.axes[tap.module, tap.call]
-                traced = layout.within_sample(traced, self._alone[tap.name].ndim)
-                if tap.module is None and len(shape) == 2:  # hidden states are tokens by features
+                traced = (
+                    None
+                    if hook_point.path
+                    else self._trace.axes[hook_point.module, hook_point.call]
+                )
+                traced = layout.within_sample(traced, self._alone[hook_point.name].ndim)
+                if (
+                    hook_point.module is None and len(shape) == 2
+                ):  # hidden states are tokens by features
                     traced = 1
                 axis, sure = find_feature_axis(shape, traced, varying)
-                assumed += [] if sure else [f"{tap.name}: axis {axis} of {shape}"]
+                assumed += [] if sure else [f"{hook_point.name}: axis {axis} of {shape}"]
             elif not -len(shape) <= axis < len(shape):
                 raise InputError(
-                    f"feature_axis={axis} does not fit layer {tap.name!r}, where one sample has "
-                    f"shape {shape}. Count axes from 0, without the batch axis."
+                    f"feature_axis={axis} does not fit layer {hook_point.name!r}, where one sample "
+                    f"has shape {shape}. Count axes from 0, without the batch axis."
                 )
-            self.layouts[tap.name] = replace(layout, feature=axis % len(shape))
+            self.layouts[hook_point.name] = replace(layout, feature=axis % len(shape))
         if assumed:
             self.notes.append(
                 f"Nothing shows which axis holds the features, so the usual one was taken for "
                 f"{listing(assumed, 3)}. feature_axis= (--feature-axis) names another."
             )
 
-    def _may_pad(self, short: Piece, long: Piece) -> bool:
+    def _may_pad(self, short: Window, long: Window) -> bool:
         """Test padding on the most unequal pair, unless a wider one has passed already."""
         if not self.may_pad or self.batch_size == 1 or short.shape == long.shape:
             return self.may_pad and short.shape == long.shape

@@ -13,7 +13,7 @@ from torch import nn
 from repscope.core.errors import InputError
 from repscope.models.dataflow import Dataflow
 from repscope.models.group_norm import norm_over_real_frames
-from repscope.models.hook_points import Tap, named_modules
+from repscope.models.hook_points import HookPoint, named_modules
 from repscope.models.loading import Model, is_transformers
 from repscope.models.outputs import main_tensor, pick
 from repscope.models.signature import MASK, Inputs, Signature
@@ -99,7 +99,10 @@ class Runner:
         return Trace(calls, len(states or ()), axes, flow.packs)
 
     def record(
-        self, inputs: Inputs, taps: Sequence[Tap], keep: Callable[[Tap, torch.Tensor], T]
+        self,
+        inputs: Inputs,
+        hook_points: Sequence[HookPoint],
+        keep: Callable[[HookPoint, torch.Tensor], T],
     ) -> dict[str, T]:
         """What ``keep`` makes of each tap's tensor.
 
@@ -107,33 +110,36 @@ class Runner:
         """
         kept: dict[str, T] = {}
         counts = Counter[str]()
-        wanted: dict[str, list[Tap]] = {}
-        for tap in taps:
-            if tap.module is not None:
-                wanted.setdefault(tap.module, []).append(tap)
+        wanted: dict[str, list[HookPoint]] = {}
+        for hook_point in hook_points:
+            if hook_point.module is not None:
+                wanted.setdefault(hook_point.module, []).append(hook_point)
 
         def take(name: str, module: nn.Module, _: Any, output: Any) -> None:
-            for tap in wanted[name]:
+            for hook_point in wanted[name]:
                 if (
-                    tap.call == counts[name]
-                    and (tensor := pick(output, tap.path, name)) is not None
+                    hook_point.call == counts[name]
+                    and (tensor := pick(output, hook_point.path, name)) is not None
                 ):
-                    kept[tap.name] = keep(tap, tensor)
+                    kept[hook_point.name] = keep(hook_point, tensor)
             counts[name] += 1
 
-        entries = [tap for tap in taps if tap.module is None]
+        entries = [hook_point for hook_point in hook_points if hook_point.module is None]
         with ExitStack() as hooks:
             for name in wanted:
                 hooks.enter_context(self.modules[name].register_forward_hook(partial(take, name)))
             output = self.call(inputs, hidden=bool(entries))
-        kept |= {tap.name: keep(tap, output.hidden_states[tap.call]) for tap in entries}
-        for tap in taps:
-            if tap.name not in kept:
+        kept |= {
+            hook_point.name: keep(hook_point, output.hidden_states[hook_point.call])
+            for hook_point in entries
+        }
+        for hook_point in hook_points:
+            if hook_point.name not in kept:
                 raise InputError(
-                    f"Layer {tap.name!r} gives no tensor for some samples. Choose layers that "
-                    "run on every sample."
+                    f"Layer {hook_point.name!r} gives no tensor for some samples. Choose layers "
+                    "that run on every sample."
                 )
-        return {tap.name: kept[tap.name] for tap in taps}
+        return {hook_point.name: kept[hook_point.name] for hook_point in hook_points}
 
     def _prepare(self, value: torch.Tensor) -> torch.Tensor:
         if self.sequence_first and value.ndim >= 2 and value.dtype != torch.bool:

@@ -18,7 +18,7 @@ _ATTEMPTS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Units:
+class IndependentGroups:
     """Sets of rows that stay together: a group, a sample's tokens, or the copies of a sample.
 
     Attributes:
@@ -37,9 +37,9 @@ class Units:
     noun: str
     rule: str
 
-    def take(self, rows: np.ndarray) -> "Units":
+    def take(self, rows: np.ndarray) -> "IndependentGroups":
         arrays = (self.of_row[rows], self.given[rows], self.copies[rows], self.usable[rows])
-        return Units(*arrays, self.noun, self.rule)
+        return IndependentGroups(*arrays, self.noun, self.rule)
 
     @property
     def count(self) -> int:
@@ -70,7 +70,7 @@ class Units:
             )
 
 
-def find_units(acts: Activations, layers: Sequence[Layer], groups: Any) -> Units:
+def find_groups(acts: Activations, layers: Sequence[Layer], groups: Any) -> IndependentGroups:
     samples = np.arange(len(acts)) if acts.samples is None else acts.samples
     copies = find_repeats(layers, samples)
     together = [] if acts.samples is None else ["each sample's rows"]
@@ -78,14 +78,16 @@ def find_units(acts: Activations, layers: Sequence[Layer], groups: Any) -> Units
         together.append(f"the copies of repeated samples ({counted(repeated, 'repeat')})")
     if groups is None:
         noun = "distinct " * bool(repeated) + ("row" if acts.samples is None else "sample")
-        return Units(copies, samples, copies, np.ones(len(acts), bool), noun, _rule(together))
+        return IndependentGroups(
+            copies, samples, copies, np.ones(len(acts), bool), noun, _rule(together)
+        )
 
     column = acts.column(groups, "groups")
     given = join(encode(column, "groups")[0], samples)
     # Joining two groups over one shared sentence could leave too few, so its later copies go.
     usable = given == pd.Series(given).groupby(copies).transform("first").to_numpy()
     rule = _rule([f"each group of {str(column.name)!r}", *together])
-    return Units(given, given, copies, usable, "group", rule)
+    return IndependentGroups(given, given, copies, usable, "group", rule)
 
 
 def count_distinct(values: np.ndarray, within: np.ndarray) -> np.ndarray:
@@ -93,7 +95,9 @@ def count_distinct(values: np.ndarray, within: np.ndarray) -> np.ndarray:
     return np.bincount(pd.DataFrame({"v": values, "w": within}).drop_duplicates()["w"])
 
 
-def deal(units: np.ndarray, strata: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:
+def assign_folds(
+    units: np.ndarray, strata: np.ndarray, folds: int, rng: np.random.Generator
+) -> np.ndarray:
     """A fold for each row, with units whole and each stratum spread as evenly as they allow.
 
     Units go, largest first, to the fold that holds least of their strata. scikit-learn's
@@ -116,14 +120,18 @@ def deal(units: np.ndarray, strata: np.ndarray, folds: int, rng: np.random.Gener
     return chosen[units]
 
 
-def deal_classes(
-    units: Units, strata: np.ndarray, target: Target, folds: int, rng: np.random.Generator
+def assign_class_folds(
+    units: IndependentGroups,
+    strata: np.ndarray,
+    target: Target,
+    folds: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """As ``deal``, with each class of ``target`` in two folds or more. Unusable rows get −1."""
+    """Folds with each class of ``target`` in two or more of them. Unusable rows get −1."""
     rows = units.usable
     dealt = np.full(len(rows), -1)
     for _ in range(_ATTEMPTS):
-        dealt[rows] = deal(units.of_row[rows], strata[rows], folds, rng)
+        dealt[rows] = assign_folds(units.of_row[rows], strata[rows], folds, rng)
         if target.is_numeric or count_distinct(dealt[rows], target.values[rows]).min() > 1:
             return dealt
     raise InputError(

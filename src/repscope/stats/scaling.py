@@ -43,8 +43,8 @@ class Scaler:
 def principal_axes(centred: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The variances (over n) that stand above rounding, descending, and their axes as columns."""
     n, dim = centred.shape
-    arithmetic = DOUBLE if centred.dtype == torch.float64 else SINGLE
-    squares, vectors = torch.linalg.eigh(arithmetic.gram(centred if n < dim else centred.T))
+    precision = DOUBLE if centred.dtype == torch.float64 else SINGLE
+    squares, vectors = torch.linalg.eigh(precision.gram(centred if n < dim else centred.T))
     noise = torch.finfo(centred.dtype).eps * min(n, dim) ** 0.5 * squares[-1]
     kept = (squares > noise).nonzero()[:, 0].flip(0)
     squares, vectors = squares[kept], vectors[:, kept]

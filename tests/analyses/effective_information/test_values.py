@@ -13,7 +13,7 @@ from benchmarks.effective_information import estimate, reference_cases
 from repscope.analyses.effective_information.annealing import Annealing, Path
 from repscope.analyses.effective_information.bounds import Run
 from repscope.analyses.effective_information.channel import Channel, Stream
-from repscope.analyses.effective_information.guided import Decoder, Inverting, Linear
+from repscope.analyses.effective_information.guided import Decoder, Inverting, LinearGuess
 from repscope.analyses.effective_information.maps import open_map
 from repscope.analyses.effective_information.nested import Nested
 from repscope.analyses.effective_information.noise import Noise
@@ -66,7 +66,7 @@ def annealing(channel, steps, forward=1):
 
 SAMPLERS = {
     "nested": (lambda c: Nested(c, 8), lambda c: Nested(c, 16)),
-    "linear": (lambda c: Linear(c, Decoder(c), 1), lambda c: Linear(c, Decoder(c), 1024)),
+    "linear": (lambda c: LinearGuess(c, Decoder(c), 1), lambda c: LinearGuess(c, Decoder(c), 1024)),
     "inverting": (
         lambda c: Inverting(c, Decoder(c), 1, 2),
         lambda c: Inverting(c, Decoder(c), 16, 32),

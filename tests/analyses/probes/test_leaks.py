@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import repscope as rs
 from repscope.analyses.probes.splits import Round, Split
-from repscope.stats.groups import deal
+from repscope.stats.groups import assign_folds
 
 
 @pytest.fixture
@@ -107,6 +107,6 @@ def test_no_round_is_tuned_with_its_test_fold(count, size, thorough):
 def test_dealing_keeps_units_whole_and_fills_every_fold(rows, folds):
     units, strata = np.array(rows).T
     folds = min(folds, len(set(units)))
-    dealt = deal(units, strata, folds, np.random.default_rng(0))
+    dealt = assign_folds(units, strata, folds, np.random.default_rng(0))
     assert len(set(zip(units, dealt, strict=True))) == len(set(units))
     assert set(dealt) == set(range(folds))

@@ -9,7 +9,7 @@ from torch import nn
 
 import repscope as rs
 from repscope.analyses.reliance.sites import find_sites
-from repscope.models.hook_points import Tap
+from repscope.models.hook_points import HookPoint
 from repscope.models.loading import Model
 from repscope.models.runner import Runner
 
@@ -129,8 +129,10 @@ def test_a_hidden_state_is_all_that_later_layers_see(family, task, settings, exa
     runner = Runner(Model(model, family), model, torch.device("cpu"))
     donor, host = ({runner.signature.required[0]: value} for value in (example, example.flip(-1)))
     expected = runner.call(donor, hidden=True)
-    taps = [Tap(str(index), None, index) for index in range(len(expected.hidden_states))]
-    sites = find_sites(runner, taps, donor)
+    hook_points = [
+        HookPoint(str(index), None, index) for index in range(len(expected.hidden_states))
+    ]
+    sites = find_sites(runner, hook_points, donor)
     assert not torch.equal(runner.call(host).logits, expected.logits)
     for index, state in enumerate(expected.hidden_states):
         with sites[str(index)].editing(lambda _, state=state: state.clone()):

@@ -9,8 +9,8 @@ import torch
 import repscope as rs
 from repscope.analyses.similarity import resampling
 from repscope.analyses.similarity.catalogue import MEASURES
-from repscope.analyses.similarity.comparison import Settings
-from repscope.analyses.similarity.row_alignment import line_up
+from repscope.analyses.similarity.comparison import ComparisonSettings
+from repscope.analyses.similarity.row_alignment import align_rows
 from repscope.analyses.similarity.statistics import linear
 from repscope.analyses.similarity.statistics.base import Statistic
 from repscope.data.loading import as_activations
@@ -30,10 +30,10 @@ def grouped_noise(rng, groups, dim):
 
 
 def study_of(x, y, groups=None, **options):
-    study = line_up([as_activations(x), as_activations(y)], groups, Settings(), **options).study(
-        [], []
-    )
-    return study.narrowed([(0, 1)])[0]
+    comparison = align_rows(
+        [as_activations(x), as_activations(y)], groups, ComparisonSettings(), **options
+    ).comparison([], [])
+    return comparison.narrowed([(0, 1)])[0]
 
 
 def test_free_chance_is_the_mean_over_all_permutations(rng):
@@ -113,12 +113,12 @@ def test_groups_may_not_split_a_sample(rng):
 def test_shuffles_move_whole_groups_and_shortcuts_match_recomputing(rng, sizes):
     groups = np.repeat(np.arange(len(sizes)), sizes)
     shuffles = resampling.shuffles(study_of(*plain.related(rng, 40, 4, 3), groups), 5)
-    codes = shuffles.study.codes
+    codes = shuffles.comparison.codes
     for order in shuffles.orders:
         assert sorted(order.tolist()) == list(range(len(codes)))
         assert torch.equal(codes[order][:, None] == codes[order], codes[:, None] == codes)
     for name in ("cka", "cka_debiased", "cka_rbf", "distance_correlation", "cca", "bures", "rsa"):
-        statistic, formula = MEASURES[name].needs(shuffles.study), MEASURES[name].formula
+        statistic, formula = MEASURES[name].needs(shuffles.comparison), MEASURES[name].formula
         quick = [grid[0, 1] for grid in statistic.shuffled(shuffles.orders, formula)]
         afresh = [grid[0, 1] for grid in Statistic.shuffled(statistic, shuffles.orders, formula)]
         assert quick == pytest.approx(afresh, abs=1e-9), name
@@ -127,11 +127,13 @@ def test_shuffles_move_whole_groups_and_shortcuts_match_recomputing(rng, sizes):
 @pytest.mark.parametrize("sizes", [[1] * 40, SIZES["unequal"]], ids=["rows", "groups"])
 def test_one_sweep_gives_each_leave_one_out_value(rng, sizes):
     groups = np.repeat(np.arange(len(sizes)), sizes)
-    study = study_of(*plain.related(rng, 40), groups, blocks=True)
+    comparison = study_of(*plain.related(rng, 40), groups, blocks=True)
     for name in ("cka", "cka_debiased", "distance_correlation"):
-        statistic, formula = MEASURES[name].needs(study), MEASURES[name].formula
+        statistic, formula = MEASURES[name].needs(comparison), MEASURES[name].formula
         assert statistic.sweep is not None
-        quick = [grid[0, 1] for grid in statistic.leaving_out(range(len(study.edges) - 1), formula)]
+        quick = [
+            grid[0, 1] for grid in statistic.leaving_out(range(len(comparison.edges) - 1), formula)
+        ]
         assert quick == pytest.approx(
             [g[0, 1] for g in Statistic.leaving_out(statistic, range(len(quick)), formula)],
             abs=1e-9,

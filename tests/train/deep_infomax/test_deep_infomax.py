@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import repscope as rs
-from repscope.train.deep_infomax.settings import Schedule
+from repscope.train.deep_infomax.settings import TrainingSchedule
 
 
 def own(encoder, **options):
@@ -138,7 +138,7 @@ def test_the_seed_decides_the_run_and_global_generators_are_untouched(images, sa
 
 @given(st.integers(2, 300), st.integers(2, 70))
 def test_no_batch_has_one_sample(count, size):
-    schedule = Schedule(epochs=1, batch_size=size, learning_rate=1, precision="auto")
+    schedule = TrainingSchedule(epochs=1, batch_size=size, learning_rate=1, precision="auto")
     sizes = [len(b) for b in np.array_split(range(count), schedule.steps_per_epoch(count))]
     assert 2 <= min(sizes) <= max(sizes) <= max(size, 3)
 

@@ -118,7 +118,7 @@ class Channel:
         return torch.randn(shape, **options).double()  # type: ignore[call-overload]
 
 
-class Points:
+class SobolPoints:
     """Sobol points in the unit cube, under an independent random digital shift for each replicate.
 
     Each point is then uniform and each replicate's mean unbiased, at a much lower variance than
@@ -140,7 +140,7 @@ class Stream:
 
     def __init__(self, channel: Channel, replicates: int) -> None:
         self.channel, self.replicates = channel, replicates
-        self.points = Points(channel.generator, channel.n + channel.m, replicates)
+        self.points = SobolPoints(channel.generator, channel.n + channel.m, replicates)
 
     def draw(self, each: int) -> Draws:
         inputs, outputs = self.points.draw(each).split([self.channel.n, self.channel.m], 1)

@@ -48,7 +48,7 @@ def effective_information(
     """
     check_count("dim", dim)
     check_choice("method", method, ("sampling", "jacobian"))
-    settings = Settings(Noise.read(sigma), as_positive("L", L), effort, unit, seed)
+    settings = SamplingSettings(Noise.read(sigma), as_positive("L", L), effort, unit, seed)
     check_width(dim, "inputs")
     named = {}
     if isinstance(f, str | PathLike):
@@ -61,7 +61,7 @@ def effective_information(
 
 
 @dataclass(frozen=True)
-class Settings:
+class SamplingSettings:
     noise: Noise
     L: float
     effort: float
@@ -99,7 +99,9 @@ def check_width(count: int, what: str) -> None:
         )
 
 
-def by_sampling(found: Map, settings: Settings, named: dict[str, str]) -> EffectiveInformation:
+def by_sampling(
+    found: Map, settings: SamplingSettings, named: dict[str, str]
+) -> EffectiveInformation:
     fine = finer_than(settings.noise, found)
     ends = bracket(Channel(fine, settings.noise, settings.seed), settings.effort)
     scale, width, notes = nats_per(settings.unit), ends.high - ends.low, {}
@@ -121,7 +123,9 @@ def by_sampling(found: Map, settings: Settings, named: dict[str, str]) -> Effect
     return _estimate("sampling", ends.low, ends.high, notes, meta)
 
 
-def _by_jacobian(found: Map, settings: Settings, named: dict[str, str]) -> EffectiveInformation:
+def _by_jacobian(
+    found: Map, settings: SamplingSettings, named: dict[str, str]
+) -> EffectiveInformation:
     check_square(found)
     result = formula(found, settings.noise, settings.effort, settings.seed)
     sampled = by_sampling(found, settings, named)
@@ -146,7 +150,7 @@ def _by_jacobian(found: Map, settings: Settings, named: dict[str, str]) -> Effec
     return _estimate("jacobian", low, high, notes, meta, sampled)
 
 
-def _describe(found: Map, settings: Settings) -> dict[str, Any]:
+def _describe(found: Map, settings: SamplingSettings) -> dict[str, Any]:
     return {
         "dim": found.dim,
         "outputs": found.outputs,

@@ -36,7 +36,7 @@ class Decoder:
 
 
 @dataclass(frozen=True)
-class Linear:
+class LinearGuess:
     """Draws from the linear guess. It is nearly exact for linear maps, and cheap at any width."""
 
     name: ClassVar[str] = "importance sampling from a linear fit"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from repscope.analyses.effective_information.bounds import REPLICATES, STUDENT
-from repscope.analyses.effective_information.channel import Points
+from repscope.analyses.effective_information.channel import SobolPoints
 from repscope.analyses.effective_information.maps import Map
 from repscope.analyses.effective_information.noise import Noise
 from repscope.core.errors import InputError, UndefinedError, counted
@@ -38,7 +38,7 @@ def formula(found: Map, noise: Noise, effort: float, seed: int) -> Formula:
     n, given_epsilon = found.dim, found.epsilon
     # In float32 a saturating unit's slope rounds to zero long before it is.
     found = found.in_double() or found
-    points = Points(torch.Generator(found.device).manual_seed(seed), n, REPLICATES)
+    points = SobolPoints(torch.Generator(found.device).manual_seed(seed), n, REPLICATES)
     cost = 2000 + n * (n * n + found.products / 5 + 100 * n)
     logs: list[Tensor] = []
     conditions: list[Tensor] = []

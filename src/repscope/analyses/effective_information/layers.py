@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from repscope.analyses.effective_information.effective_information import (
-    Settings,
+    SamplingSettings,
     as_positive,
     by_sampling,
     check_width,
@@ -68,7 +68,7 @@ def layer_effective_information(
     for size in shape:
         check_count("dim", size)
     check_choice("value of intervene called", intervene, ("layer", "model"))
-    settings = Settings(Noise.read(sigma), as_positive("L", L), effort, unit, seed)
+    settings = SamplingSettings(Noise.read(sigma), as_positive("L", L), effort, unit, seed)
     if settings.noise.given.numel() > 1 or settings.noise.given.ndim > 1:
         raise InputError("Layers differ in width, so sigma must be one number for all of them.")
     if isinstance(model, str | PathLike) and ".py" not in str(model):
@@ -81,14 +81,14 @@ def layer_effective_information(
         dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), None)
         x = settings.L * (2 * torch.rand(TRACE_ROWS, *shape) - 1).to(place, dtype)
         for stage in track(find_stages(module, x, patterns), "Layers"):
-            row = rows[stage.tap.name] = _blank_row(stage)
+            row = rows[stage.hook_point.name] = _blank_row(stage)
             try:
                 f = Alone(stage) if intervene == "layer" else UpTo(stage, module, x.shape[1:])
                 found = _measure(f, row, settings, place)
             except InputError as reason:  # one layer that cannot be measured stops no other
                 row["note"] = str(reason)
                 continue
-            estimates[stage.tap.name] = found
+            estimates[stage.hook_point.name] = found
             row |= {column: getattr(found, column) for column in _COLUMNS}
             row["note"] = "; ".join(_NOTES[flag] for flag in found.flags)
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("layer")
@@ -122,7 +122,7 @@ def _blank_row(stage: Stage) -> dict[str, Any]:
 
 
 def _measure(
-    f: Alone | UpTo, row: dict[str, Any], settings: Settings, device: torch.device
+    f: Alone | UpTo, row: dict[str, Any], settings: SamplingSettings, device: torch.device
 ) -> EffectiveInformation:
     row["inputs"] = math.prod(f.shape)
     check_width(row["inputs"], "inputs")

@@ -15,7 +15,7 @@ from repscope.analyses.effective_information.annealing import (
 )
 from repscope.analyses.effective_information.bounds import REPLICATES, Bounds, Run, pilot, unseen
 from repscope.analyses.effective_information.channel import Channel, Sampler, Stream
-from repscope.analyses.effective_information.guided import Decoder, Inverting, Linear
+from repscope.analyses.effective_information.guided import Decoder, Inverting, LinearGuess
 from repscope.analyses.effective_information.nested import SHARED_BITS, Nested
 from repscope.core.progress import task
 
@@ -29,7 +29,7 @@ _TRIFLE = 1e7
 
 
 @dataclass(frozen=True)
-class Bracket:
+class SampledBounds:
     """Bounds on EI, with the samplers that gave them and the outputs that were scored."""
 
     low: float
@@ -67,9 +67,9 @@ class _Entry:
         return self.bounds.margin / 4 * math.sqrt(_PILOT_ROWS / rows)
 
 
-def bracket(channel: Channel, effort: float) -> Bracket:
+def bracket(channel: Channel, effort: float) -> SampledBounds:
     if not channel.variances.any() and (rows := _rows_that_agree(channel, effort)):
-        return Bracket(0.0, unseen(rows), (), rows)
+        return SampledBounds(0.0, unseen(rows), (), rows)
     with task("Effective information", None):
         return _Search(channel, effort).finish()
 
@@ -86,7 +86,7 @@ class _Search:
         self.rows = 1024 if n <= 16 else 256
         self.entries: list[_Entry] = []
 
-    def finish(self) -> Bracket:
+    def finish(self) -> SampledBounds:
         if not self._close():
             self._offer_nested()
             self._anneal()
@@ -98,19 +98,21 @@ class _Search:
         # Chance can cross the bounds of two samplers.
         low, high = sorted(max(0.0, end) for end in (lowest.bounds.low, highest.bounds.high))
         names = dict.fromkeys(entry.run.sampler.name for entry in (lowest, highest))
-        return Bracket(low, high, tuple(names), max(_PILOT_ROWS, lowest.run.rows, highest.run.rows))
+        return SampledBounds(
+            low, high, tuple(names), max(_PILOT_ROWS, lowest.run.rows, highest.run.rows)
+        )
 
     def _close(self) -> bool:
         """Whether a direct sampler closes the gap."""
         channel, decoder = self.channel, Decoder(self.channel)
         rungs: list[Sampler] = [
             *(Nested(channel, bits) for bits in range(10, SHARED_BITS, 2)),
-            *(Linear(channel, decoder, count) for count in _DRAWS[1:]),
+            *(LinearGuess(channel, decoder, count) for count in _DRAWS[1:]),
             *(Inverting(channel, decoder, *sizes) for sizes in _INVERSIONS),
         ]
         rungs.sort(key=self._cost)
         # The first works at any width, and runs whatever it costs.
-        if self._settles(self._pilot(Linear(channel, decoder, _DRAWS[0]))):
+        if self._settles(self._pilot(LinearGuess(channel, decoder, _DRAWS[0]))):
             return True
         cheap = [rung for rung in rungs if self._cost(rung) < self.left / 10]
         return self._climb(cheap) or self._try_nested() or self._climb(rungs[len(cheap) :])
@@ -150,11 +152,11 @@ class _Search:
             # In many dimensions, a gap this wide is more than any count of starts can close.
             gaps = [entry.gap for entry in self.entries if isinstance(entry.run.sampler, Inverting)]
             return self.channel.n > 16 and min(gaps, default=0) > 10
-        return isinstance(sampler, Linear) and any(
+        return isinstance(sampler, LinearGuess) and any(
             entry.bounds.lower + math.log(sampler.count / other.count) < best
             or entry.gap > 8 + 2 * math.log(sampler.count / other.count)
             for entry in self.entries
-            if isinstance(other := entry.run.sampler, Linear)
+            if isinstance(other := entry.run.sampler, LinearGuess)
         )
 
     def _pilot(self, sampler: Sampler) -> _Entry:

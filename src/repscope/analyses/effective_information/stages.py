@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from repscope.core.errors import InputError
-from repscope.models.hook_points import Tap, choose_taps, named_modules
+from repscope.models.hook_points import HookPoint, choose_hook_points, named_modules
 from repscope.models.outputs import main_tensor, pick
 
 TRACE_ROWS = 7
@@ -56,7 +56,7 @@ class Call:
 class Stage:
     """The calls that make one layer. ``tap`` is where the last one's output is found."""
 
-    tap: Tap
+    hook_point: HookPoint
     calls: tuple[Call, ...]
 
     @property
@@ -70,8 +70,11 @@ def find_stages(model: nn.Module, x: Tensor, patterns: Sequence[str] | None) -> 
     """The modules asked for. By default, each block with the weightless ones that follow it."""
     modules = named_modules(model)
     order, calls = _trace(model, modules, x)
-    taps = choose_taps(modules, order, 0, patterns)
-    alone = [Stage(tap, (calls[tap.module, tap.call],)) for tap in taps]
+    hook_points = choose_hook_points(modules, order, 0, patterns)
+    alone = [
+        Stage(hook_point, (calls[hook_point.module, hook_point.call],))
+        for hook_point in hook_points
+    ]
     if patterns is not None:
         return alone
     joined: list[Stage] = []
@@ -80,7 +83,7 @@ def find_stages(model: nn.Module, x: Tensor, patterns: Sequence[str] | None) -> 
         if call.has_weights:
             joined.append(stage)
         elif joined and len(call.tensors) == 1 and joined[-1].calls[-1] in call.fed_by:
-            joined[-1] = Stage(stage.tap, (*joined[-1].calls, call))
+            joined[-1] = Stage(stage.hook_point, (*joined[-1].calls, call))
     return joined or alone
 
 
@@ -146,7 +149,7 @@ class Alone(nn.Module):
         out: Any = x.reshape(len(x), *self.shape)
         for call in self.stage.calls:
             out = call.on(main_tensor(out))  # type: ignore[arg-type]
-        return _flat(out, self.stage.tap, len(x))
+        return _flat(out, self.stage.hook_point, len(x))
 
 
 class _Reached(BaseException):
@@ -161,22 +164,22 @@ class UpTo(nn.Module):
         self.stage, self.model, self.shape = stage, model, shape
 
     def forward(self, x: Tensor) -> Tensor:
-        tap, outputs = self.stage.tap, []
+        hook_point, outputs = self.stage.hook_point, []
 
         def take(module: nn.Module, _: Any, output: Any) -> None:
             outputs.append(output)
-            if len(outputs) > tap.call:
+            if len(outputs) > hook_point.call:
                 raise _Reached
 
         with self.stage.calls[-1].module.register_forward_hook(take), suppress(_Reached):
             self.model(x.reshape(len(x), *self.shape))
-        if len(outputs) <= tap.call:
+        if len(outputs) <= hook_point.call:
             raise InputError("It does not run on every input.")
-        return _flat(outputs[-1], tap, len(x))
+        return _flat(outputs[-1], hook_point, len(x))
 
 
-def _flat(output: Any, tap: Tap, rows: int) -> Tensor:
-    tensor = pick(output, tap.path, tap.name)
+def _flat(output: Any, hook_point: HookPoint, rows: int) -> Tensor:
+    tensor = pick(output, hook_point.path, hook_point.name)
     if tensor is None:
         raise InputError("It gives no tensor.")
     return torch.reshape(tensor, (rows, math.prod(_row_shape(tensor, rows, "output"))))

@@ -23,7 +23,7 @@ from repscope.data.loading import as_activations
 from repscope.distributed.group import Team
 from repscope.distributed.rendezvous import teaming
 from repscope.engine.decomposing import check_spectra, decompose_all
-from repscope.engine.layer import Layer, profiles, sources_of
+from repscope.engine.layer import Layer, checked_layers, sources_of
 from repscope.engine.planner import ROUTES
 from repscope.engine.precision import exact_products
 from repscope.engine.scanning import summed
@@ -97,7 +97,7 @@ def geometry(
         names = [source.name for source in sources]
         team = ranks.agreeing(lambda: (acts.checksums(), names, sample, route), sources[0].device)
         check_spectra(sources, route, False, team)
-        opened = profiles(sources, team)
+        opened = checked_layers(sources, team)
         measured = dict(zip(names, _measure_all(opened, sample, route, team), strict=True))
     table = pd.DataFrame([row for row, _ in measured.values()], columns=list(COLUMNS))
     return Geometry(

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from repscope.analyses.information import gaussian, neighbours
-from repscope.analyses.information.reading import Reading
-from repscope.analyses.information.sample import Sample
+from repscope.analyses.information.raw_estimate import RawEstimate
+from repscope.analyses.information.sample import PairedSample
 from repscope.analyses.information.settings import FEWEST_ROWS, FORMULAS
 from repscope.analyses.information.variables import MEASUREMENT_HINT, NARROW, Points
 from repscope.analyses.information.variational import linear_fits
@@ -32,7 +32,7 @@ _UNCONFIRMED = (
 )
 
 
-def auto(sample: Sample, k: int, rng: np.random.Generator) -> Reading:
+def auto(sample: PairedSample, k: int, rng: np.random.Generator) -> RawEstimate:
     first, second = linear_fits(sample, rng)
     fixed = [*_formulas(sample, first.linear, rng), *_neighbours(sample, k, rng)]
     # Between two continuous sides, a linear critic is right only if a formula fits as well.
@@ -54,7 +54,7 @@ def auto(sample: Sample, k: int, rng: np.random.Generator) -> Reading:
     return _judged(readings, fixed, sample)
 
 
-def too_few_rows(sample: Sample) -> str | None:
+def too_few_rows(sample: PairedSample) -> str | None:
     """Why the sample is too small for its width, if it is."""
     ranks = [side.linear.rank for side in sample.points]
     classes = sum(len(side.counts) - 1 for side in sample.classes)
@@ -69,7 +69,9 @@ def too_few_rows(sample: Sample) -> str | None:
     ) + f" {MEASUREMENT_HINT}" * (classes**2 > sample.n)
 
 
-def _judged(readings: list[Reading], fixed: list[Reading], sample: Sample) -> Reading:
+def _judged(
+    readings: list[RawEstimate], fixed: list[RawEstimate], sample: PairedSample
+) -> RawEstimate:
     best = _strongest(readings)
     nats, share = _AGREEMENT
     least = best.value - max(nats + share * best.value, best.reach)
@@ -86,12 +88,14 @@ def _judged(readings: list[Reading], fixed: list[Reading], sample: Sample) -> Re
     return _reaching(best, top + _ALLOWANCE * max(best.value, 0) + estimation)
 
 
-def _strongest(readings: list[Reading]) -> Reading:
+def _strongest(readings: list[RawEstimate]) -> RawEstimate:
     """The one that proves most. The highest value would often be only the noisiest."""
     return max(readings, key=lambda reading: reading.at_least)
 
 
-def _formulas(sample: Sample, held_out: Reading, rng: np.random.Generator) -> list[Reading]:
+def _formulas(
+    sample: PairedSample, held_out: RawEstimate, rng: np.random.Generator
+) -> list[RawEstimate]:
     x, y = sample.x, sample.y
     if not (isinstance(x, Points) and isinstance(y, Points)):
         return []
@@ -106,7 +110,7 @@ def _formulas(sample: Sample, held_out: Reading, rng: np.random.Generator) -> li
     return [reading for reading in readings if math.isfinite(reading.reach)]
 
 
-def _neighbours(sample: Sample, k: int, rng: np.random.Generator) -> list[Reading]:
+def _neighbours(sample: PairedSample, k: int, rng: np.random.Generator) -> list[RawEstimate]:
     if sample.unit_count < max(FEWEST_ROWS, 2 * k + 2):
         return []
     readings = [neighbours.ksg(sample, k, rng)] if sample.dim <= neighbours.MOST_DIMENSIONS else []
@@ -117,6 +121,6 @@ def _neighbours(sample: Sample, k: int, rng: np.random.Generator) -> list[Readin
     return readings
 
 
-def _reaching(reading: Reading, high: float) -> Reading:
+def _reaching(reading: RawEstimate, high: float) -> RawEstimate:
     """The reading with its interval stretched up to ``high``."""
     return replace(reading, shortfall=reading.shortfall + max(0.0, high - reading.high))

@@ -46,7 +46,7 @@ class InfoNCE(Bound):
         return _doubted((u @ v.T).log_softmax(1).diagonal() + math.log(len(u)))
 
 
-class Classifier(Bound):
+class ClassifierBound(Bound):
     """H(Y) less the cross-entropy: InfoNCE with the classes themselves as the candidates."""
 
     name = "classifier"

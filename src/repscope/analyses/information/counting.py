@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 from scipy.special import xlogy
 
-from repscope.analyses.information.reading import Reading, reach_of_mean
+from repscope.analyses.information.raw_estimate import RawEstimate, reach_of_mean
 from repscope.analyses.information.variables import MEASUREMENT_HINT, Classes, joint_codes
 
 # Past this share of rows in cells that only one unit visits, no correction can be trusted.
@@ -37,7 +37,7 @@ def jackknife(codes: np.ndarray, units: np.ndarray | None = None) -> float:
     return float((n * math.log(n) - xlogy(n - sizes, n - sizes) - lost).sum() / n)
 
 
-def table_information(x: Classes, y: Classes, units: np.ndarray) -> Reading:
+def table_information(x: Classes, y: Classes, units: np.ndarray) -> RawEstimate:
     cells = joint_codes(x.codes, y.codes)
     counts = [np.bincount(codes)[codes] for codes in (cells, x.codes, y.codes)]
     pointwise = np.log(counts[0] / counts[1] * x.n / counts[2])
@@ -55,7 +55,7 @@ def table_information(x: Classes, y: Classes, units: np.ndarray) -> Reading:
     # The plug-in's excess is a chi-square, whose spread follows from its mean. The jackknife
     # removes most of the mean, and over- or undershoots by a part of it.
     bias = abs(pointwise.mean() - value)
-    return Reading("counts", value, math.hypot(reach, 2 * math.sqrt(bias / x.n), bias / 4))
+    return RawEstimate("counts", value, math.hypot(reach, 2 * math.sqrt(bias / x.n), bias / 4))
 
 
 def entropy_ceiling(side: Classes, units: np.ndarray) -> float:
@@ -79,7 +79,7 @@ def _own_counts(codes: np.ndarray, units: np.ndarray) -> np.ndarray:
     return np.bincount(pairs)[pairs]
 
 
-def _smoothed_bound(others: list[np.ndarray], units: np.ndarray) -> Reading:
+def _smoothed_bound(others: list[np.ndarray], units: np.ndarray) -> RawEstimate:
     """Score each row by the table of all other units, blended with independence."""
     both, x, y = others
     rest = len(units) - np.bincount(units)[units]
@@ -92,4 +92,6 @@ def _smoothed_bound(others: list[np.ndarray], units: np.ndarray) -> Reading:
         lambda t: -terms(t).mean(), bounds=(0, 1 - 1 / len(units))
     ).x
     # Rows that share a cell vouch for each other, so each coincidence is counted twice.
-    return Reading("counts", terms(best).mean(), math.sqrt(2) * reach_of_mean(terms(best), units))
+    return RawEstimate(
+        "counts", terms(best).mean(), math.sqrt(2) * reach_of_mean(terms(best), units)
+    )

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.nn.functional import one_hot, pad, silu
 
-from repscope.analyses.information.linear import Canonical, Discriminant
+from repscope.analyses.information.linear import CanonicalFit, Discriminant
 from repscope.analyses.information.variables import NARROW, Frame, normal_scores
 
 Weights = dict[str, torch.Tensor]
@@ -60,7 +60,7 @@ class Critic(ABC):
 class PairCritic(Critic):
     """The log density ratio of two Gaussians, whose variates the network bends and adds to."""
 
-    def __init__(self, x: Frame, y: Frame, start: Canonical, device: torch.device) -> None:
+    def __init__(self, x: Frame, y: Frame, start: CanonicalFit, device: torch.device) -> None:
         super().__init__(len(start.correlations), device)
         self._correlations = self._placed(start.correlations)
         self._sides = {}

@@ -11,9 +11,14 @@ import torch
 from repscope.analyses.information import bounds, counting, gaussian, neighbours
 from repscope.analyses.information.auto import auto, too_few_rows
 from repscope.analyses.information.permutation import permutation_test
-from repscope.analyses.information.reading import Reading
-from repscope.analyses.information.sample import Sample
-from repscope.analyses.information.settings import FEWEST_ROWS, FORMULAS, SUBSAMPLE, Settings
+from repscope.analyses.information.raw_estimate import RawEstimate
+from repscope.analyses.information.sample import PairedSample
+from repscope.analyses.information.settings import (
+    FEWEST_ROWS,
+    FORMULAS,
+    SUBSAMPLE,
+    EstimatorSettings,
+)
 from repscope.analyses.information.variables import Classes, Points, Variable
 from repscope.analyses.information.variational import linear_fits
 from repscope.core.errors import InputError
@@ -26,14 +31,18 @@ _FEWEST_ROWS_OF_CLASSES = 4
 _NEARLY_ALL = 0.95
 
 # A method takes a sample with at least one continuous side, KSG's k and a generator.
-Method = Callable[[Sample, int, np.random.Generator], Reading]
+Method = Callable[[PairedSample, int, np.random.Generator], RawEstimate]
 
 
 def estimate(
-    x: Variable, y: Variable, groups: np.ndarray | None, settings: Settings, unit: str = "nats"
+    x: Variable,
+    y: Variable,
+    groups: np.ndarray | None,
+    settings: EstimatorSettings,
+    unit: str = "nats",
 ) -> Estimate:
     scale = nats_per(unit)
-    given = Sample.of(x, y, groups)
+    given = PairedSample.of(x, y, groups)
     check_size(given)
     # A caller's inference mode would forbid the gradients that critics need.
     with torch.inference_mode(False), exact_products():
@@ -68,7 +77,7 @@ def estimate(
     )
 
 
-def check_size(sample: Sample, after: str = "") -> None:
+def check_size(sample: PairedSample, after: str = "") -> None:
     fewest = FEWEST_ROWS if sample.points else _FEWEST_ROWS_OF_CLASSES
     if sample.n < fewest:
         raise InputError(
@@ -82,11 +91,11 @@ def check_size(sample: Sample, after: str = "") -> None:
         )
 
 
-def _constant(sample: Sample) -> Variable | None:
+def _constant(sample: PairedSample) -> Variable | None:
     return next((side for side in (sample.x, sample.y) if side.constant), None)
 
 
-def _prepared(sample: Sample, settings: Settings) -> Sample:
+def _prepared(sample: PairedSample, settings: EstimatorSettings) -> PairedSample:
     if sample.points and settings.method not in FORMULAS:
         sample = sample.at_most(settings.subsample, settings.generator("rows"))
     if _constant(sample):
@@ -99,10 +108,10 @@ def _prepared(sample: Sample, settings: Settings) -> Sample:
     return sample
 
 
-def _read(sample: Sample, settings: Settings) -> Reading:
+def _read(sample: PairedSample, settings: EstimatorSettings) -> RawEstimate:
     if side := _constant(sample):
         note = f"{side.name!r} is constant, so it holds exactly no information."
-        return Reading("exact", 0.0, 0.0, notes={"constant": note})
+        return RawEstimate("exact", 0.0, 0.0, notes={"constant": note})
     if isinstance(sample.x, Classes) and isinstance(sample.y, Classes):
         return counting.table_information(sample.x, sample.y, sample.units)
     reading = _METHODS[settings.method](sample, settings.k, settings.generator("estimate"))
@@ -118,7 +127,9 @@ def _confined(classes: Classes, units: np.ndarray) -> bool:
     return counting.lone_share(classes.codes, units) > 0.5
 
 
-def _within_limits(reading: Reading, given: Sample, used: Sample) -> tuple[Reading, float, float]:
+def _within_limits(
+    reading: RawEstimate, given: PairedSample, used: PairedSample
+) -> tuple[RawEstimate, float, float]:
     """The reading and its interval, kept between zero and the entropy of any discrete side."""
     entropies = [counting.plug_in(side.codes) for side in (*given.classes, *used.classes)]
     entropy = min(entropies, default=math.inf)
@@ -136,8 +147,10 @@ def _within_limits(reading: Reading, given: Sample, used: Sample) -> tuple[Readi
     return replace(reading, value=float(value)), float(low), float(high)
 
 
-def _formula(method: str, frame: str, sample: Sample, k: int, rng: np.random.Generator) -> Reading:
-    def held_out() -> Reading:
+def _formula(
+    method: str, frame: str, sample: PairedSample, k: int, rng: np.random.Generator
+) -> RawEstimate:
+    def held_out() -> RawEstimate:
         rows = sample.at_most(SUBSAMPLE, rng)
         return replace(linear_fits(rows, rng, frames=(frame,))[0].linear, method=method)
 
@@ -156,7 +169,9 @@ def _formula(method: str, frame: str, sample: Sample, k: int, rng: np.random.Gen
     return reading
 
 
-def _neural(bound: type[bounds.Bound], sample: Sample, k: int, rng: np.random.Generator) -> Reading:
+def _neural(
+    bound: type[bounds.Bound], sample: PairedSample, k: int, rng: np.random.Generator
+) -> RawEstimate:
     fit = linear_fits(sample, rng)[0]
     reading = fit.read([fit.train(bound(), rng)], bound()).as_bound(
         variational=f"{bound.name} gives a lower bound: the truth is at least this value."
@@ -164,7 +179,7 @@ def _neural(bound: type[bounds.Bound], sample: Sample, k: int, rng: np.random.Ge
     return _bound_unless_enough_rows(reading, sample)
 
 
-def _bound_unless_enough_rows(reading: Reading, sample: Sample) -> Reading:
+def _bound_unless_enough_rows(reading: RawEstimate, sample: PairedSample) -> RawEstimate:
     note = too_few_rows(sample)
     return reading.as_bound(few_rows=note) if note else reading
 

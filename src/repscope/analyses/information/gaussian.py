@@ -8,7 +8,7 @@ import torch
 from scipy.special import digamma, polygamma, stdtrit
 
 from repscope.analyses.information.bounds import InfoNCE
-from repscope.analyses.information.reading import Reading
+from repscope.analyses.information.raw_estimate import RawEstimate
 from repscope.analyses.information.variables import NARROW, Frame
 from repscope.core.budget import sent
 from repscope.core.errors import InputError
@@ -23,7 +23,7 @@ _KURTOSIS_LIMIT = 3.5
 
 def gaussian_information(
     method: str, x: Frame, y: Frame, units: np.ndarray, rng: np.random.Generator
-) -> Reading:
+) -> RawEstimate:
     """−½ Σ ln(1 − ρ²) over the canonical correlations, less its bias.
 
     It is an estimate if the sides are jointly Gaussian, and a lower bound if either one is. If
@@ -43,7 +43,7 @@ def gaussian_information(
     resolution = 1 / n if method == "copula" else max(1e-12, 4 * max(x.eps, y.eps) ** 2)
     if residual[0] < resolution:
         # The formula is infinite, but the truth is not if what the sides share is discrete.
-        return Reading(method, 0.0, 0.0).as_bound(
+        return RawEstimate(method, 0.0, 0.0).as_bound(
             saturated="The estimate is saturated, and only a lower bound: a direction of one side "
             "equals one of the other. The truth is at least this value, and may be infinite."
         )
@@ -71,7 +71,7 @@ def gaussian_information(
     return reading
 
 
-def _corrected(method: str, correlations: np.ndarray, n: int, p: int, q: int) -> Reading:
+def _corrected(method: str, correlations: np.ndarray, n: int, p: int, q: int) -> RawEstimate:
     """The log-determinant of a Wishart matrix has a known mean and variance."""
     alone = (n - 1 - np.arange(q)) / 2
     given = alone - p / 2
@@ -81,10 +81,10 @@ def _corrected(method: str, correlations: np.ndarray, n: int, p: int, q: int) ->
     # Near zero the spread grows with the value itself, so the truth can be further off than the
     # spread at the estimate says. This is the correction that Wilson's interval makes.
     z = stdtrit(n - 1, 0.975)
-    return Reading(method, float(value), z * math.sqrt(noise + signal), shortfall=z * z / n)
+    return RawEstimate(method, float(value), z * math.sqrt(noise + signal), shortfall=z * z / n)
 
 
-def _jackknifed(method: str, rows: torch.Tensor, p: int, units: np.ndarray) -> Reading:
+def _jackknifed(method: str, rows: torch.Tensor, p: int, units: np.ndarray) -> RawEstimate:
     """With dependent rows the bias is unknown, and leaving out blocks of groups measures it."""
 
     def formula(products: torch.Tensor, sums: torch.Tensor, count: int) -> float:
@@ -97,11 +97,11 @@ def _jackknifed(method: str, rows: torch.Tensor, p: int, units: np.ndarray) -> R
     whole = formula(products, sums, n)
     left_out = np.array([formula(products - b.T @ b, sums - b.sum(0), n - len(b)) for b in blocks])
     if not np.isfinite(left_out).all():  # some direction varies within one block alone
-        return Reading(method, whole, math.inf)
+        return RawEstimate(method, whole, math.inf)
     shares = np.array([len(block) / n for block in blocks])
     value = whole - ((1 - shares) * (left_out - whole)).sum()
     error = math.sqrt(((1 / shares - 1) * (left_out - left_out.mean()) ** 2).mean())
-    return Reading(method, float(value), stdtrit(count - 1, 0.975) * error)
+    return RawEstimate(method, float(value), stdtrit(count - 1, 0.975) * error)
 
 
 def _kurtosis_fits(squared_radii: torch.Tensor, dim: int, units: np.ndarray) -> bool:

@@ -14,8 +14,8 @@ import torch
 
 from repscope.analyses.information.counting import plug_in
 from repscope.analyses.information.estimating import check_size, estimate
-from repscope.analyses.information.sample import Sample
-from repscope.analyses.information.settings import SUBSAMPLE, Settings
+from repscope.analyses.information.sample import PairedSample
+from repscope.analyses.information.settings import SUBSAMPLE, EstimatorSettings
 from repscope.analyses.information.variables import (
     Classes,
     Points,
@@ -88,7 +88,7 @@ def information(
 
     The other arguments are those of ``mutual_information``.
     """
-    settings = Settings(
+    settings = EstimatorSettings(
         method=method, k=k, permutations=permutations, subsample=subsample, seed=seed
     )
     scale = nats_per(unit)
@@ -102,7 +102,7 @@ def information(
     opened = open_layers(acts, place, names=layers)
     first = Points(opened[0], (seed, 0))
     check_same_rows(first, *about.values())
-    check_size(Sample.of(first, about[""], codes))
+    check_size(PairedSample.of(first, about[""], codes))
 
     def measured(layer: Layer) -> dict[str, Estimate | InputError]:
         points = Points(layer, first.seed)
@@ -172,7 +172,7 @@ def _side(
 
 
 def _attempt(
-    layer: Points, side: Variable, codes: np.ndarray | None, settings: Settings, unit: str
+    layer: Points, side: Variable, codes: np.ndarray | None, settings: EstimatorSettings, unit: str
 ) -> Estimate | InputError:
     """A layer that a method cannot take, such as one too wide for it, does not stop the others."""
     try:

@@ -21,7 +21,7 @@ _SHARPNESS = tuple(2 ** (-step / 2) for step in (*range(-1, 8), 9, 11, 14, 20))
 
 
 @dataclass(frozen=True, eq=False)
-class Canonical:
+class CanonicalFit:
     """Canonical correlation analysis of two frames' leading components.
 
     Attributes:
@@ -52,7 +52,7 @@ class Discriminant:
     offsets: torch.Tensor
 
 
-def canonical(x: Frame, y: Frame, folds: Folds) -> Canonical:
+def canonical(x: Frame, y: Frame, folds: Folds) -> CanonicalFit:
     """CCA on as many principal components as hold up best on held-out rows."""
     most = min(MOST_COMPONENTS, max(1, len(folds.rows) // _ROWS_PER_COMPONENT))
     a, b = x.white(most), y.white(most)
@@ -68,7 +68,7 @@ def canonical(x: Frame, y: Frame, folds: Folds) -> Canonical:
     y_whitener = _whitener(on_training_rows([v.T @ v for _, v in held]))
     cross = x_whitener.mT @ on_training_rows([u.T @ v for u, v in held]) @ y_whitener
 
-    def fit(size: int) -> Canonical:
+    def fit(size: int) -> CanonicalFit:
         left, _, right = torch.linalg.svd(cross[:, :size, :size].float(), full_matrices=False)
         x_axes = x_whitener[:, :, :size] @ left[:, :, :_MOST_VARIATES].double()
         y_axes = y_whitener[:, :, :size] @ right.mT[:, :, :_MOST_VARIATES].double()
@@ -78,7 +78,7 @@ def canonical(x: Frame, y: Frame, folds: Folds) -> Canonical:
         found = (uv / power.clamp(min=_JITTER))[:, 0].clamp(max=_HIGHEST_CORRELATION)
         real = (found > 2 / len(folds.rows) ** 0.5).cumprod(1)
         count = int(real.sum(1).max())
-        return Canonical(x_axes[..., :count], y_axes[..., :count], (found * real)[:, :count])
+        return CanonicalFit(x_axes[..., :count], y_axes[..., :count], (found * real)[:, :count])
 
     widest = max(a.shape[1], b.shape[1])
     sizes = [*(2**power for power in range(1, 9) if 2**power < widest), widest]

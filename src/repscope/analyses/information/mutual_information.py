@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from repscope.analyses.information.estimating import estimate
-from repscope.analyses.information.settings import SUBSAMPLE, Settings
+from repscope.analyses.information.settings import SUBSAMPLE, EstimatorSettings
 from repscope.analyses.information.variables import (
     Variable,
     as_classes,
@@ -51,7 +51,7 @@ def mutual_information(
     Returns:
         An estimate with a 95% interval. If its ``lower_bound`` is set, the value means "at least".
     """
-    settings = Settings(
+    settings = EstimatorSettings(
         method=method, k=k, permutations=permutations, subsample=subsample, seed=seed
     )
     kinds = discrete if isinstance(discrete, tuple | list) else (discrete, discrete)

@@ -8,8 +8,8 @@ import scipy
 import torch
 from scipy.special import digamma, ndtr
 
-from repscope.analyses.information.reading import Reading, reach_of_mean
-from repscope.analyses.information.sample import Sample
+from repscope.analyses.information.raw_estimate import RawEstimate, reach_of_mean
+from repscope.analyses.information.sample import PairedSample
 from repscope.analyses.information.settings import FEWEST_ROWS
 from repscope.analyses.information.variables import (
     MEASUREMENT_HINT,
@@ -28,7 +28,7 @@ MOST_DIMENSIONS = 6
 _MOST_FOR_TREES = 10
 # A card scans all pairs up to this many rows, doubled for each dimension. The scan's cost for a
 # row grows with the rows, and a tree's with the dimensions, so the tree wins in the end.
-_ROWS_FOR_CARDS = 2**13
+_ROWS_FOR_GPUS = 2**13
 # Pairs times dimensions that such a scan gets through in about a minute.
 _MOST_STEPS = 4e10
 _MOST_DRAWS = 8
@@ -44,7 +44,7 @@ _EDGE = 1e-13
 Coordinates = np.ndarray | Classes
 
 
-def ksg(sample: Sample, k: int, rng: np.random.Generator) -> Reading:
+def ksg(sample: PairedSample, k: int, rng: np.random.Generator) -> RawEstimate:
     """KSG on normal scores. With classes on one side it is the estimator of Ross (2014)."""
     if sample.unit_count < (fewest := max(FEWEST_ROWS, 2 * k + 2)):
         raise InputError(
@@ -70,7 +70,7 @@ def ksg(sample: Sample, k: int, rng: np.random.Generator) -> Reading:
     return reading
 
 
-def ksg_between_radii(sample: Sample, k: int, rng: np.random.Generator) -> list[Reading]:
+def ksg_between_radii(sample: PairedSample, k: int, rng: np.random.Generator) -> list[RawEstimate]:
     """The information in a scale that both sides share, which no correlation shows."""
     readings = []
     for tails in (False, True):
@@ -102,8 +102,8 @@ def pointwise(
     else:
         other, used = _CLASS_GAP * y.codes[:, None], np.minimum.outer(ks, y.counts[y.codes] - 1)
     dim = x.shape[1] + other.shape[1]
-    if device.type == "cuda" and n <= _ROWS_FOR_CARDS * 2**dim:
-        near_x, near_y = _on_card(x, other, used, device)
+    if device.type == "cuda" and n <= _ROWS_FOR_GPUS * 2**dim:
+        near_x, near_y = _on_gpu(x, other, used, device)
     else:
         near_x, near_y = (_by_tree if dim <= _MOST_FOR_TREES else _by_all_pairs)(x, other, used)
     terms = digamma(n) + digamma(used.clip(1)) - digamma(near_x) - digamma(near_y)
@@ -115,8 +115,8 @@ def take(side: Coordinates, rows: np.ndarray) -> Coordinates:
 
 
 def _read(
-    x: Coordinates, y: Coordinates, sample: Sample, k: int, rng: np.random.Generator
-) -> Reading:
+    x: Coordinates, y: Coordinates, sample: PairedSample, k: int, rng: np.random.Generator
+) -> RawEstimate:
     """With groups, the mean over draws of a row from each: a row's own group is no evidence."""
     units, count = sample.units, sample.unit_count
     k = min(k, (count - 2) // 2)
@@ -128,7 +128,7 @@ def _read(
     terms, coarser = np.mean(draws, 0)
     # Neighbourhoods overlap, which adds a variance of about 1/kn that the terms do not show.
     reach = math.hypot(reach_of_mean(terms, np.arange(count)), 2 / math.sqrt(k * count))
-    reading = Reading("ksg", float(terms.mean()), reach)
+    reading = RawEstimate("ksg", float(terms.mean()), reach)
     limit = float(digamma(count) - digamma(k))
     if isinstance(y, np.ndarray) and reading.value > limit - _HEADROOM:
         return reading.saturated(limit)
@@ -161,12 +161,12 @@ def _by_all_pairs(x: np.ndarray, y: np.ndarray, ks: np.ndarray) -> np.ndarray:
     return np.concatenate(strips, -1)
 
 
-def _on_card(x: np.ndarray, y: np.ndarray, ks: np.ndarray, card: torch.device) -> np.ndarray:
+def _on_gpu(x: np.ndarray, y: np.ndarray, ks: np.ndarray, gpu: torch.device) -> np.ndarray:
     """The same counts again, with all strips queued before the first is waited for."""
-    n, wanted = len(x), sent(ks, card)
-    sides = [sent(side, card).T.contiguous() for side in (x, y)]
+    n, wanted = len(x), sent(ks, gpu)
+    sides = [sent(side, gpu).T.contiguous() for side in (x, y)]
     counts = wanted.new_empty(2, *ks.shape)
-    for rows in spans(n, strip_rows(card, 48 * n)):
+    for rows in spans(n, strip_rows(gpu, 48 * n)):
         apart = [_chebyshev(columns, rows) for columns in sides]
         nearest = torch.maximum(*apart).topk(int(ks.max()) + 1, largest=False).values
         radii = (nearest.T.gather(0, wanted[:, rows]) - _EDGE).clamp_(min=0)

@@ -8,14 +8,14 @@ import torch
 
 from repscope.analyses.information import neighbours
 from repscope.analyses.information.counting import plug_in
-from repscope.analyses.information.sample import Sample
-from repscope.analyses.information.settings import FORMULAS, Settings
+from repscope.analyses.information.sample import PairedSample
+from repscope.analyses.information.settings import FORMULAS, EstimatorSettings
 from repscope.analyses.information.variables import Points, Variable, joint_codes
 from repscope.analyses.information.variational import commonest, linear_fits
 from repscope.analyses.similarity import comparison, resampling
 from repscope.core.budget import sent
 from repscope.core.progress import track
-from repscope.engine.layer import profile
+from repscope.engine.layer import checked_layer
 from repscope.engine.source import ALL, Source
 
 # With fewer rows or groups than these, giving half to a critic costs more power than it brings.
@@ -31,7 +31,7 @@ class Test:
     notes: list[str]
 
 
-def permutation_test(sample: Sample, settings: Settings) -> Test:
+def permutation_test(sample: PairedSample, settings: EstimatorSettings) -> Test:
     rng = settings.generator("test")
     rows = np.arange(sample.n)
     enough = sample.n >= _FEWEST_ROWS_TO_SPLIT and sample.unit_count >= _FEWEST_UNITS_TO_SPLIT
@@ -59,27 +59,30 @@ def permutation_test(sample: Sample, settings: Settings) -> Test:
 
 
 def _shuffles(
-    rows: np.ndarray, units: np.ndarray, settings: Settings
+    rows: np.ndarray, units: np.ndarray, settings: EstimatorSettings
 ) -> tuple[np.ndarray, resampling.Shuffles]:
     """The shuffles that ``compare`` uses, on a layer that holds only the rows' numbers."""
     units = joint_codes(units)
     by_unit = units.argsort(kind="stable")
-    numbers = profile(
+    numbers = checked_layer(
         Source("rows", torch.from_numpy(rows[by_unit, None]), torch.device("cpu"), None)
     )
-    lined_up = comparison.Study(
-        [numbers], [], torch.from_numpy(np.bincount(units)), comparison.Settings(seed=settings.seed)
+    lined_up = comparison.ComparisonJob(
+        [numbers],
+        [],
+        torch.from_numpy(np.bincount(units)),
+        comparison.ComparisonSettings(seed=settings.seed),
     )
     shuffles = resampling.shuffles(lined_up, settings.permutations)
-    return shuffles.study.layers[0].raw(ALL)[:, 0].numpy(), shuffles
+    return shuffles.comparison.layers[0].raw(ALL)[:, 0].numpy(), shuffles
 
 
-def _counts(sample: Sample, rows: np.ndarray) -> Statistic:
+def _counts(sample: PairedSample, rows: np.ndarray) -> Statistic:
     x, y = sample.x.codes[rows], sample.y.codes[rows]
     return lambda order: _number(-plug_in(joint_codes(x, y[order.numpy()])))
 
 
-def _correlations(sample: Sample, rows: np.ndarray, frame: str) -> Statistic:
+def _correlations(sample: PairedSample, rows: np.ndarray, frame: str) -> Statistic:
     """The sum of squared canonical correlations, on no more components than the rows can bear."""
     device = sample.device
 
@@ -94,7 +97,7 @@ def _correlations(sample: Sample, rows: np.ndarray, frame: str) -> Statistic:
 
 
 def _neighbours(
-    sample: Sample, rows: np.ndarray, k: int, rng: np.random.Generator, reduced: bool
+    sample: PairedSample, rows: np.ndarray, k: int, rng: np.random.Generator, reduced: bool
 ) -> Statistic:
     def coordinates(side: Variable) -> neighbours.Coordinates:
         if reduced and isinstance(side, Points) and sample.dim > neighbours.MOST_DIMENSIONS:
@@ -112,7 +115,7 @@ def _neighbours(
 
 
 def _critic(
-    sample: Sample, rows: np.ndarray, training: np.ndarray, rng: np.random.Generator
+    sample: PairedSample, rows: np.ndarray, training: np.ndarray, rng: np.random.Generator
 ) -> Statistic:
     """The mean score of a critic that never saw the tested rows, so that it can stay fixed."""
     fit = linear_fits(sample, rng, training)[0]

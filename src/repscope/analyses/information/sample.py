@@ -22,7 +22,7 @@ _INSPECTED_COLUMNS = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class PairedSample:
     """Paired rows. If one side is classes, it is ``y``.
 
     Attributes:
@@ -36,8 +36,8 @@ class Sample:
     notes: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
-    def of(x: Variable, y: Variable, groups: np.ndarray | None) -> "Sample":
-        return Sample(x, y, np.arange(x.n) if groups is None else groups)._classes_last()
+    def of(x: Variable, y: Variable, groups: np.ndarray | None) -> "PairedSample":
+        return PairedSample(x, y, np.arange(x.n) if groups is None else groups)._classes_last()
 
     @property
     def n(self) -> int:
@@ -68,17 +68,17 @@ class Sample:
     def device(self) -> torch.device:
         return next((side.layer.device for side in self.points), CPU)
 
-    def take(self, rows: np.ndarray, **notes: str) -> "Sample":
+    def take(self, rows: np.ndarray, **notes: str) -> "PairedSample":
         units = pd.factorize(self.units[rows])[0]
-        return Sample(self.x.take(rows), self.y.take(rows), units, {**self.notes, **notes})
+        return PairedSample(self.x.take(rows), self.y.take(rows), units, {**self.notes, **notes})
 
-    def at_most(self, count: int, rng: np.random.Generator) -> "Sample":
+    def at_most(self, count: int, rng: np.random.Generator) -> "PairedSample":
         if self.n <= count:
             return self
         note = f"It uses {count:,} random rows of the {self.n:,}. Raise subsample to use more."
         return self.take(np.sort(rng.choice(self.n, count, replace=False)), subsampled=note)
 
-    def with_few_values_as_classes(self) -> "Sample":
+    def with_few_values_as_classes(self) -> "PairedSample":
         """Counting a handful of values loses nothing, and beats measuring distances among them."""
         x, y = (
             Classes(side.name, side.codes) if _has_few_values(side) else side
@@ -86,7 +86,7 @@ class Sample:
         )
         return replace(self, x=x, y=y)._classes_last()
 
-    def without_copies(self) -> "Sample":
+    def without_copies(self) -> "PairedSample":
         """Drop copied rows, which every estimator would take for dependence.
 
         Rounded or discrete data repeats rows by coincidence, and those must stay. There, copying
@@ -111,7 +111,7 @@ class Sample:
         note = f"{self.n - len(counts):,} rows repeat others, as rounded values do. They were kept."
         return replace(self, notes={**self.notes, "ties": note})
 
-    def with_repeats_as_groups(self) -> "Sample":
+    def with_repeats_as_groups(self) -> "PairedSample":
         """Rows that share one side, as the trials of a stimulus do, are not independent."""
         for side in [] if self.grouped else self.points:
             counts = np.bincount(side.codes)
@@ -133,7 +133,7 @@ class Sample:
         )
         return self.n**2 / 2 * chance < _COINCIDENCE * (self.n - len(distinct))
 
-    def _classes_last(self) -> "Sample":
+    def _classes_last(self) -> "PairedSample":
         swap = isinstance(self.x, Classes) and isinstance(self.y, Points)
         return replace(self, x=self.y, y=self.x) if swap else self
 

@@ -13,7 +13,7 @@ SUBSAMPLE = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class EstimatorSettings:
     """See ``mutual_information`` for what each means."""
 
     method: str = "auto"

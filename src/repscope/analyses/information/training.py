@@ -29,7 +29,7 @@ _PULL, _ESTABLISHED = 0.25, 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class TrainedCritic:
     """A critic with its weights. ``converged`` is false if training was cut off."""
 
     critic: Critic
@@ -40,15 +40,19 @@ class Model:
         return self.critic.embed(self.weights, sent(rows, self.critic.device))
 
 
-def train(start: Model, bound: Bound, folds: Folds, rng: np.random.Generator) -> Model:
+def train(
+    start: TrainedCritic, bound: Bound, folds: Folds, rng: np.random.Generator
+) -> TrainedCritic:
     """Each fold keeps its weights from the check at which the other folds did best."""
 
     def totals(weights: Weights) -> list[float]:
-        return [t.sum() for t in held_out_terms([Model(start.critic, weights)], bound, folds)]
+        return [
+            t.sum() for t in held_out_terms([TrainedCritic(start.critic, weights)], bound, folds)
+        ]
 
     optimiser, batches = _AveragedAdam(start.weights), _batches(folds, rng)
     checks, scores, stale = [start.weights], [totals(start.weights)], 0
-    learner = Model(start.critic, optimiser.weights)
+    learner = TrainedCritic(start.critic, optimiser.weights)
     while stale < _PATIENCE and optimiser.steps < MOST_STEPS:
         with torch.enable_grad():
             for _ in range(_STEPS_PER_CHECK):
@@ -65,10 +69,10 @@ def train(start: Model, bound: Bound, folds: Folds, rng: np.random.Generator) ->
         name: torch.stack([checks[stop][name][fold] for fold, stop in enumerate(stops)])
         for name in start.weights
     }
-    return Model(start.critic, weights, converged=stale > 0 or optimiser.steps < MOST_STEPS)
+    return TrainedCritic(start.critic, weights, converged=stale > 0 or optimiser.steps < MOST_STEPS)
 
 
-def held_out_terms(models: Sequence[Model], bound: Bound, folds: Folds) -> list[np.ndarray]:
+def held_out_terms(models: Sequence[TrainedCritic], bound: Bound, folds: Folds) -> list[np.ndarray]:
     """The bound's terms for each fold's held-out rows, under the models' mean score."""
     rows = pad_sequence([torch.from_numpy(held) for held in folds.held], batch_first=True)
     us, vs = (torch.cat(side, -1) for side in zip(*(m.embed(rows) for m in models), strict=True))

@@ -14,7 +14,7 @@ from repscope.core.errors import InputError, counted
 from repscope.data.activations import Activations
 from repscope.data.arrays import as_matrix
 from repscope.engine.decomposing import decompose
-from repscope.engine.layer import Layer, open_layers, profile
+from repscope.engine.layer import Layer, checked_layer, open_layers
 from repscope.engine.source import ALL, Source, spans
 
 # Up to this width a side keeps its own axes. A wider one is seen through its principal components.
@@ -161,7 +161,7 @@ class Points:
         orders = rng.permuted(np.broadcast_to(np.arange(self.n), (self.dim, self.n)), axis=1)
         eps = float(np.finfo(np.float32).eps)
         if self.layer.device.type == "cuda":
-            return self._frame(_scores_on_card(self.values, orders, self.layer.device), eps)
+            return self._frame(_scores_on_gpu(self.values, orders, self.layer.device), eps)
         shuffled = np.take_along_axis(self.values.T, orders, 1)
         scores = np.empty_like(shuffled)
         np.put_along_axis(scores, orders, normal_scores(shuffled), 1)
@@ -187,7 +187,7 @@ class Points:
 
     def _frame(self, values: np.ndarray, eps: float) -> Frame:
         source = Source(self.name, torch.from_numpy(values), self.layer.device, None)
-        return Frame(profile(source), eps)
+        return Frame(checked_layer(source), eps)
 
 
 Variable = Classes | Points
@@ -276,12 +276,12 @@ def _quantiles(n: int) -> np.ndarray:
     return ndtri((np.arange(n) + 0.5) / n)
 
 
-def _scores_on_card(values: np.ndarray, orders: np.ndarray, card: torch.device) -> np.ndarray:
+def _scores_on_gpu(values: np.ndarray, orders: np.ndarray, gpu: torch.device) -> np.ndarray:
     """Each column's normal scores. Its ties break in the order of its row of ``orders``."""
     n, dim = values.shape
-    scores, quantiles = budget.sent(values, card).T, budget.sent(_quantiles(n), card)
-    for part in spans(dim, budget.strip_rows(card, 64 * n)):
-        order = budget.sent(orders[part], card)
+    scores, quantiles = budget.sent(values, gpu).T, budget.sent(_quantiles(n), gpu)
+    for part in spans(dim, budget.strip_rows(gpu, 64 * n)):
+        order = budget.sent(orders[part], gpu)
         ranked = order.gather(1, scores[part].gather(1, order).argsort(stable=True))
         scores[part].scatter_(1, ranked, quantiles.expand_as(ranked))
     return scores.T.cpu().numpy()

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from repscope.analyses.information import linear
-from repscope.analyses.information.bounds import Bound, Classifier, InfoNCE
+from repscope.analyses.information.bounds import Bound, ClassifierBound, InfoNCE
 from repscope.analyses.information.critics import ClassCritic, Critic, PairCritic
 from repscope.analyses.information.folds import Folds
-from repscope.analyses.information.reading import Reading, reach_of_mean
-from repscope.analyses.information.sample import Sample
-from repscope.analyses.information.training import MOST_STEPS, Model, held_out_terms, train
+from repscope.analyses.information.raw_estimate import RawEstimate, reach_of_mean
+from repscope.analyses.information.sample import PairedSample
+from repscope.analyses.information.training import MOST_STEPS, TrainedCritic, held_out_terms, train
 from repscope.analyses.information.variables import Classes, Frame, Points, joint_codes
 
 _MOST_CLASSES = 1024
@@ -24,27 +24,27 @@ _HEADROOM = 1.5
 class Fit:
     """A critic at its linear solution, with the folds that it was fitted on."""
 
-    sample: Sample
+    sample: PairedSample
     folds: Folds
-    start: Model
+    start: TrainedCritic
 
     @property
     def best_bound(self) -> Bound:
         """The tightest bound that has a low variance for this kind of sample."""
-        return Classifier() if isinstance(self.sample.y, Classes) else InfoNCE()
+        return ClassifierBound() if isinstance(self.sample.y, Classes) else InfoNCE()
 
     @cached_property
-    def linear(self) -> Reading:
+    def linear(self) -> RawEstimate:
         return self.read([self.start], self.best_bound)
 
-    def train(self, bound: Bound, rng: np.random.Generator) -> Model:
+    def train(self, bound: Bound, rng: np.random.Generator) -> TrainedCritic:
         return train(self.start, bound, self.folds, rng)
 
-    def read(self, models: Sequence[Model], bound: Bound) -> Reading:
+    def read(self, models: Sequence[TrainedCritic], bound: Bound) -> RawEstimate:
         """The bound on held-out rows. The models must have been fitted on these folds."""
         terms = np.concatenate(held_out_terms(models, bound, self.folds))
         units = joint_codes(self.sample.units[self.folds.rows])
-        reading = Reading(bound.name, float(terms.mean()), reach_of_mean(terms, units))
+        reading = RawEstimate(bound.name, float(terms.mean()), reach_of_mean(terms, units))
         limit = bound.limit(max(map(len, self.folds.held)))
         if isinstance(self.sample.y, Points) and reading.value > max(limit - _HEADROOM, limit / 2):
             return reading.saturated(limit)
@@ -56,7 +56,7 @@ class Fit:
 
 
 def linear_fits(
-    sample: Sample,
+    sample: PairedSample,
     rng: np.random.Generator,
     rows: np.ndarray | None = None,
     frames: tuple[str, ...] = ("normal", "linear"),
@@ -76,7 +76,7 @@ def linear_fits(
         else:
             other: Frame = getattr(y, name)
             critic = PairCritic(frame, other, linear.canonical(frame, other, folds), x.layer.device)
-        return Fit(sample, folds, Model(critic, critic.initial(rng)))
+        return Fit(sample, folds, TrainedCritic(critic, critic.initial(rng)))
 
     fits = [fit(name) for name in frames]
     # Normal scores are safer to train on, so a later frame must win by more than luck.

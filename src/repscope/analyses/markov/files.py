@@ -24,7 +24,7 @@ from repscope.core.text import column_key, natural_key
 from repscope.data.loading import is_array_file, read_arrays
 from repscope.data.tables.headers import SNIFFED, Row, filled
 from repscope.data.tables.reading import Cells, find_delimiter, parse_cells, split_rows
-from repscope.data.tables.text import Text, read_text
+from repscope.data.tables.text import DecodedText, read_text
 from repscope.data.tables.values import typed_column
 
 _ORDERING = (*TIME_COLUMNS, *TRAJECTORY_COLUMNS)
@@ -79,7 +79,7 @@ def _only_array(path: Path) -> Any:
     return next(iter(content.values()))
 
 
-def _rows(file: Text) -> list[Row]:
+def _rows(file: DecodedText) -> list[Row]:
     """The cells, less comments, titles and the empty columns that a spreadsheet leaves."""
     # A header of names may start with #, as numpy.savetxt writes it, and is then not needed.
     text = re.sub(r'^"?(# |sep=).*', "", file.content, flags=re.MULTILINE | re.IGNORECASE)
@@ -102,7 +102,7 @@ def _is_title(cells: list[str]) -> bool:
     return len(words) == 1 and _number(words[0]) is None
 
 
-def _matrix(rows: list[Row], file: Text) -> Content | None:
+def _matrix(rows: list[Row], file: DecodedText) -> Content | None:
     """The square in these rows, if there is one. Its shape tells which names are there."""
     width = len(rows[-1][1])
     # Words above a full square, or above its header, are a title of several cells.
@@ -217,7 +217,7 @@ def _edges(cells: Cells) -> pd.DataFrame:
     return table
 
 
-def _sequence(file: Text, column: Columns, trajectory: Any) -> Content:
+def _sequence(file: DecodedText, column: Columns, trajectory: Any) -> Content:
     asked = [column, trajectory] if isinstance(column, str) else [*(column or ()), trajectory]
     named = [name for name in asked if isinstance(name, str)]
     words = re.split(r"[,;\s]+", file.content.strip())

@@ -26,21 +26,21 @@ _BATCH = 2**21
 _TO_BOUNDARY = 0.95
 
 
-class Bracket(NamedTuple):
+class Enclosure(NamedTuple):
     """The truth lies between ``value`` and ``value + gap``, in nats."""
 
     value: np.ndarray
     gap: np.ndarray
 
 
-def redundancy(joint: Outcomes, tolerance: float) -> Bracket:
-    cells = Cells(joint)
+def redundancy(joint: Outcomes, tolerance: float) -> Enclosure:
+    cells = Support(joint)
     margins = np.hstack([side.shares for side in joint.with_target])
     pieces = min(len(margins), 1 + len(margins) * cells.size // _BATCH)
     ends = [_solve(cells, piece, tolerance) for piece in np.array_split(margins, pieces)]
     low, high = np.hstack(ends)
     apart = joint.information(joint.a) + joint.information(joint.b)
-    return Bracket(apart - joint.margin(joint.target).entropy + low, np.maximum(high - low, 0))
+    return Enclosure(apart - joint.margin(joint.target).entropy + low, np.maximum(high - low, 0))
 
 
 def effort(joint: Outcomes) -> float:
@@ -62,7 +62,7 @@ def _too_large(limit: str, count: int) -> InputError:
     )
 
 
-class Cells:
+class Support:
     """The outcomes that q may use: those whose (a, t) and (b, t) both occur.
 
     Leaving out the rest makes zeros harmless, since q can then be positive in every cell.
@@ -109,7 +109,7 @@ class Cells:
         return prices[:, self.rows] + prices[:, self.columns]
 
 
-def _solve(cells: Cells, margins: np.ndarray, tolerance: float) -> np.ndarray:
+def _solve(cells: Support, margins: np.ndarray, tolerance: float) -> np.ndarray:
     """Limits from below and above on the largest entropy, for each row of ``margins``."""
     q = cells.independent(margins)
     # A barrier in proportion to each cell's start treats rare and common outcomes alike.
@@ -141,7 +141,7 @@ def _step(values: np.ndarray, change: np.ndarray) -> np.ndarray:
 
 
 def _newton(
-    cells: Cells,
+    cells: Support,
     margins: np.ndarray,
     q: np.ndarray,
     slack: np.ndarray,
@@ -180,7 +180,7 @@ def _newton(
     return inverse(cells.spread(repricing) - residual), repricing
 
 
-def _entropy_reached(cells: Cells, margins: np.ndarray, q: np.ndarray) -> np.ndarray:
+def _entropy_reached(cells: Support, margins: np.ndarray, q: np.ndarray) -> np.ndarray:
     """H(T | A, B) of q, once rounding errors in its margins are mended."""
     kept = np.minimum(1, margins / (q @ cells.by_margin))
     q = q * np.minimum(kept[:, cells.rows], kept[:, cells.columns])
@@ -188,7 +188,7 @@ def _entropy_reached(cells: Cells, margins: np.ndarray, q: np.ndarray) -> np.nda
     return -xlogy(q, q / cells.pair_totals(q)).sum(1)
 
 
-def _entropy_limit(cells: Cells, margins: np.ndarray, prices: np.ndarray) -> np.ndarray:
+def _entropy_limit(cells: Support, margins: np.ndarray, prices: np.ndarray) -> np.ndarray:
     """−E[u + v], once any (a, b) that is overpriced has been mended at its rarer end."""
     with np.errstate(over="ignore", divide="ignore"):
         excess = np.log(np.exp(cells.spread(prices)) @ cells.by_pair)

@@ -7,7 +7,7 @@ from itertools import groupby
 import torch
 
 from repscope.analyses.probes.family import Family, Inputs, Problem, Readout
-from repscope.analyses.probes.logistic import Design, solve
+from repscope.analyses.probes.logistic import DesignMatrix, solve
 from repscope.engine.source import spans
 from repscope.stats.scaling import principal_axes
 
@@ -28,7 +28,7 @@ class Affine(Readout):
         return torch.addmm(self.bias.to(inputs.rows), inputs.rows, self.weight.to(inputs.rows).T)
 
 
-class Linear(Family):
+class LinearProbe(Family):
     """A strength is scikit-learn's ``1 / C`` for classes, and its ridge ``alpha`` for numbers."""
 
     title = "linear"
@@ -47,9 +47,9 @@ class Linear(Family):
         for components, alike in groupby(problems, lambda problem: problem.components):
             kept, basis = variances[:components], axes[:, :components]
             if len(inputs.rows) > 2 * len(basis) and 2 * len(kept) > len(basis):
-                design = Design(inputs.rows, kept, basis)
+                design = DesignMatrix(inputs.rows, kept, basis)
             else:
-                design = Design(inputs.rows @ basis, kept)
+                design = DesignMatrix(inputs.rows @ basis, kept)
             # Components keep their own sizes, so strengths are relative to a typical one.
             unit = float(kept.median()) if components and len(kept) else 1.0
             for weights, converged in self._solve(design, list(alike), unit, rough):
@@ -57,7 +57,7 @@ class Linear(Family):
         return fitted
 
     def _solve(
-        self, design: Design, problems: list[Problem], unit: float, rough: bool
+        self, design: DesignMatrix, problems: list[Problem], unit: float, rough: bool
     ) -> Iterator[tuple[torch.Tensor, bool]]:
         for part in spans(len(problems), _BATCH_NUMBERS // (self.outputs * len(design.rows))):
             labels = torch.stack([problem.labels for problem in problems[part]])
@@ -70,7 +70,7 @@ class Linear(Family):
                 yield from zip(weights, converged.tolist(), strict=True)
 
 
-def _ridge(design: Design, labels: torch.Tensor, strengths: torch.Tensor) -> torch.Tensor:
+def _ridge(design: DesignMatrix, labels: torch.Tensor, strengths: torch.Tensor) -> torch.Tensor:
     weights = design.pull(labels[:, None].to(design.rows))
     weights[..., :-1] /= design.variances + strengths[:, None, None] / len(design.rows)
     return weights

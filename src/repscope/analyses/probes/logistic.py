@@ -21,7 +21,7 @@ _LEAST_LOG_PROBABILITY = -40.0
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class DesignMatrix:
     """Centred rows whose columns, after ``turn``, are uncorrelated and have these variances.
 
     With many rows it is cheaper to turn the weights at each step than the rows once.
@@ -45,7 +45,7 @@ class Design:
 
 
 @dataclass
-class _Batch:
+class _RunningProblems:
     """The problems that are still running. Each field has one entry for each."""
 
     index: torch.Tensor
@@ -57,8 +57,8 @@ class _Batch:
     gradient: torch.Tensor
     curvature: torch.Tensor
 
-    def take(self, kept: torch.Tensor) -> "_Batch":
-        return _Batch(*(getattr(self, field.name)[kept] for field in fields(self)))
+    def take(self, kept: torch.Tensor) -> "_RunningProblems":
+        return _RunningProblems(*(getattr(self, field.name)[kept] for field in fields(self)))
 
 
 # A step, the change in the gradient that it made, and one over their product.
@@ -66,7 +66,11 @@ _Pair = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 def solve(
-    design: Design, labels: torch.Tensor, strengths: torch.Tensor, outputs: int, tolerance: float
+    design: DesignMatrix,
+    labels: torch.Tensor,
+    strengths: torch.Tensor,
+    outputs: int,
+    tolerance: float,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Minimise Σ cross-entropy + strength·‖w‖²/2, for each row of ``labels`` and its strength.
 
@@ -75,7 +79,7 @@ def solve(
         tolerance: Stop once the next step promises less than this share of the objective.
 
     Returns:
-        The weights, as ``Design.scores`` takes them, and which problems converged.
+        The weights, as ``DesignMatrix.scores`` takes them, and which problems converged.
     """
     count, n = labels.shape
     variances = torch.cat([design.variances, design.variances.new_ones(1)])
@@ -86,7 +90,9 @@ def solve(
     value, probabilities = _cross_entropy(scores, labels)
     curvature, gradient = _derivatives(design, probabilities, labels)
     index = torch.arange(count, device=labels.device)
-    batch = _Batch(index, labels, penalty, solution.clone(), scores, value, gradient, curvature)
+    batch = _RunningProblems(
+        index, labels, penalty, solution.clone(), scores, value, gradient, curvature
+    )
 
     history: list[_Pair] = []
     for _ in range(_MOST_STEPS):
@@ -120,7 +126,7 @@ def _direction(gradient: torch.Tensor, guess: torch.Tensor, history: list[_Pair]
 
 
 def _advance(
-    design: Design, batch: _Batch, direction: torch.Tensor, promise: torch.Tensor
+    design: DesignMatrix, batch: _RunningProblems, direction: torch.Tensor, promise: torch.Tensor
 ) -> _Pair:
     """Move each problem as far along its direction as lowers its objective."""
     along, length = design.scores(direction), torch.ones_like(promise)
@@ -155,7 +161,7 @@ def _cross_entropy(scores: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Te
 
 
 def _derivatives(
-    design: Design, probabilities: torch.Tensor, labels: torch.Tensor
+    design: DesignMatrix, probabilities: torch.Tensor, labels: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The loss's mean curvature in the scores, and its gradient. Overwrites ``probabilities``."""
     _, outputs, n = probabilities.shape

@@ -26,7 +26,7 @@ _LEARNING_RATE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Trained(Readout):
+class TrainedNetwork(Readout):
     forward: Callable[[Weights, Inputs], torch.Tensor]
     weights: Weights
 
@@ -50,7 +50,9 @@ class Network(Family):
     def forward(weights: Weights, inputs: Inputs) -> torch.Tensor:
         """Problems by samples by outputs."""
 
-    def fit(self, inputs: Inputs, problems: Sequence[Problem], *, rough: bool) -> list[Trained]:
+    def fit(
+        self, inputs: Inputs, problems: Sequence[Problem], *, rough: bool
+    ) -> list[TrainedNetwork]:
         generator = torch.Generator().manual_seed(self.seed)
         labels = torch.stack([problem.labels for problem in problems])
         strengths = inputs.rows.new_tensor([problem.strength for problem in problems])
@@ -72,7 +74,7 @@ class Network(Family):
                     weight.grad.addcmul_(weight.detach(), strengths[:, None, None])
                 optimiser.step()
         return [
-            Trained(self.forward, [weight.detach()[index, None] for weight in weights])
+            TrainedNetwork(self.forward, [weight.detach()[index, None] for weight in weights])
             for index in range(len(problems))
         ]
 

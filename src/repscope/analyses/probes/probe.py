@@ -9,7 +9,7 @@ import torch
 from repscope.analyses.probes import metrics
 from repscope.analyses.probes.networks import HIDDEN
 from repscope.analyses.probes.result import ComponentProbes, Probes
-from repscope.analyses.probes.tasks import Question, Study
+from repscope.analyses.probes.tasks import ProbeJob, ProbeTask
 from repscope.analyses.probes.validation import Outcome, Variant
 from repscope.core.errors import InputError, check_count
 
@@ -48,7 +48,7 @@ def probe(
         seed: For the folds, the control's shuffle and a non-linear probe's training.
         device: Where to compute. ``"auto"`` takes a GPU if there is one.
     """
-    study = Study(
+    probing = ProbeJob(
         acts,
         target,
         groups,
@@ -62,19 +62,19 @@ def probe(
         device=device,
     )
     rows, outcomes = [], {}
-    for question in study.questions:
-        found = study.run(question, [Variant(question.target), Variant(question.control)])
-        outcomes[question.target.name] = {name: real for name, (real, _) in found.items()}
-        for layer in study.layers:
+    for probe_task in probing.probe_tasks:
+        found = probing.run(probe_task, [Variant(probe_task.target), Variant(probe_task.control)])
+        outcomes[probe_task.target.name] = {name: real for name, (real, _) in found.items()}
+        for layer in probing.layers:
             real, control = found.get(layer.name) or (None, None)
-            place = {"layer": layer.name, "target": question.target.name}
-            rows.append(place | study.row(question, real) | _control(question, control))
+            place = {"layer": layer.name, "target": probe_task.target.name}
+            rows.append(place | probing.row(probe_task, real) | _control(probe_task, control))
     return Probes(
-        table=_table(study, rows),
-        ids=[study.acts.ids[row] for row in study.items],
-        questions={question.target.name: question for question in study.questions},
+        table=_table(probing, rows),
+        ids=[probing.acts.ids[row] for row in probing.items],
+        probe_tasks={probe_task.target.name: probe_task for probe_task in probing.probe_tasks},
         outcomes=outcomes,
-        **study.record(),
+        **probing.record(),
     )
 
 
@@ -104,7 +104,7 @@ def probe_components(
             raise InputError("components must be a list of counts, such as [1, 2, 4].")
         for count in components:
             check_count("Each of components", count)
-    study = Study(
+    probing = ProbeJob(
         acts,
         target,
         groups,
@@ -117,36 +117,38 @@ def probe_components(
         device=device,
     )
     rows = []
-    for question in study.questions:
-        trained = min(len(question.split.rows(round_.train)) for round_ in question.split.rounds)
-        limits = {layer.name: max(1, min(layer.dim, trained - 1)) for layer in study.layers}
+    for probe_task in probing.probe_tasks:
+        trained = min(
+            len(probe_task.split.rows(round_.train)) for round_ in probe_task.split.rounds
+        )
+        limits = {layer.name: max(1, min(layer.dim, trained - 1)) for layer in probing.layers}
         doubling = [2**power for power in range(max(limits.values()).bit_length() + 1)]
         asked = doubling if components is None else components
         counts = sorted({min(int(count), max(limits.values())) for count in asked})
-        variants = [Variant(t, k) for k in counts for t in (question.target, question.control)]
-        found = study.run(question, variants)
+        variants = [Variant(t, k) for k in counts for t in (probe_task.target, probe_task.control)]
+        found = probing.run(probe_task, variants)
         for name, limit in limits.items():
             for index, count in enumerate(counts):
                 real, control = found.get(name, [])[2 * index : 2 * index + 2] or (None, None)
-                place = {"layer": name, "target": question.target.name}
-                row = place | study.row(question, real) | _control(question, control)
+                place = {"layer": name, "target": probe_task.target.name}
+                row = place | probing.row(probe_task, real) | _control(probe_task, control)
                 rows.append(row | {"components": min(count, limit)})
                 if count >= limit:
                     break
-    record = study.record()
+    record = probing.record()
     record["meta"]["centring"] = "each training set's own means; features are not rescaled"
-    return ComponentProbes(table=_table(study, rows, "components"), **record)
+    return ComponentProbes(table=_table(probing, rows, "components"), **record)
 
 
-def _control(question: Question, outcome: Outcome | None) -> dict[str, float]:
+def _control(probe_task: ProbeTask, outcome: Outcome | None) -> dict[str, float]:
     if outcome is None:
         return {}
-    tested = question.split.tested
-    return {"control": metrics.score(outcome.scores[tested], question.control.take(tested))}
+    tested = probe_task.split.tested
+    return {"control": metrics.score(outcome.scores[tested], probe_task.control.take(tested))}
 
 
-def _table(study: Study, rows: list[dict[str, Any]], *keys: str) -> pd.DataFrame:
-    targets = [question.target for question in study.questions]
+def _table(probing: ProbeJob, rows: list[dict[str, Any]], *keys: str) -> pd.DataFrame:
+    targets = [probe_task.target for probe_task in probing.probe_tasks]
     names = [*map(metrics.headline, targets), *(c for t in targets for c in metrics.columns(t))]
     leading = ["layer", *(["target"] if len(targets) > 1 else []), *keys]
     table = pd.DataFrame(rows, columns=[*leading, *dict.fromkeys(names), "strength", "note"])

@@ -9,7 +9,7 @@ import pandas as pd
 
 from repscope.analyses.detection.eer import Det, det
 from repscope.analyses.probes.fitted import FittedProbe
-from repscope.analyses.probes.tasks import Question
+from repscope.analyses.probes.tasks import ProbeTask
 from repscope.analyses.probes.validation import Outcome
 from repscope.core.errors import InputError, UndefinedError, check_choice, listing
 from repscope.core.results import Result
@@ -25,12 +25,12 @@ class Probes(Result):
     """
 
     ids: Sequence[Any]
-    questions: Mapping[str, Question]
+    probe_tasks: Mapping[str, ProbeTask]
     outcomes: Mapping[str, Mapping[str, Outcome]]
 
     def folds(self, target: str | None = None) -> np.ndarray:
         """Each row's fold, or −1 if it was left out. With ``split=``, the test rows are fold 0."""
-        return self.question(target).split.folds.copy()
+        return self.probe_task(target).split.folds.copy()
 
     def probes(self, layer: str, target: str | None = None) -> list[FittedProbe]:
         """The fitted probes. Number ``i`` has not seen fold ``i``."""
@@ -42,13 +42,13 @@ class Probes(Result):
         Two classes have one ``score``, the log-odds of the second in sorted order. More have a
         logit each, as ``score_<class>``.
         """
-        question, scores = self.question(target), self._outcome(layer, target).scores
-        rows, labels = question.split.tested, question.target
+        probe_task, scores = self.probe_task(target), self._outcome(layer, target).scores
+        rows, labels = probe_task.split.tested, probe_task.target
         names = [f"score_{name}" for name in labels.classes] if labels.outputs > 1 else ["score"]
         table = pd.DataFrame(
             {
                 "id": [self.ids[row] for row in rows],
-                "fold": question.split.folds[rows],
+                "fold": probe_task.split.folds[rows],
                 "label": labels.spell(labels.values[rows]),
                 "predicted": labels.spell(labels.decide(scores[rows])),
             }
@@ -58,24 +58,24 @@ class Probes(Result):
 
     def det(self, layer: str, target: str | None = None) -> Det:
         """The errors of the held-out scores at each threshold, the second class being positive."""
-        question = self.question(target)
-        rows = question.split.tested
-        truth = question.target.values[rows]
-        if len(question.target.classes) != 2 or not np.ptp(truth):
+        probe_task = self.probe_task(target)
+        rows = probe_task.split.tested
+        truth = probe_task.target.values[rows]
+        if len(probe_task.target.classes) != 2 or not np.ptp(truth):
             raise UndefinedError("A DET curve needs a target of two classes, with both tested.")
         scores = self._outcome(layer, target).scores[rows, 0]
         return det(scores[truth == 1], scores[truth == 0])
 
-    def question(self, target: str | None = None) -> Question:
-        if target is None and len(self.questions) > 1:
-            raise InputError(f"There are several targets. Name one of {listing(self.questions)}.")
-        target = next(iter(self.questions)) if target is None else target
-        check_choice("target", target, self.questions)
-        return self.questions[target]
+    def probe_task(self, target: str | None = None) -> ProbeTask:
+        if target is None and len(self.probe_tasks) > 1:
+            raise InputError(f"There are several targets. Name one of {listing(self.probe_tasks)}.")
+        target = next(iter(self.probe_tasks)) if target is None else target
+        check_choice("target", target, self.probe_tasks)
+        return self.probe_tasks[target]
 
     def _outcome(self, layer: str, target: str | None) -> Outcome:
         check_choice("layer", layer, self.meta["layers"])
-        outcomes = self.outcomes[self.question(target).target.name]
+        outcomes = self.outcomes[self.probe_task(target).target.name]
         if layer not in outcomes:
             raise UndefinedError(f"Layer {layer!r} {CONSTANT}. No probe was fitted on it.")
         return outcomes[layer]

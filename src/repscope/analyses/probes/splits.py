@@ -6,7 +6,12 @@ import numpy as np
 import pandas as pd
 
 from repscope.core.errors import InputError, counted, listing
-from repscope.stats.groups import Units, count_distinct, deal, deal_classes
+from repscope.stats.groups import (
+    IndependentGroups,
+    assign_class_folds,
+    assign_folds,
+    count_distinct,
+)
 from repscope.stats.labels import QUANTITIES, Target
 
 _TEST, _DEV, _TRAIN = range(3)
@@ -82,12 +87,12 @@ class Split:
 
 
 def cross_validation(
-    units: Units, target: Target, folds: int | None, rng: np.random.Generator
+    units: IndependentGroups, target: Target, folds: int | None, rng: np.random.Generator
 ) -> Split:
     units.require(3, "to train, tune and test on different ones")
     if not target.is_numeric:
         units.require_spread(target, QUANTITIES if target.may_be_quantities else "")
-    dealt = deal_classes(units, _strata(target), target, _fold_count(folds, units.count), rng)
+    dealt = assign_class_folds(units, _strata(target), target, _fold_count(folds, units.count), rng)
     used = frozenset(np.unique(dealt[dealt >= 0]).tolist())
     rounds = tuple(Round(used - {i}, i, tuple(sorted(used - {i}))) for i in sorted(used))
     over = f"{len(used)}-fold cross-validation over {counted(units.count, units.noun)}"
@@ -95,7 +100,11 @@ def cross_validation(
 
 
 def given_split(
-    column: pd.Series, units: Units, target: Target, folds: int | None, rng: np.random.Generator
+    column: pd.Series,
+    units: IndependentGroups,
+    target: Target,
+    folds: int | None,
+    rng: np.random.Generator,
 ) -> Split:
     """The user's own train, dev and test rows. Without dev rows, the training rows tune too."""
     parts = _read_parts(column)
@@ -122,7 +131,7 @@ def given_split(
             f"There are too few {units.noun}s to choose the probe's strength: the training rows "
             "have one. Add more, or mark some rows 'dev'."
         )
-    parts[train] = 1 + deal(
+    parts[train] = 1 + assign_folds(
         units.of_row[train], _strata(target)[train], _fold_count(folds, count), rng
     )
     inner = tuple(np.unique(parts[train]).tolist())

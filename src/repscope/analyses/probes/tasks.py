@@ -10,7 +10,7 @@ import torch
 
 from repscope.analyses.probes import metrics
 from repscope.analyses.probes.family import Family
-from repscope.analyses.probes.linear import Linear
+from repscope.analyses.probes.linear import LinearProbe
 from repscope.analyses.probes.networks import HIDDEN, Attentive, Mlp
 from repscope.analyses.probes.splits import Split, cross_validation, given_split
 from repscope.analyses.probes.validation import Outcome, Validation, Variant
@@ -24,17 +24,17 @@ from repscope.distributed.rendezvous import teaming
 from repscope.engine.layer import CONSTANT, Layer, open_layers
 from repscope.engine.precision import exact_products, is_narrow
 from repscope.engine.source import ALL
-from repscope.stats.groups import count_distinct, find_units, left_out_note
+from repscope.stats.groups import count_distinct, find_groups, left_out_note
 from repscope.stats.labels import MANY_CLASSES, QUANTITIES, Target, read_targets
 
-FAMILIES: dict[str, type[Family]] = {"linear": Linear, "mlp": Mlp, "attention": Attentive}
+FAMILIES: dict[str, type[Family]] = {"linear": LinearProbe, "mlp": Mlp, "attention": Attentive}
 
 # Larger layers run one at a time: their products keep all cores busy, and memory stays flat.
 _LARGEST_SIDE_BY_SIDE = 2**27
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class ProbeTask:
     """A target with its split and its shuffled twin."""
 
     target: Target
@@ -42,7 +42,7 @@ class Question:
     control: Target
 
 
-class Study:
+class ProbeJob:
     """The arguments are those of ``rs.probe``."""
 
     def __init__(
@@ -76,12 +76,12 @@ class Study:
             for layer in self.layers:
                 way_out = "Use fewer rows, or pool the layer to fewer features."
                 require(layer.device, _bytes(layer), f"Probing layer {layer.name!r}", way_out)
-            units = find_units(acts, self.layers, groups)
+            units = find_groups(acts, self.layers, groups)
 
         # A probe that pools answers once for each sample, so a sample's first row stands for it.
         self.items = self._first_rows(targets, parts) if self.family.pools else np.arange(len(acts))
         self.units = units.take(self.items)
-        self.questions = []
+        self.probe_tasks = []
         for each in (whole.take(self.items) for whole in targets):
             rng = np.random.default_rng(seed)
             if parts is None:
@@ -89,11 +89,11 @@ class Study:
             else:
                 plan = given_split(parts.iloc[self.items], self.units, each, folds, rng)
             control = replace(each, values=plan.shuffle(each.values, rng))
-            self.questions.append(Question(each, plan, control))
+            self.probe_tasks.append(ProbeTask(each, plan, control))
         self._grouped = groups is not None or split is not None
         self._team = ALONE
 
-    def run(self, question: Question, variants: Sequence[Variant]) -> dict[str, list[Outcome]]:
+    def run(self, probe_task: ProbeTask, variants: Sequence[Variant]) -> dict[str, list[Outcome]]:
         """The outcomes for each layer that is not constant."""
         live = [layer for layer in self.layers if not layer.constant]
         small = all(_bytes(layer) < _LARGEST_SIDE_BY_SIDE for layer in live)
@@ -101,12 +101,18 @@ class Study:
 
         def validate(own: Sequence[Layer]) -> list[list[Outcome]]:
             with exact_products(), workers(device, len(own) if small else 1, 2e3 * numbers) as run:
-                outcomes = run(partial(self._validate, question, variants), own)
-                return list(track(outcomes, f"Probing for {question.target.name}", len(own)))
+                outcomes = run(partial(self._validate, probe_task, variants), own)
+                return list(track(outcomes, f"Probing for {probe_task.target.name}", len(own)))
 
         def job() -> Any:
             asked = [(v.target.values, v.target.classes, v.components) for v in variants]
-            how = question.split.folds, question.split.rounds, self.family, self.hidden, self.seed
+            how = (
+                probe_task.split.folds,
+                probe_task.split.rounds,
+                self.family,
+                self.hidden,
+                self.seed,
+            )
             return self.acts.checksums(), self.acts.samples, [x.name for x in live], asked, how
 
         # A probe reads each number hundreds of times.
@@ -115,14 +121,14 @@ class Study:
             found = self._team.divide(validate, live)
         return dict(zip([layer.name for layer in live], found, strict=True))
 
-    def row(self, question: Question, outcome: Outcome | None) -> dict[str, Any]:
+    def row(self, probe_task: ProbeTask, outcome: Outcome | None) -> dict[str, Any]:
         """A row of the table, but for its control. No outcome stands for a constant layer."""
-        tested = question.split.tested
-        target = question.target.take(tested)
+        tested = probe_task.split.tested
+        target = probe_task.target.take(tested)
         row: dict[str, Any] = {"chance": metrics.chance(target)}
         if outcome is None:
             return row | {"note": f"undefined: the layer {CONSTANT}"}
-        notes = [] if self.family is Linear else [f"{self.family.title} probe"]
+        notes = [] if self.family is LinearProbe else [f"{self.family.title} probe"]
         row |= metrics.measure(outcome.scores[tested], target, self.units.of_row[tested], notes)
         if not all(probe.readout.converged for probe in outcome.probes):
             notes.append("the fit stopped before it converged, so the score may be low")
@@ -131,13 +137,15 @@ class Study:
 
     def record(self) -> dict[str, Any]:
         """The fields that every ``Result`` has, but for its table."""
-        first = self.questions[0]
+        first = self.probe_tasks[0]
         meta = {
             **self.acts.describe(),
             "layers": [layer.name for layer in self.layers],
             "probe": self.family.title,
             "hidden_units": self.hidden if self.family is Mlp else None,
-            "targets": {q.target.name: list(q.target.classes) or "numbers" for q in self.questions},
+            "targets": {
+                q.target.name: list(q.target.classes) or "numbers" for q in self.probe_tasks
+            },
             "split": first.split.description,
             "centring": "each training set's own means and standard deviations",
             "tuning": "least squared error, of probabilities for classes, on rows outside the test",
@@ -152,22 +160,22 @@ class Study:
             *left_out_note(first.split.folds >= 0),
             *(
                 f"{q.target.name!r} was read as {len(q.target.classes):,} classes.{QUANTITIES}"
-                for q in self.questions
+                for q in self.probe_tasks
                 if q.target.may_be_quantities and len(q.target.classes) > MANY_CLASSES
             ),
         )
         return {"meta": meta, "notes": notes, "sources": self.acts.sources}
 
     def _validate(
-        self, question: Question, variants: Sequence[Variant], layer: Layer
+        self, probe_task: ProbeTask, variants: Sequence[Variant], layer: Layer
     ) -> list[Outcome]:
-        target = question.target
+        target = probe_task.target
         family = self.family(target.outputs, target.is_numeric, self.hidden, self.seed)
         owners = self.acts.samples if family.pools else None
         # Set again here, because some of these modes belong to a thread.
         with torch.inference_mode(False), exact_products():
             in_memory = replace(layer, matrix=layer.raw(ALL))
-            return Validation(in_memory, owners, question.split, family).run(variants)
+            return Validation(in_memory, owners, probe_task.split, family).run(variants)
 
     def _first_rows(self, targets: list[Target], parts: Any) -> np.ndarray:
         samples = self.acts.samples

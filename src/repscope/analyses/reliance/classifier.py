@@ -15,20 +15,20 @@ from repscope.core.budget import sent
 from repscope.core.errors import InputError
 from repscope.core.progress import task
 from repscope.data.readers.samples import Rejects, Samples
-from repscope.engine.layer import Layer, profile
+from repscope.engine.layer import Layer, checked_layer
 from repscope.engine.source import Source
-from repscope.models.adapters.base import Adapter, Piece
+from repscope.models.adapters.base import Adapter, Window
 from repscope.models.adapters.choosing import choose_adapter
 from repscope.models.capture.job import Options
 from repscope.models.feed import Feed
-from repscope.models.hook_points import Tap
+from repscope.models.hook_points import HookPoint
 from repscope.models.loading import Model
 from repscope.models.outputs import pick
 from repscope.models.pipeline import Pipeline
 from repscope.models.runner import Runner
 
 # A batch's pieces, the sample of each, and its weight among that sample's windows.
-Batch = tuple[list[Piece], torch.Tensor, torch.Tensor]
+Batch = tuple[list[Window], torch.Tensor, torch.Tensor]
 
 _REMEMBERED_BYTES = 2**29
 
@@ -55,7 +55,7 @@ class Baseline:
         return Baseline(self.samples[kept], self.outputs[kept], views)
 
 
-class Subject:
+class Classifier:
     """Set up by trial runs. The model must stay borrowed while this is used.
 
     Args:
@@ -83,15 +83,17 @@ class Subject:
         self.adapter = feed.adapter
         prepare = partial(Pipeline, runner, self.adapter, feed.trial)
         chosen = prepare(options.layers, options.batch_size, options.feature_axis)
-        self.layers = [tap.name for tap in chosen.taps]
+        self.layers = [hook_point.name for hook_point in chosen.hook_points]
         example = self.adapter.collate([chosen.example[0]])
         # The output joins the layers, so that it too is shown to be unmoved by batching.
         scores = self._output_name(runner.call(example), output)
         axes = {name: layout.feature for name, layout in chosen.layouts.items()}
         runner.sequence_first = False
         self._pipeline = prepare([*self.layers, scores], options.batch_size, axes)
-        self._output = next(tap for tap in self._pipeline.taps if tap.name == scores)
-        self._sites = find_sites(runner, chosen.taps, example)
+        self._output = next(
+            hook_point for hook_point in self._pipeline.hook_points if hook_point.name == scores
+        )
+        self._sites = find_sites(runner, chosen.hook_points, example)
         self._remembered: list[Batch] = []
         self._dropped = [note for note in chosen.notes if "left out" in note]
 
@@ -113,25 +115,27 @@ class Subject:
         needed = sum(vectors.nbytes for held in pooled.values() for vectors in held.values())
         memory.require(needed, "Holding these layers", "Choose fewer layers, or fewer samples.")
 
-        def keep(batch: Batch, tap: Tap, tensor: torch.Tensor) -> None:
-            if tap.name == self._output.name:
+        def keep(batch: Batch, hook_point: HookPoint, tensor: torch.Tensor) -> None:
+            if hook_point.name == self._output.name:
                 _add(outputs, batch, self._scores(batch[0], tensor))
-            values, real = pipeline.arranged(tap.name, tensor, batch[0])
-            held = pooled.get(tap.name, {})
+            values, real = pipeline.arranged(hook_point.name, tensor, batch[0])
+            held = pooled.get(hook_point.name, {})
             for regions, vectors in list(held.items()):
                 if not regions.fits(real):
                     del held[regions]
                 elif regions.count * values.shape[2] != vectors.shape[1]:
                     raise InputError(
-                        f"Layer {tap.name!r} changes width from sample to sample. Name its axis "
-                        "of features with feature_axis=."
+                        f"Layer {hook_point.name!r} changes width from sample to sample. Name its "
+                        "axis of features with feature_axis=."
                     )
                 else:
                     _add(vectors, batch, regions.pool(values, real))
 
         ran = torch.zeros(len(outputs), dtype=torch.bool)
         for batch in self._batches("Running the model"):
-            self._runner.record(self.adapter.collate(batch[0]), pipeline.taps, partial(keep, batch))
+            self._runner.record(
+                self.adapter.collate(batch[0]), pipeline.hook_points, partial(keep, batch)
+            )
             ran[batch[1]] = True
         if len(bad := (~outputs.isfinite()).nonzero()):
             raise InputError(
@@ -141,7 +145,9 @@ class Subject:
         device, rows = self._runner.device, ran.nonzero()[:, 0]
         place = device if device.type == "cuda" else torch.device("cpu")
         views = {
-            name: {regions: profile(Source(name, v, place, rows)) for regions, v in held.items()}
+            name: {
+                regions: checked_layer(Source(name, v, place, rows)) for regions, v in held.items()
+            }
             for name, held in pooled.items()
         }
         return Baseline(rows.numpy(), outputs[rows].numpy(), views)
@@ -157,14 +163,16 @@ class Subject:
         )
         rows[wanted] = torch.arange(len(wanted))
 
-        def shifted(pieces: list[Piece], shift: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+        def shifted(
+            pieces: list[Window], shift: torch.Tensor, tensor: torch.Tensor
+        ) -> torch.Tensor:
             _, real = self._pipeline.arranged(layer, tensor, pieces)
             edited = tensor.clone(memory_format=torch.contiguous_format)
             view = layout.by_sample(edited, len(pieces)).movedim(layout.feature + 1, -1)
             view += regions.spread(sent(shift, tensor.device), real).view(view.shape)
             return edited
 
-        def keep(batch: Batch, outputs: torch.Tensor, _: Tap, tensor: torch.Tensor) -> None:
+        def keep(batch: Batch, outputs: torch.Tensor, _: HookPoint, tensor: torch.Tensor) -> None:
             _add(outputs, batch, self._scores(batch[0], tensor))
 
         found = {name: self._blank_outputs() for name in shifts}
@@ -255,7 +263,7 @@ class Subject:
             )
         return torch.zeros(len(self._places), max(shape), dtype=torch.float64)
 
-    def _scores(self, pieces: list[Piece], tensor: torch.Tensor) -> torch.Tensor:
+    def _scores(self, pieces: list[Window], tensor: torch.Tensor) -> torch.Tensor:
         return self._pipeline.layouts[self._output.name].by_sample(tensor, len(pieces)).flatten(1)
 
 

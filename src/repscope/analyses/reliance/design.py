@@ -10,7 +10,7 @@ import torch
 
 from repscope.analyses.reliance.concept import Labels
 from repscope.core.errors import InputError, counted
-from repscope.stats.groups import Units, deal, deal_classes
+from repscope.stats.groups import IndependentGroups, assign_class_folds, assign_folds
 from repscope.stats.labels import Target, read_target
 
 _QUANTILES = 4
@@ -20,7 +20,7 @@ _DEPARTING_SHARE, _DEPARTING_BOUNDS = 0.03, (10, 50)
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class ExperimentDesign:
     """Only usable rows are held.
 
     Attributes:
@@ -37,12 +37,14 @@ class Design:
     other: np.ndarray
 
     @staticmethod
-    def draw(cue: Target, target: Target, units: Units, rng: np.random.Generator) -> "Design":
+    def draw(
+        cue: Target, target: Target, units: IndependentGroups, rng: np.random.Generator
+    ) -> "ExperimentDesign":
         units.require(4, "to fit on some and judge on others")
         units.require_spread(cue)
         cells = np.unique(cue.values * len(target.classes) + target.values, return_inverse=True)[1]
         usable, values = units.usable, len(cue.classes)
-        half = deal_classes(units, cells, cue, 2, rng)[usable]
+        half = assign_class_folds(units, cells, cue, 2, rng)[usable]
         cue, target, of_row = cue.take(usable), target.take(usable), units.of_row[usable]
         fold = np.zeros_like(half)
         for rows in (half == 0, half == 1):
@@ -51,9 +53,11 @@ class Design:
                     f"There are too few {units.noun}s: one of them holds half of the rows, and "
                     "each half needs two. Add more, or thin out the largest."
                 )
-            fold[rows] = deal(of_row[rows], cells[usable][rows], min(_PROBE_FOLDS, count), rng)
+            fold[rows] = assign_folds(
+                of_row[rows], cells[usable][rows], min(_PROBE_FOLDS, count), rng
+            )
         other = (cue.values + rng.integers(1, values, len(half))) % values
-        return Design(cue, target, of_row, half, fold, other)
+        return ExperimentDesign(cue, target, of_row, half, fold, other)
 
     @property
     def labels(self) -> Labels:

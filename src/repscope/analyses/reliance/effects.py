@@ -11,7 +11,7 @@ from scipy.special import fdtri
 from repscope.analyses.detection.eer import Ranking
 from repscope.analyses.reliance.concept import Concept
 from repscope.analyses.reliance.decisions import Decider
-from repscope.analyses.reliance.design import Design
+from repscope.analyses.reliance.design import ExperimentDesign
 from repscope.analyses.reliance.interventions import swap_noise
 from repscope.analyses.reliance.verdict import Effect
 from repscope.stats.intervals import change_interval, resampled_interval, share_interval
@@ -24,7 +24,7 @@ FALSE_ALARMS = 0.01
 class Effects:
     """Compares logits under an intervention with ``untouched``, those of the model as it is."""
 
-    design: Design
+    design: ExperimentDesign
     decider: Decider
     untouched: np.ndarray
     seed: int

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from repscope.analyses.reliance import interventions
-from repscope.analyses.reliance.classifier import Baseline, Subject
+from repscope.analyses.reliance.classifier import Baseline, Classifier
 from repscope.analyses.reliance.decisions import Decider
-from repscope.analyses.reliance.design import Design
+from repscope.analyses.reliance.design import ExperimentDesign
 from repscope.analyses.reliance.effects import Effects
 from repscope.analyses.reliance.interventions import ERASE, NOISE, RANDOM_ERASE, RANDOM_SWAP, SWAP
 from repscope.analyses.reliance.verdict import (
@@ -36,9 +36,14 @@ class Experiment:
     """
 
     def __init__(
-        self, subject: Subject, baseline: Baseline, design: Design, decider: Decider, seed: int
+        self,
+        classifier: Classifier,
+        baseline: Baseline,
+        design: ExperimentDesign,
+        decider: Decider,
+        seed: int,
     ) -> None:
-        self._subject, self._baseline, self._design = subject, baseline, design
+        self._classifier, self._baseline, self._design = classifier, baseline, design
         self._decider, self._seed = decider, seed
         self._effects = Effects(design, decider, decider.logits(baseline.outputs), seed)
         self.regions: dict[str, str] = {}
@@ -63,7 +68,7 @@ class Experiment:
         row["decodable"] = float(np.average(plan.read_before, weights=weights))
         row["decodable_after"] = float(np.average(plan.read_after, weights=weights))
 
-        outputs = self._subject.intervene(name, regions, plan.shifts, self._baseline.samples)
+        outputs = self._classifier.intervene(name, regions, plan.shifts, self._baseline.samples)
         if not all(np.isfinite(values).all() for values in outputs.values()):
             return row | {"note": "the model gives NaN or infinity once this layer is changed"}
         logits = {kind: self._decider.logits(values) for kind, values in outputs.items()}
@@ -81,7 +86,7 @@ class Experiment:
     def _obstacle(self, name: str, views: list[Layer]) -> str | None:
         if all(layer.constant for layer in views):
             return f"the layer {CONSTANT}"
-        if not self._subject.can_change(name):
+        if not self._classifier.can_change(name):
             return "this hidden state is a copy that the model does not read; name a module instead"
         if not np.ptp(self._effects.untouched, axis=0).any():
             return "the model gives the same output for every sample"

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from repscope.analyses.reliance.concept import Concept, Labels, row_basis
-from repscope.analyses.reliance.design import Design
+from repscope.analyses.reliance.design import ExperimentDesign
 from repscope.analyses.reliance.regions import Regions
 from repscope.core.budget import sent
 from repscope.engine.layer import Layer
@@ -32,7 +32,7 @@ _PARTICULAR_SHARE, _PARTICULAR_ERRORS = 0.25, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Interventions:
     """What to do at one layer.
 
     Attributes:
@@ -46,7 +46,7 @@ class Plan:
     read_after: np.ndarray
 
 
-def choose_regions(views: Mapping[Regions, Layer], design: Design) -> Regions:
+def choose_regions(views: Mapping[Regions, Layer], design: ExperimentDesign) -> Regions:
     """The mean over positions, unless the cue differs from region to region in both halves.
 
     The model's outputs play no part, so the choice cannot favour a verdict.
@@ -69,7 +69,7 @@ def choose_regions(views: Mapping[Regions, Layer], design: Design) -> Regions:
     return regions if agreed and particular.sum() > _PARTICULAR_SHARE * total else whole
 
 
-def plan(layer: Layer, design: Design, seed: int) -> Plan:
+def plan(layer: Layer, design: ExperimentDesign, seed: int) -> Interventions:
     generator = torch.Generator().manual_seed(seed)
     labels, other = design.labels.to(layer.device), torch.from_numpy(design.other)
     dtype = torch.promote_types(layer.dtype, torch.float32)
@@ -89,7 +89,7 @@ def plan(layer: Layer, design: Design, seed: int) -> Plan:
         folds = design.fold[judge.numpy()]
         before[judge.numpy()] = _read(rows, labels[judge], folds)
         after[judge.numpy()] = _read(rows + moves[ERASE], labels[judge], folds)
-    return Plan(shifts, before, after)
+    return Interventions(shifts, before, after)
 
 
 def swap_noise(

@@ -60,7 +60,7 @@ class Ends(Regions):
         return torch.where(so_far <= 1, 0, torch.where(so_far == so_far[:, -1:], 2, 1))
 
 
-class Cells(Regions):
+class GridRegions(Regions):
     """A grid over the positions of samples that all have one shape."""
 
     def __init__(self, shape: Sequence[int], cells: Sequence[int]) -> None:
@@ -84,7 +84,7 @@ def candidates(positions: Sequence[int], features: int, samples: int) -> list[Re
     room = min(_WIDEST, _MOST_NUMBERS // samples) // features
     grid = [min(size, _GRID) for size in positions]
     if positions and math.prod(positions) <= room:
-        found.append(Cells(positions, positions))
+        found.append(GridRegions(positions, positions))
     elif len(positions) > 1 and math.prod(grid) <= room:
-        found.append(Cells(positions, grid))
+        found.append(GridRegions(positions, grid))
     return [*found, Ends()] if len(positions) == 1 else found

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from repscope.analyses.reliance.classifier import Subject
+from repscope.analyses.reliance.classifier import Classifier
 from repscope.analyses.reliance.decisions import Decider, check_classes
-from repscope.analyses.reliance.design import Design, read_classes, read_cue
+from repscope.analyses.reliance.design import ExperimentDesign, read_classes, read_cue
 from repscope.analyses.reliance.effects import FALSE_ALARMS
 from repscope.analyses.reliance.experiment import Experiment, Row
 from repscope.analyses.reliance.result import COLUMNS, Reliance
@@ -28,7 +28,7 @@ from repscope.models.capture.job import Options
 from repscope.models.loading import Model, is_spread, load_model
 from repscope.models.runner import ModelError
 from repscope.models.session import borrowed
-from repscope.stats.groups import find_units, left_out_note
+from repscope.stats.groups import find_groups, left_out_note
 from repscope.stats.labels import Target
 
 
@@ -105,7 +105,9 @@ def reliance(
             try:
                 key = None if output is None else str(output)
                 own = replace(options, layers=setup.layers)
-                subject = Subject(setup.model, setup.samples, rejects, own, place, setup.ids, key)
+                classifier = Classifier(
+                    setup.model, setup.samples, rejects, own, place, setup.ids, key
+                )
             except ModelError as error:
                 failures.append(error)
                 if len(failures) == len(setups):
@@ -113,7 +115,7 @@ def reliance(
                 note = "the head cannot run on this layer"
                 inquiry.rows[str(setup.stored)] = {"verdict": INCONCLUSIVE, "note": note}
             else:
-                inquiry.run(setup, subject, own, place)
+                inquiry.run(setup, classifier, own, place)
     if len(setups) > 1:
         notes.append(
             "The head ran on each stored layer in turn. Only the layer that it was trained on "
@@ -138,46 +140,52 @@ class _Inquiry:
     regions: dict[str, str] = field(default_factory=dict)
     record: dict[str, Any] = field(default_factory=dict)
 
-    def run(self, setup: Setup, subject: Subject, options: Options, device: torch.device) -> None:
-        baseline = subject.observe()
+    def run(
+        self, setup: Setup, classifier: Classifier, options: Options, device: torch.device
+    ) -> None:
+        baseline = classifier.observe()
         ran, ids = baseline.samples, self.roster.ids
         present = Activations({"outputs": baseline.outputs}, ids=[ids[row] for row in ran])
         with exact_products():
-            units = find_units(
+            units = find_groups(
                 present,
                 [layer for held in baseline.views.values() for layer in held.values()],
                 None if self.groups is None else self.groups.iloc[ran],
             )
         rng = np.random.default_rng(self.seed)
-        design = Design.draw(self.cue.take(ran), self.target.take(ran), units, rng)
+        design = ExperimentDesign.draw(self.cue.take(ran), self.target.take(ran), units, rng)
         baseline = baseline.take(units.usable)
         decider = Decider.fit(baseline.outputs, design.target, self.names, self.notes)
-        experiment = Experiment(subject, baseline, design, decider, self.seed)
+        experiment = Experiment(classifier, baseline, design, decider, self.seed)
 
         def job() -> Any:
             if is_spread(setup.model.module):
                 return None
             given = Fingerprint.of(setup.model.module, setup.samples, {}), options, self.names
             labels = design.cue.values, design.target.values, design.half, design.units
-            return given, labels, subject.layers, subject.output, self.seed
+            return given, labels, classifier.layers, classifier.output, self.seed
 
         def tested(name: str) -> tuple[Row, str | None]:
             return experiment.row(name), experiment.regions.get(name)
 
         with teaming("reliance") as ranks:
             team = ranks.agreeing(job, device)
-            found = team.map(tested, subject.layers)
-        for name, (row, regions) in zip(subject.layers, found, strict=True):
+            found = team.map(tested, classifier.layers)
+        for name, (row, regions) in zip(classifier.layers, found, strict=True):
             self.rows[setup.stored or name] = row
             self.regions |= {setup.stored or name: regions} if regions else {}
         split = f"two halves of {counted(units.count, units.noun)}; {units.rule}"
         self.record = {
             "n": len(design.half),
             "split": split,
-            **subject.adapter.record,
+            **classifier.adapter.record,
             **team.record,
         }
-        self.notes += [*subject.notes, f"Reliance's split: {split}.", *left_out_note(units.usable)]
+        self.notes += [
+            *classifier.notes,
+            f"Reliance's split: {split}.",
+            *left_out_note(units.usable),
+        ]
 
     def result(self, model: str) -> Reliance:
         two_classes = len(self.target.classes) == 2

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from repscope.core.errors import InputError
-from repscope.models.hook_points import Tap
+from repscope.models.hook_points import HookPoint
 from repscope.models.outputs import pick
 from repscope.models.runner import Runner
 from repscope.models.signature import Inputs
@@ -68,25 +68,27 @@ class Site:
             yield
 
 
-def find_sites(runner: Runner, taps: Sequence[Tap], inputs: Inputs) -> dict[str, Site]:
+def find_sites(runner: Runner, hook_points: Sequence[HookPoint], inputs: Inputs) -> dict[str, Site]:
     """A hidden state that passes the edge of no module has no site."""
     sites = {
-        tap.name: Site(
-            tap.name,
-            runner.modules[tap.module],
-            tap.call,
+        hook_point.name: Site(
+            hook_point.name,
+            runner.modules[hook_point.module],
+            hook_point.call,
             False,
-            partial(pick, path=tap.path, layer=tap.name),
+            partial(pick, path=hook_point.path, layer=hook_point.name),
         )
-        for tap in taps
-        if tap.module is not None
+        for hook_point in hook_points
+        if hook_point.module is not None
     }
-    if hidden := [tap for tap in taps if tap.module is None]:
+    if hidden := [hook_point for hook_point in hook_points if hook_point.module is None]:
         sites |= _hidden_sites(runner, hidden, inputs)
     return sites
 
 
-def _hidden_sites(runner: Runner, taps: Sequence[Tap], inputs: Inputs) -> dict[str, Site]:
+def _hidden_sites(
+    runner: Runner, hook_points: Sequence[HookPoint], inputs: Inputs
+) -> dict[str, Site]:
     """Find each hidden state where it first appears, so that all who read it see an edit."""
     first_seen: dict[tuple[int, int], tuple[nn.Module, int, bool, int]] = {}
     calls = Counter[tuple[nn.Module, bool]]()
@@ -114,11 +116,13 @@ def _hidden_sites(runner: Runner, taps: Sequence[Tap], inputs: Inputs) -> dict[s
         states = runner.call(inputs, hidden=True).hidden_states
 
     sites = {}
-    for tap in taps:
-        module, call, entering, place = first_seen[_state(states[tap.call])]
+    for hook_point in hook_points:
+        module, call, entering, place = first_seen[_state(states[hook_point.call])]
         # One that is first seen in a list of hidden states is a copy, which nothing reads.
         if entering or place == 0:
-            sites[tap.name] = Site(tap.name, module, call, entering, partial(_nth, place))
+            sites[hook_point.name] = Site(
+                hook_point.name, module, call, entering, partial(_nth, place)
+            )
     return sites
 
 

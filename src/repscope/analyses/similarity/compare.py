@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from repscope.analyses.similarity.catalogue import choose_measures
-from repscope.analyses.similarity.comparison import Settings
+from repscope.analyses.similarity.comparison import ComparisonSettings
 from repscope.analyses.similarity.repeats import repeats_note
 from repscope.analyses.similarity.resampling import FEWEST_FOR_INTERVALS
 from repscope.analyses.similarity.result import Comparison
-from repscope.analyses.similarity.row_alignment import line_up
-from repscope.analyses.similarity.scoring import score_study
+from repscope.analyses.similarity.row_alignment import align_rows
+from repscope.analyses.similarity.scoring import score_comparison
 from repscope.analyses.similarity.statistics.linear import LinearKernels
-from repscope.analyses.similarity.tabulating import comparison, grid_pairs, record_of
+from repscope.analyses.similarity.tabulating import comparison_result, grid_pairs, record_of
 from repscope.core.errors import InputError, UndefinedError, check_count, listing
 from repscope.core.registry import Measure
 from repscope.data.activations import Activations
@@ -59,22 +59,22 @@ def compare(
         seed: For permutations and the jackknife's blocks.
     """
     sides = [as_activations(side).select(layers) for side in ([a] if b is None else [a, b])]
-    chosen, settings = choose_measures(measures), Settings.of(options)
+    chosen, settings = choose_measures(measures), ComparisonSettings.of(options)
     check_count("permutations", permutations, least=0)
     check_measures(chosen, settings, sides)
 
-    lineup = line_up(sides, groups, settings, blocks=intervals)
-    if intervals and lineup.units < FEWEST_FOR_INTERVALS:
+    aligned = align_rows(sides, groups, settings, blocks=intervals)
+    if intervals and aligned.units < FEWEST_FOR_INTERVALS:
         raise InputError(
             f"Intervals need at least {FEWEST_FOR_INTERVALS} independent rows or groups, and "
-            f"there are {lineup.units}. Add more, or leave out intervals."
+            f"there are {aligned.units}. Add more, or leave out intervals."
         )
     pairs = grid_pairs([len(side.layers) for side in sides])
-    with lineup.shared(pairs, chosen, permutations) as study:
-        scores = score_study(study, chosen, permutations)
-        notes = lineup.notes + repeats_note(study)
+    with aligned.shared(pairs, chosen, permutations) as comparison:
+        scores = score_comparison(comparison, chosen, permutations)
+        notes = aligned.notes + repeats_note(comparison)
     records = [record_of(side) for side in sides]
-    result = comparison(records, study, chosen, scores, groups, permutations)
+    result = comparison_result(records, comparison, chosen, scores, groups, permutations)
     sources = tuple(path for side in sides for path in side.sources)
     return replace(result, notes=notes + result.notes, sources=sources)
 
@@ -106,7 +106,7 @@ def one_layer_each(x: Any, y: Any) -> tuple[Activations, Activations]:
 
 
 def check_measures(
-    measures: Sequence[Measure], settings: Settings, sides: Sequence[Activations]
+    measures: Sequence[Measure], settings: ComparisonSettings, sides: Sequence[Activations]
 ) -> None:
     width = max(side.matrix(name).shape[1] for side in sides for name in side.layers)
     for measure in measures:

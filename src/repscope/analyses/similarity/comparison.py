@@ -12,16 +12,16 @@ from repscope.core.errors import InputError, check_choice, check_count, unknown
 from repscope.distributed.group import ALONE, Team
 from repscope.engine.bfloat16 import BFLOAT16
 from repscope.engine.covariance.schedule import Pair
-from repscope.engine.layer import Layer, profiles
+from repscope.engine.layer import Layer, checked_layers
 from repscope.engine.planner import ROUTES
-from repscope.engine.precision import DOUBLE, HALF, SINGLE, Arithmetic, choose
+from repscope.engine.precision import DOUBLE, HALF, SINGLE, Precision, choose
 from repscope.engine.source import Source
 
-_ARITHMETICS = {each.name: each for each in (DOUBLE, SINGLE, HALF, BFLOAT16)}
+_PRECISIONS = {each.name: each for each in (DOUBLE, SINGLE, HALF, BFLOAT16)}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ComparisonSettings:
     """The options that ``similarity`` and ``compare`` share. ``compare`` describes them."""
 
     threshold: float = 1.0
@@ -35,25 +35,27 @@ class Settings:
     seed: int = 0
 
     @staticmethod
-    def of(options: dict[str, Any]) -> "Settings":
-        for name in options.keys() - (known := [option.name for option in fields(Settings)]):
+    def of(options: dict[str, Any]) -> "ComparisonSettings":
+        for name in options.keys() - (
+            known := [option.name for option in fields(ComparisonSettings)]
+        ):
             if name in ("measure", "measures"):
                 raise InputError(
                     "rs.compare takes measures=, a list. rs.similarity and rs.compare_models give "
                     "one, and take measure=."
                 )
             raise unknown("option", name, known)
-        return Settings(**options)
+        return ComparisonSettings(**options)
 
-    def arithmetic(self, layers: Sequence[Source]) -> Arithmetic:
+    def precision_for(self, layers: Sequence[Source]) -> Precision:
         if self.precision != "auto":
-            return _ARITHMETICS[self.precision]
+            return _PRECISIONS[self.precision]
         dtypes, narrowest = [layer.dtype for layer in layers], min(layer.dim for layer in layers)
         return choose(dtypes, layers[0].n, narrowest, layers[0].device.type)
 
     def __post_init__(self) -> None:
         check_choice("route", self.route, ROUTES)
-        check_choice("precision", self.precision, ["auto", *_ARITHMETICS])
+        check_choice("precision", self.precision, ["auto", *_PRECISIONS])
         check_count("k", self.k)
         check_count("seed", self.seed, least=0)
         for name in ("threshold", "variance_kept", "ridge"):
@@ -70,7 +72,7 @@ class Settings:
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class ComparisonJob:
     """Layers whose rows are paired, and the pairs of them to score.
 
     Attributes:
@@ -85,7 +87,7 @@ class Study:
     layers: list[Layer]
     pairs: list[Pair]
     sizes: torch.Tensor | None
-    settings: Settings
+    settings: ComparisonSettings
     edges: list[int] | None = None
     measures: tuple[str, ...] = ()
     known: dict[Pair, float] = field(default_factory=dict)
@@ -114,8 +116,8 @@ class Study:
         return self.n if self.sizes is None else len(self.sizes)
 
     @property
-    def arithmetic(self) -> Arithmetic:
-        return self.settings.arithmetic(self.layers)
+    def precision(self) -> Precision:
+        return self.settings.precision_for(self.layers)
 
     @property
     def room(self) -> int:
@@ -126,7 +128,7 @@ class Study:
     def unordered_pairs(self) -> list[Pair]:
         return sorted({(min(pair), max(pair)) for pair in self.pairs})
 
-    def narrowed(self, pairs: Sequence[Pair]) -> tuple["Study", dict[Pair, Pair]]:
+    def narrowed(self, pairs: Sequence[Pair]) -> tuple["ComparisonJob", dict[Pair, Pair]]:
         """A study of these pairs alone, and what each of its pairs was called here."""
         used = sorted({index for pair in pairs for index in pair})
         place = {old: new for new, old in enumerate(used)}
@@ -134,13 +136,13 @@ class Study:
         layers = [self.layers[index] for index in used]
         return replace(self, layers=layers, pairs=list(names), known={}), names
 
-    def live(self) -> tuple["Study", dict[Pair, Pair]]:
+    def live(self) -> tuple["ComparisonJob", dict[Pair, Pair]]:
         """``narrowed`` to the pairs in which neither layer is constant."""
         return self.narrowed([p for p in self.pairs if not any(self.layers[i].constant for i in p)])
 
-    def subset(self, rows: torch.Tensor) -> "Study":
+    def subset(self, rows: torch.Tensor) -> "ComparisonJob":
         sizes = self.codes[rows].unique_consecutive(return_counts=True)[1] if self.grouped else None
-        layers = profiles([layer.taken(rows) for layer in self.layers])
+        layers = checked_layers([layer.taken(rows) for layer in self.layers])
         return replace(self, layers=layers, sizes=sizes, edges=None, known={})
 
     def sides(self) -> tuple[list[int], list[int]]:

@@ -9,12 +9,12 @@ import pandas as pd
 import torch
 
 from repscope.analyses.similarity.compare import one_layer_each
-from repscope.analyses.similarity.comparison import Settings
+from repscope.analyses.similarity.comparison import ComparisonSettings
 from repscope.analyses.similarity.formulas.cca import check_rank
 from repscope.analyses.similarity.formulas.matching import best_pairing
-from repscope.analyses.similarity.row_alignment import line_up
+from repscope.analyses.similarity.row_alignment import align_rows
 from repscope.analyses.similarity.statistics.base import Statistic
-from repscope.analyses.similarity.statistics.correlations import Correlations, UnitPair
+from repscope.analyses.similarity.statistics.correlations import Correlations, NeuronPair
 from repscope.analyses.similarity.statistics.subspaces import SubspacePair, Subspaces
 from repscope.core.errors import UndefinedError
 from repscope.engine.layer import CONSTANT
@@ -52,7 +52,7 @@ def canonical_correlations(x: Any, y: Any, *, device: str | torch.device = "auto
 def match_neurons(x: Any, y: Any, *, device: str | torch.device = "auto") -> pd.DataFrame:
     """The pairing behind ``neuron_matching``: ``unit_x``, ``unit_y`` and their ``correlation``."""
 
-    def solve(pair: UnitPair) -> pd.DataFrame:
+    def solve(pair: NeuronPair) -> pd.DataFrame:
         rows, columns, correlations = best_pairing(pair)
         unit_x, unit_y = pair.x.units.cpu().numpy()[rows], pair.y.units.cpu().numpy()[columns]
         return pd.DataFrame({"unit_x": unit_x, "unit_y": unit_y, "correlation": correlations})
@@ -68,10 +68,12 @@ def _on_one_pair(
     device: str | torch.device,
 ) -> Any:
     with exact_products():
-        lineup = line_up(one_layer_each(x, y), None, Settings(precision="float64", device=device))
-        study = lineup.study([(0, 1)], [])
-        for layer in study.layers:
+        aligned = align_rows(
+            one_layer_each(x, y), None, ComparisonSettings(precision="float64", device=device)
+        )
+        comparison = aligned.comparison([(0, 1)], [])
+        for layer in comparison.layers:
             statistic.check_size("This", layer.n, layer.dim)
             if layer.constant:
                 raise UndefinedError(f"Layer {layer.name!r} {CONSTANT}.")
-        return statistic(study).evaluate(solve)[0, 1]
+        return statistic(comparison).evaluate(solve)[0, 1]

@@ -10,10 +10,10 @@ import pandas as pd
 
 from repscope.analyses.similarity.catalogue import choose_measures
 from repscope.analyses.similarity.compare import check_measures
-from repscope.analyses.similarity.comparison import Settings
+from repscope.analyses.similarity.comparison import ComparisonSettings
 from repscope.analyses.similarity.result import Comparison
-from repscope.analyses.similarity.row_alignment import line_up
-from repscope.analyses.similarity.scoring import score_study
+from repscope.analyses.similarity.row_alignment import align_rows
+from repscope.analyses.similarity.scoring import score_comparison
 from repscope.analyses.similarity.tabulating import describe, grid_table, record_of
 from repscope.core.errors import InputError, UndefinedError, counted, unknown
 from repscope.core.registry import Measure
@@ -69,7 +69,7 @@ def compare_models(
         measure: Any measure but ``hsic``, which has no upper end.
         groups: As in ``compare``, whose options apply too.
     """
-    (chosen, *more), settings = choose_measures(measure), Settings.of(options)
+    (chosen, *more), settings = choose_measures(measure), ComparisonSettings.of(options)
     if more or not (chosen.distance or chosen.range[1] == 1):
         raise InputError(f"{measure!r} gives no distance between models. Use cka_debiased.")
     if not isinstance(models, Mapping | list | tuple) or len(models) < 2:
@@ -91,15 +91,17 @@ def compare_models(
         (a, b): [(i, j) for i in layers[a] for j in layers[b]]
         for a, b in permutations(range(len(sides)), 2)
     }
-    lineup = line_up(sides, groups, settings)
-    with lineup.shared([pair for pairs in grids.values() for pair in pairs], [chosen]) as study:
-        scores = score_study(study, [chosen])
-    notes, records = lineup.notes, [record_of(side) for side in sides]
+    aligned = align_rows(sides, groups, settings)
+    with aligned.shared(
+        [pair for pairs in grids.values() for pair in pairs], [chosen]
+    ) as comparison:
+        scores = score_comparison(comparison, [chosen])
+    notes, records = aligned.notes, [record_of(side) for side in sides]
     sources = tuple(path for side in sides for path in side.sources)
     comparisons = {
         (names[a], names[b]): Comparison(
-            table=grid_table(study, scores, [chosen], pairs),
-            meta=describe([records[a], records[b]], study, [chosen], scores, groups),
+            table=grid_table(comparison, scores, [chosen], pairs),
+            meta=describe([records[a], records[b]], comparison, [chosen], scores, groups),
             notes=notes,
             sources=sources,
             names=(names[a], names[b]),
@@ -113,7 +115,7 @@ def compare_models(
     ]
     return ModelDistances(
         table=pd.DataFrame(rows),
-        meta=describe(records, study, [chosen], scores, groups) | {"measure": chosen.name},
+        meta=describe(records, comparison, [chosen], scores, groups) | {"measure": chosen.name},
         notes=notes,
         sources=sources,
         models=names,

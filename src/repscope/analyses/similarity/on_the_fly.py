@@ -10,10 +10,10 @@ import torch
 
 from repscope.analyses.similarity.catalogue import choose_measures
 from repscope.analyses.similarity.compare import compare
-from repscope.analyses.similarity.comparison import Settings, Study
+from repscope.analyses.similarity.comparison import ComparisonJob, ComparisonSettings
 from repscope.analyses.similarity.result import Comparison
-from repscope.analyses.similarity.scoring import score_study
-from repscope.analyses.similarity.tabulating import comparison, grid_pairs
+from repscope.analyses.similarity.scoring import score_comparison
+from repscope.analyses.similarity.tabulating import comparison_result, grid_pairs
 from repscope.core.errors import InputError, listing
 from repscope.core.registry import Measure
 from repscope.data.readers.opening import open_samples
@@ -73,7 +73,7 @@ def compare_on_the_fly(
     """
     if refused := options.keys() & {"groups", "permutations", "intervals"}:
         raise InputError(f"{listing(sorted(refused))} cannot be had on the fly. {_NEEDS_STORES}")
-    chosen, settings = choose_measures(measures), Settings.of(options)
+    chosen, settings = choose_measures(measures), ComparisonSettings.of(options)
     if not keep:
         _check_streams(chosen, settings)
     sides = [(a, layers, processor)]
@@ -116,7 +116,7 @@ def _may_keep(jobs: Sequence[Job], team: Team) -> bool:
     return counted and sum(job.nbytes for job in jobs) <= team.budget(torch.device("cpu"))
 
 
-def _check_streams(measures: Sequence[Measure], settings: Settings) -> None:
+def _check_streams(measures: Sequence[Measure], settings: ComparisonSettings) -> None:
     unfit = [measure.name for measure in measures if not measure.needs.streams]
     unfit += ["A kernel of your own"] * bool(settings.kernel)
     unfit += ["The gram route"] * (settings.route == "gram")
@@ -130,7 +130,7 @@ def _check_streams(measures: Sequence[Measure], settings: Settings) -> None:
 def _streamed(
     jobs: Sequence[Job],
     measures: Sequence[Measure],
-    settings: Settings,
+    settings: ComparisonSettings,
     device: torch.device,
     team: Team,
 ) -> Comparison:
@@ -149,14 +149,16 @@ def _streamed(
         job.keep_on(device)
 
     layers, sizes = first_run(jobs, device, team)
-    study = Study(layers, pairs, sizes if len(sizes) < layers[0].n else None, settings, team=team)
-    scores = score_study(study, measures)
+    comparison = ComparisonJob(
+        layers, pairs, sizes if len(sizes) < layers[0].n else None, settings, team=team
+    )
+    scores = score_comparison(comparison, measures)
     described = [job.describe() for job in jobs]
     notes = dict.fromkeys(note for meta in described for note in meta.pop("notes"))
-    samples = {"samples": len(sizes)} if len(sizes) < study.n else {}
+    samples = {"samples": len(sizes)} if len(sizes) < comparison.n else {}
     records = [
-        meta | samples | {"n": study.n, "layers": list(job.widths), "on_the_fly": True}
+        meta | samples | {"n": comparison.n, "layers": list(job.widths), "on_the_fly": True}
         for meta, job in zip(described, jobs, strict=True)
     ]
-    result = comparison(records, study, measures, scores)
+    result = comparison_result(records, comparison, measures, scores)
     return replace(result, notes=(*notes, *result.notes))

@@ -8,11 +8,11 @@ from repscope.analyses.similarity.tabulating import grid_pairs
 from repscope.core import devices
 from repscope.core import memory as ram
 from repscope.core.errors import InputError, check_choice, check_count
-from repscope.engine import precision
 from repscope.engine.covariance.linear import with_own_products
 from repscope.engine.covariance.schedule import flops_per_row, schedule, used_by
 from repscope.engine.gram.tiles import tile_side
 from repscope.engine.planner import Shape
+from repscope.engine.precision import choose
 
 _MOST_LAYERS = 1000
 
@@ -32,7 +32,7 @@ class Plan:
     """
 
     route: str
-    arithmetic: str
+    precision: str
     passes: int
     flops: float
     stores: int
@@ -43,7 +43,7 @@ class Plan:
 
     def __str__(self) -> str:
         lines = {
-            "route": f"{self.route}, with {self.arithmetic.replace('half', 'float16')} products",
+            "route": f"{self.route}, with {self.precision.replace('half', 'float16')} products",
             "passes over rows": f"1 for the means, and {self.passes:,} for the products",
             "operations": f"{self.flops:.2e}",
             "memory": f"{ram.size(self.memory)} of {ram.size(self.free)} on each device",
@@ -94,20 +94,20 @@ def plan(
     room = devices.budget(devices.pick_device(device)) if memory is None else int(memory) // 3
 
     dims, pairs = [width] * (2 * layers), grid_pairs([layers, layers])
-    arithmetic = precision.choose([torch.float32], rows, width, kind)
-    route, layer_bytes = Shape(rows, dims, pairs, kind).route(arithmetic, room), 4 * rows * width
+    precision = choose([torch.float32], rows, width, kind)
+    route, layer_bytes = Shape(rows, dims, pairs, kind).route(precision, room), 4 * rows * width
     if route == "gram":
-        side = min(rows, tile_side(rows, len(dims), arithmetic.result, kind, room))
+        side = min(rows, tile_side(rows, len(dims), precision.result, kind, room))
         passes, flops, merged = 1, rows**2 * sum(dims), 16 * rows * len(dims)
         peak, readings = 8 * len(dims) * side**2 + merged, len(dims) * -(-rows // side)
     else:
         pairs = with_own_products(pairs)
-        found = schedule(dims, pairs, arithmetic.footprint, kind, room, longest)
+        found = schedule(dims, pairs, precision.footprint, kind, room, longest)
         passes, flops, peak = len(found.passes), rows * flops_per_row(dims, pairs), found.peak
         merged, readings = 8 * width**2 * len(pairs), sum(len(used_by(p)) for p in found.passes)
     return Plan(
         route=route,
-        arithmetic=arithmetic.name,
+        precision=precision.name,
         passes=passes,
         flops=float(flops),
         stores=len(dims) * layer_bytes,

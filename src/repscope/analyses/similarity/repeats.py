@@ -2,16 +2,16 @@
 
 import torch
 
-from repscope.analyses.similarity.comparison import Study
+from repscope.analyses.similarity.comparison import ComparisonJob
 from repscope.core.errors import counted
 
 _ROWS, _COLUMNS = 10_000, 64
 
 
-def repeats_note(study: Study) -> tuple[str, ...]:
+def repeats_note(comparison: ComparisonJob) -> tuple[str, ...]:
     """Looks at the first rows, and some columns, of the first and last layers that vary."""
-    layers = [layer for layer in study.layers if not layer.constant and layer.dim >= 8]
-    if study.grouped or not layers:
+    layers = [layer for layer in comparison.layers if not layer.constant and layer.dim >= 8]
+    if comparison.grouped or not layers:
         return ()
     generator = torch.Generator().manual_seed(0)
     keys = []

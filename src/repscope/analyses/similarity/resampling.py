@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy.special import stdtrit
 
-from repscope.analyses.similarity.comparison import Study
+from repscope.analyses.similarity.comparison import ComparisonJob
 from repscope.core.errors import InputError
 
 FEWEST_FOR_INTERVALS = 6
@@ -22,24 +22,24 @@ _MISMATCHES = 12
 class Shuffles:
     """Orders of a study's rows. The first leaves them as they are."""
 
-    study: Study
+    comparison: ComparisonJob
     orders: list[torch.Tensor]
     notes: list[str]
 
 
-def shuffles(study: Study, count: int) -> Shuffles:
+def shuffles(comparison: ComparisonJob, count: int) -> Shuffles:
     """Permutations of rows, or of whole groups.
 
     Only groups of one size can trade places. So groups are sorted by size into strata, and for the
     test each is cut to its stratum's smallest. That test is exact, and serves every measure.
     """
-    if study.units < _FEWEST_FOR_PERMUTATIONS:
+    if comparison.units < _FEWEST_FOR_PERMUTATIONS:
         raise InputError(
             f"A permutation test needs at least {_FEWEST_FOR_PERMUTATIONS} independent rows or "
-            f"groups, and there are {study.units}. Add more, or leave out permutations."
+            f"groups, and there are {comparison.units}. Add more, or leave out permutations."
         )
-    rng = np.random.default_rng(study.settings.seed)
-    sizes = np.bincount(study.codes.numpy())
+    rng = np.random.default_rng(comparison.settings.seed)
+    sizes = np.bincount(comparison.codes.numpy())
     strata = _strata(sizes)
     kept = sizes.copy()
     for members in strata:
@@ -47,36 +47,36 @@ def shuffles(study: Study, count: int) -> Shuffles:
 
     notes = []
     if (kept < sizes).any():
-        codes = study.codes.numpy()
-        within = np.arange(study.n) - (sizes.cumsum() - sizes)[codes]
+        codes = comparison.codes.numpy()
+        within = np.arange(comparison.n) - (sizes.cumsum() - sizes)[codes]
         rows = torch.from_numpy(np.flatnonzero(within < kept[codes]))
         notes.append(
             f"Groups differ in size, so the permutation test cuts similar groups to a common size, "
-            f"and uses {len(rows):,} of the {study.n:,} rows."
+            f"and uses {len(rows):,} of the {comparison.n:,} rows."
         )
-        study = study.subset(rows)
+        comparison = comparison.subset(rows)
 
     starts = kept.cumsum() - kept
-    orders = [torch.arange(study.n)]
+    orders = [torch.arange(comparison.n)]
     for _ in range(count):
         partner = np.arange(len(sizes))
         for members in strata:
             partner[members] = rng.permutation(members)
         orders.append(orders[0] + torch.from_numpy(np.repeat(starts[partner] - starts, kept)))
-    return Shuffles(study, orders, notes)
+    return Shuffles(comparison, orders, notes)
 
 
-def mismatches(study: Study) -> list[torch.Tensor]:
+def mismatches(comparison: ComparisonJob) -> list[torch.Tensor]:
     """Orders of all rows in which no group meets itself, for the chance level of grouped rows.
 
     The test's own shuffles would not do: they may use fewer rows, and leave some groups paired.
     Here each group faces another of similar size, and rows left over fill the places left over.
     """
-    rng = np.random.default_rng(study.settings.seed)
-    codes = study.codes.numpy()
+    rng = np.random.default_rng(comparison.settings.seed)
+    codes = comparison.codes.numpy()
     sizes = np.bincount(codes)
     starts = sizes.cumsum() - sizes
-    within = np.arange(study.n) - starts[codes]
+    within = np.arange(comparison.n) - starts[codes]
     orders = []
     for _ in range(_MISMATCHES):
         partner = np.arange(len(sizes))
@@ -84,7 +84,7 @@ def mismatches(study: Study) -> list[torch.Tensor]:
             members = rng.permutation(stratum)
             partner[members] = np.roll(members, 1)
         order, faced = starts[partner[codes]] + within, within < sizes[partner[codes]]
-        order[~faced] = np.setdiff1d(np.arange(study.n), order[faced])
+        order[~faced] = np.setdiff1d(np.arange(comparison.n), order[faced])
         orders.append(torch.from_numpy(order))
     return orders
 

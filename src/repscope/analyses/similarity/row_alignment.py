@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from repscope.analyses.similarity.comparison import Settings, Study
+from repscope.analyses.similarity.comparison import ComparisonJob, ComparisonSettings
 from repscope.core.errors import InputError
 from repscope.core.registry import Measure
 from repscope.core.text import column_key
@@ -18,7 +18,7 @@ from repscope.data.joining import join
 from repscope.distributed.group import ALONE, Team
 from repscope.distributed.rendezvous import teaming
 from repscope.engine.covariance.schedule import Pair
-from repscope.engine.layer import profiles, sources_of
+from repscope.engine.layer import checked_layers, sources_of
 from repscope.engine.precision import exact_products
 from repscope.engine.scanning import resident
 from repscope.engine.source import Source
@@ -28,14 +28,14 @@ BLOCKS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Lineup:
-    """``sizes`` and ``edges`` are those of a ``Study``."""
+class RowAlignment:
+    """``sizes`` and ``edges`` are those of a ``ComparisonJob``."""
 
     sides: Sequence[Activations]
     sources: list[Source]
     sizes: torch.Tensor | None
     edges: list[int] | None
-    settings: Settings
+    settings: ComparisonSettings
     notes: tuple[str, ...]
 
     @property
@@ -43,7 +43,9 @@ class Lineup:
         return self.sources[0].n if self.sizes is None else len(self.sizes)
 
     @contextmanager
-    def shared(self, pairs: list[Pair], measures: Sequence[Measure], *more: Any) -> Iterator[Study]:
+    def shared(
+        self, pairs: list[Pair], measures: Sequence[Measure], *more: Any
+    ) -> Iterator[ComparisonJob]:
         """The study, for all ranks that ask for the same one. ``more`` is the rest of the job."""
 
         def job() -> Any:
@@ -56,21 +58,23 @@ class Lineup:
         # Two ranks' kernel functions cannot be shown to be the same.
         joining = nullcontext(ALONE) if self.settings.kernel else teaming("compare", numbers)
         with joining as ranks, exact_products():
-            yield self.study(pairs, measures, ranks.agreeing(job, self.sources[0].device))
+            yield self.comparison(pairs, measures, ranks.agreeing(job, self.sources[0].device))
 
-    def study(self, pairs: list[Pair], measures: Sequence[Measure], team: Team = ALONE) -> Study:
+    def comparison(
+        self, pairs: list[Pair], measures: Sequence[Measure], team: Team = ALONE
+    ) -> ComparisonJob:
         """Refuse what does not fit, then check and profile the layers."""
         room = team.budget(self.sources[0].device)
         for statistic in dict.fromkeys(measure.needs for measure in measures):
             statistic.check_memory(self.sources, pairs, self.settings, team)
         sources = resident(self.sources, room) if team.size == 1 else self.sources
-        layers = profiles(sources, team, rough=self.settings.precision != "float64")
-        return Study(layers, pairs, self.sizes, self.settings, self.edges, team=team)
+        layers = checked_layers(sources, team, rough=self.settings.precision != "float64")
+        return ComparisonJob(layers, pairs, self.sizes, self.settings, self.edges, team=team)
 
 
-def line_up(
-    sides: Sequence[Activations], groups: Any, settings: Settings, blocks: bool = False
-) -> Lineup:
+def align_rows(
+    sides: Sequence[Activations], groups: Any, settings: ComparisonSettings, blocks: bool = False
+) -> RowAlignment:
     joins = [join(sides[0], other) for other in sides[1:]]
     orders = [None, *(found.order for found in joins)]
     runs = [side.sample_sizes for side in sides if side.sample_sizes is not None]
@@ -97,7 +101,7 @@ def line_up(
     notes = [note for side in sides for note in side.notes]
     notes += [note for found in joins for note in found.notes]
     grouped = torch.from_numpy(sizes) if len(sizes) < len(sides[0]) else None
-    return Lineup(sides, sources, grouped, edges, settings, tuple(dict.fromkeys(notes)))
+    return RowAlignment(sides, sources, grouped, edges, settings, tuple(dict.fromkeys(notes)))
 
 
 def group_codes(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from repscope.analyses.similarity import resampling
-from repscope.analyses.similarity.comparison import Study
+from repscope.analyses.similarity.comparison import ComparisonJob
 from repscope.analyses.similarity.statistics.base import Grid, Statistic
 from repscope.core.errors import UndefinedError
 from repscope.core.registry import Measure
@@ -29,17 +29,23 @@ class Scores:
     notes: list[str] = field(default_factory=list)
 
 
-def score_study(study: Study, measures: Sequence[Measure], permutations: int = 0) -> Scores:
+def score_comparison(
+    comparison: ComparisonJob, measures: Sequence[Measure], permutations: int = 0
+) -> Scores:
     scores = Scores({})
-    for pair in study.pairs:
-        constant = [study.layers[index].name for index in pair if study.layers[index].constant]
+    for pair in comparison.pairs:
+        constant = [
+            comparison.layers[index].name for index in pair if comparison.layers[index].constant
+        ]
         for measure in measures:
             note = f"Layer {constant[0]!r} {CONSTANT}." if constant else ""
-            if study.n < measure.fewest_rows:
-                note = f"{measure.name} needs at least {measure.fewest_rows} rows, not {study.n}."
+            if comparison.n < measure.fewest_rows:
+                note = (
+                    f"{measure.name} needs at least {measure.fewest_rows} rows, not {comparison.n}."
+                )
             scores.cells[measure.name, pair] = {"value": math.nan, "chance": math.nan, "note": note}
-    measures = [measure for measure in measures if study.n >= measure.fewest_rows]
-    narrow, names = replace(study, measures=tuple(m.name for m in measures)).live()
+    measures = [measure for measure in measures if comparison.n >= measure.fewest_rows]
+    narrow, names = replace(comparison, measures=tuple(m.name for m in measures)).live()
     if not names or not measures:
         return scores
 
@@ -47,7 +53,7 @@ def score_study(study: Study, measures: Sequence[Measure], permutations: int = 0
     if shuffles:
         scores.notes += shuffles.notes
     for kind in sorted(dict.fromkeys(m.needs for m in measures), key=lambda kind: kind.priority):
-        family = _Family(
+        family = _MeasureGroup(
             [measure for measure in measures if measure.needs is kind], narrow.pairs, narrow.team
         )
         statistic = kind(narrow)
@@ -68,7 +74,7 @@ def score_study(study: Study, measures: Sequence[Measure], permutations: int = 0
 
 
 @dataclass(frozen=True)
-class _Family:
+class _MeasureGroup:
     """The measures that share one statistic."""
 
     measures: list[Measure]
@@ -82,7 +88,7 @@ class _Family:
         """Fill in the chance levels that groups leave without a closed form."""
         cells = [cell for pair in self.pairs for cell in rows[pair]]
         if any(math.isnan(cell["chance"]) and not math.isnan(cell["value"]) for cell in cells):
-            orders = resampling.mismatches(statistic.study)
+            orders = resampling.mismatches(statistic.comparison)
             draws = self._collect(lambda own: statistic.shuffled(own, self._values), orders)
             for cell, chance in zip(cells, draws.mean(0).flat, strict=True):
                 if math.isnan(cell["chance"]) and not math.isnan(cell["value"]):
@@ -90,9 +96,9 @@ class _Family:
 
     def permute(self, statistic: Statistic, shuffles: resampling.Shuffles, rows: Grid) -> None:
         # Cutting groups to one size can leave a layer constant.
-        study, names = shuffles.study.live()
-        if names and shuffles.study is not statistic.study:
-            statistic = type(statistic)(study)
+        comparison, names = shuffles.comparison.live()
+        if names and shuffles.comparison is not statistic.comparison:
+            statistic = type(statistic)(comparison)
 
         def grids(orders: Sequence[torch.Tensor]) -> Iterator[Grid]:
             found = statistic.shuffled(orders, self._values) if names else ({} for _ in orders)
@@ -111,7 +117,7 @@ class _Family:
                         _add_note(cell, "No p-value: the measure is undefined on shuffled rows.")
 
     def jackknife(self, statistic: Statistic, rows: Grid) -> None:
-        blocks = range(len(statistic.study.edges or ()) - 1)
+        blocks = range(len(statistic.comparison.edges or ()) - 1)
         draws = self._collect(lambda own: statistic.leaving_out(own, self._values), blocks)
         for place, measure in enumerate(self.measures):
             cells = [rows[pair][place] for pair in self.pairs]

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from repscope.analyses.similarity.comparison import Study
+from repscope.analyses.similarity.comparison import ComparisonJob
 from repscope.analyses.similarity.result import Comparison
 from repscope.analyses.similarity.scoring import Scores
 from repscope.core.errors import listing
@@ -25,24 +25,27 @@ def record_of(side: Activations) -> Record:
     return side.describe() | {"layers": side.layers}
 
 
-def comparison(
+def comparison_result(
     records: Sequence[Record],
-    study: Study,
+    comparison: ComparisonJob,
     measures: Sequence[Measure],
     scores: Scores,
     groups: Any = None,
     permutations: int = 0,
 ) -> Comparison:
-    extra = ["p_value"] * bool(permutations) + ["low", "high"] * bool(study.edges)
-    table = grid_table(study, scores, measures, study.pairs, extra)
+    extra = ["p_value"] * bool(permutations) + ["low", "high"] * bool(comparison.edges)
+    table = grid_table(comparison, scores, measures, comparison.pairs, extra)
     notes = list(scores.notes)
     if len(unrated := table.measure[table.value.notna() & table.chance.isna()].unique()):
-        way = "use stores and " * study.layers[0].is_replayed + "ask for permutations"
+        way = "use stores and " * comparison.layers[0].is_replayed + "ask for permutations"
         notes.append(f"For the chance level of {listing(unrated, 20)}, {way}.")
     return Comparison(
         table=table,
-        meta=describe(records, study, measures, scores, groups)
-        | {"permutations": permutations, "intervals": "95%, jackknife" if study.edges else None},
+        meta=describe(records, comparison, measures, scores, groups)
+        | {
+            "permutations": permutations,
+            "intervals": "95%, jackknife" if comparison.edges else None,
+        },
         notes=tuple(notes),
         names=_side_names(records),
         within_one_model=len(records) == 1,
@@ -50,13 +53,13 @@ def comparison(
 
 
 def grid_table(
-    study: Study,
+    comparison: ComparisonJob,
     scores: Scores,
     measures: Sequence[Measure],
     pairs: Sequence[Pair],
     extra: Sequence[str] = (),
 ) -> pd.DataFrame:
-    names = [layer.name for layer in study.layers]
+    names = [layer.name for layer in comparison.layers]
     rows = [
         {
             "layer_a": names[i],
@@ -74,7 +77,7 @@ def grid_table(
 
 def describe(
     records: Sequence[Record],
-    study: Study,
+    comparison: ComparisonJob,
     measures: Sequence[Measure],
     scores: Scores,
     groups: Any,
@@ -87,16 +90,16 @@ def describe(
         values = list(by_measure.values())
         meta[key] = values[0] if len(set(values)) == 1 else by_measure
     grouping = groups if isinstance(groups, str) else "sample" if groups is None else "given"
-    kernel = study.settings.kernel
+    kernel = comparison.settings.kernel
     return meta | {
-        **{name: getattr(study.settings, name) for m in measures for name in m.parameters},
+        **{name: getattr(comparison.settings, name) for m in measures for name in m.parameters},
         "layers": listed["layers"],
-        "groups": f"{study.units:,} by {grouping}" if study.grouped else None,
+        "groups": f"{comparison.units:,} by {grouping}" if comparison.grouped else None,
         "kernel": getattr(kernel, "__name__", "custom") if kernel else None,
         "centring": "column means removed, except for rsa and mutual_knn",
-        "device": study.device.type,
-        **study.team.record,
-        "seed": study.settings.seed,
+        "device": comparison.device.type,
+        **comparison.team.record,
+        "seed": comparison.settings.seed,
     }
 
 

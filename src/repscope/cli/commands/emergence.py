@@ -17,7 +17,7 @@ _training = in_panel("Training")
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingOptions:
     columns: Annotated[
         list[str] | None,
         _reading(
@@ -34,7 +34,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingOptions:
     repeats: Annotated[int, _training("The seeds to train for each dimension.")] = 3
     plus: Annotated[bool, _training("Train as NIS+ does.", "--plus")] = False
     steps: Annotated[int, _training("The most steps in each stage.")] = 2000
@@ -53,8 +53,8 @@ def run(
     ] = None,
     out: Out = None,
     seed: Seed = 0,
-    reading: Reading,
-    training: Training,
+    reading: ReadingOptions,
+    training: TrainingOptions,
 ) -> None:
     """Look for causal emergence in a time series: a smaller state that predicts as well."""
     check_before_work(out, [table])

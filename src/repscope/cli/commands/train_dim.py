@@ -13,7 +13,7 @@ CHECKPOINT, MODEL = "checkpoint.safetensors", "model.safetensors"
 LOSSES, REPORT = "losses.csv", "report.html"
 
 
-class Measure(StrEnum):
+class EvaluationName(StrEnum):
     linear = auto()
     mlp = auto()
     mine = auto()
@@ -50,7 +50,7 @@ def run(
     device: Annotated[str, _in("Training", "auto, cpu, cuda or cuda:1.")] = "auto",
     evaluate: Annotated[bool, typer.Option(help="End with the paper's evaluations.")] = True,
     measures: Annotated[
-        list[Measure] | None,
+        list[EvaluationName] | None,
         typer.Option(
             "--measure", help="One of those evaluations; repeat for more. All by default."
         ),

@@ -18,7 +18,7 @@ import pandas as pd
 from repscope.core.errors import InputError, listing, unknown
 from repscope.core.text import column_key
 from repscope.data.tables.headers import NUMBER, SNIFFED, Row, filled, find_start
-from repscope.data.tables.text import Text, read_text
+from repscope.data.tables.text import DecodedText, read_text
 
 ID_COLUMNS = ("id", "ids", "sample_id", "utterance_id", "utt_id")
 TEXT_COLUMNS = ("text", "sentence", "content", "review", "prompt", "document", "tweet")
@@ -58,7 +58,7 @@ def read_cells(source: Any, expected: Collection[str] = ()) -> Cells:
     if isinstance(source, pd.DataFrame):
         content = source.to_csv(index=any(source.index.names), lineterminator="\n")
         return parse_cells(
-            Text(Path("the table"), content, ()), [str(name) for name in source], ","
+            DecodedText(Path("the table"), content, ()), [str(name) for name in source], ","
         )
     if not isinstance(source, str | PathLike):
         raise InputError(
@@ -67,7 +67,9 @@ def read_cells(source: Any, expected: Collection[str] = ()) -> Cells:
     return parse_cells(read_text(Path(source).expanduser()), expected)
 
 
-def parse_cells(file: Text, expected: Collection[str] = (), delimiter: str | None = None) -> Cells:
+def parse_cells(
+    file: DecodedText, expected: Collection[str] = (), delimiter: str | None = None
+) -> Cells:
     path, text, notes = file.path, file.content, list(file.notes)
     known = _KNOWN | {column_key(name) for name in expected}
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):

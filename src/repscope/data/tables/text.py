@@ -12,7 +12,7 @@ from repscope.core.errors import InputError
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
-class Text(NamedTuple):
+class DecodedText(NamedTuple):
     """``content`` has every kind of line ending as a newline."""
 
     path: Path
@@ -20,7 +20,7 @@ class Text(NamedTuple):
     notes: tuple[str, ...]
 
 
-def read_text(path: Path) -> Text:
+def read_text(path: Path) -> DecodedText:
     try:
         matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS)
     except OSError as error:
@@ -32,4 +32,6 @@ def read_text(path: Path) -> Text:
             "NUL characters. Save it as UTF-8; from a spreadsheet, as CSV."
         )
     note = f"{path.name} was read as Windows-1252. If it is in another encoding, save it as UTF-8."
-    return Text(path, re.sub(r"\r+\n|\r", "\n", str(match)), (note,) * (match.encoding == "cp1252"))
+    return DecodedText(
+        path, re.sub(r"\r+\n|\r", "\n", str(match)), (note,) * (match.encoding == "cp1252")
+    )

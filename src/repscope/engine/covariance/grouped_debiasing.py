@@ -16,13 +16,13 @@ from repscope.distributed.group import Team
 from repscope.engine.alignment import shuffled_mean, single_rows_excess
 from repscope.engine.covariance.panels import Slots
 from repscope.engine.gram.tiles import inner_products
-from repscope.engine.precision import Arithmetic
+from repscope.engine.precision import Precision
 from repscope.engine.source import spans
 
 _STACK_ENTRIES = {"cpu": 2**21, "cuda": 2**26}
 
 
-class Groups:
+class GroupRuns:
     """Runs of rows. One of over ``most`` rows is *large*, and is not kept within one chunk."""
 
     def __init__(self, sizes: torch.Tensor, most: int) -> None:
@@ -58,7 +58,7 @@ class Groups:
         return np.stack([1 / (self.n - sizes), 1 / gaps, sizes])
 
 
-class Within:
+class GroupedDebiasing:
     """Running sums for the layers of one pass. Without ``groups``, each row is its own.
 
     With qᵢ the sum of row i's kernel within its group, and Q the group's total, these are the sums
@@ -66,9 +66,9 @@ class Within:
     """
 
     def __init__(
-        self, slots: Slots, groups: Groups | None, arithmetic: Arithmetic, device: torch.device
+        self, slots: Slots, groups: GroupRuns | None, precision: Precision, device: torch.device
     ) -> None:
-        self._slots, self._groups, self._arithmetic = slots, groups, arithmetic
+        self._slots, self._groups, self._precision = slots, groups, precision
         count = len(slots.used)
         self.sums = torch.zeros(2 * count + 5, count, dtype=torch.float64, device=device)
 
@@ -114,7 +114,7 @@ class Within:
     def _add_single_rows(self, operands: torch.Tensor, run: Mapper) -> None:
         def length(place: int) -> torch.Tensor:
             block = operands[:, self._slots.own(place)]
-            return torch.linalg.vector_norm(block, dim=1, dtype=self._arithmetic.result)
+            return torch.linalg.vector_norm(block, dim=1, dtype=self._precision.result)
 
         count = len(self._slots.used)
         norms = torch.stack(list(run(length, range(count)))).double().square_()
@@ -135,9 +135,9 @@ class Within:
         q = self.sums.new_empty(count, *index.shape)
         for strip in spans(len(offsets), _STACK_ENTRIES[device.type] // (count * index.size)):
             shape = count, len(bucket), strip.stop - strip.start, len(offsets)
-            kernels = padded.new_empty(shape, dtype=self._arithmetic.result)
+            kernels = padded.new_empty(shape, dtype=self._precision.result)
             for block, out in zip(blocks, kernels, strict=True):
-                self._arithmetic.product(block[:, strip], block, out)
+                self._precision.product(block[:, strip], block, out)
             products += inner_products(kernels.flatten(1))
             trace += kernels.diagonal(strip.start, 2, 3).sum((1, 2), dtype=torch.float64)
             q[:, :, strip] = kernels.sum(3)

@@ -6,12 +6,12 @@ import torch
 
 from repscope.distributed.group import Team
 from repscope.engine.alignment import Alignment
-from repscope.engine.covariance.grouped_debiasing import Groups, Within
+from repscope.engine.covariance.grouped_debiasing import GroupedDebiasing, GroupRuns
 from repscope.engine.covariance.moments import multiply
 from repscope.engine.covariance.panels import Slots
 from repscope.engine.covariance.schedule import Pair, Schedule, flops_per_row, schedule, used_by
 from repscope.engine.layer import Layer
-from repscope.engine.precision import Arithmetic
+from repscope.engine.precision import Precision
 from repscope.engine.scanning import scan
 from repscope.engine.source import spans
 
@@ -27,7 +27,7 @@ def align_by_covariance(
     layers: Sequence[Layer],
     pairs: Sequence[Pair],
     sizes: torch.Tensor | None,
-    arithmetic: Arithmetic,
+    precision: Precision,
     known: Mapping[Pair, float],
     team: Team,
 ) -> tuple[Alignment, int]:
@@ -42,22 +42,22 @@ def align_by_covariance(
     whole = 1 if sizes is None else int(sizes.max())
     if not layers[0].is_replayed:  # for which one more reading costs more than any kernel
         whole = min(whole, max(_SMALL_GROUP, flops_per_row(dims, pairs) // sum(dims)))
-    plan = schedule(dims, pairs, arithmetic.footprint, device.type, team.budget(device), whole)
-    groups = None if sizes is None else Groups(sizes, min(whole, plan.step))
+    plan = schedule(dims, pairs, precision.footprint, device.type, team.budget(device), whole)
+    groups = None if sizes is None else GroupRuns(sizes, min(whole, plan.step))
     chunks = list(groups.chunks(plan.step) if groups else spans(n, plan.step))
 
     total, excess, chance = torch.zeros(3, len(dims), len(dims), dtype=torch.float64, device=device)
     for part in plan.passes:
         slots = Slots(dims, used_by(part))
-        within = Within(slots, groups, arithmetic.plain, device)
+        within = GroupedDebiasing(slots, groups, precision.plain, device)
         wanted = [] if known else part
-        products = multiply(layers, slots, wanted, plan, chunks, arithmetic, team, within.observe)
+        products = multiply(layers, slots, wanted, plan, chunks, precision, team, within.observe)
         total += _mirrored(products.squared_norms(len(dims), device))
         del products  # the plan has room for one set of totals at a time
         for group in team.share(groups.large) if groups else ():
             assert groups is not None
             rows = slice(int(groups.starts[group]), int(groups.stops[group]))
-            within.add_large(group, *_large_group(layers, slots, part, plan, rows, arithmetic))
+            within.add_large(group, *_large_group(layers, slots, part, plan, rows, precision))
             team.check()
         # Only this pass's pairs have the products of their large groups.
         done = torch.tensor(part).T
@@ -80,17 +80,17 @@ def _large_group(
     pairs: Sequence[Pair],
     plan: Schedule,
     rows: slice,
-    arithmetic: Arithmetic,
+    precision: Precision,
 ) -> tuple[torch.Tensor, ...]:
-    """What ``Within.add_large`` takes, from the group's own covariances and one more reading."""
+    """What ``GroupedDebiasing.add_large`` takes, from the group's covariances and a second pass."""
     device, used = layers[0].device, [layers[index] for index in slots.used]
     chunks = list(spans(rows.stop, plan.step, rows.start))
     summed = torch.zeros(slots.edges[-1], dtype=torch.float64, device=device)
 
     def add_up(_: slice, padded: torch.Tensor, *rest: object) -> None:
-        summed.add_(padded.sum(0, dtype=arithmetic.result))
+        summed.add_(padded.sum(0, dtype=precision.result))
 
-    products = multiply(layers, slots, pairs, plan, chunks, arithmetic, observer=add_up)
+    products = multiply(layers, slots, pairs, plan, chunks, precision, observer=add_up)
     squares = _mirrored(products.squared_norms(len(layers), device))[slots.used][:, slots.used]
     qq, (totals, trace) = torch.zeros_like(squares), squares.new_zeros(2, len(used))
     for chunk in scan(used, chunks):

@@ -11,7 +11,7 @@ from repscope.core.progress import task
 from repscope.distributed.group import ALONE, Team
 from repscope.engine.covariance.panels import Panel, Products, Slots
 from repscope.engine.covariance.schedule import Pair, Schedule, flops_per_row, schedule, used_by
-from repscope.engine.precision import Arithmetic
+from repscope.engine.precision import Precision
 from repscope.engine.scanning import Chunk, scan, side_by_side
 from repscope.engine.source import Source, spans
 
@@ -30,17 +30,17 @@ class Rows(Protocol):
 
 
 def cross_products(
-    layers: Sequence[Rows], pairs: Sequence[Pair], arithmetic: Arithmetic, team: Team = ALONE
+    layers: Sequence[Rows], pairs: Sequence[Pair], precision: Precision, team: Team = ALONE
 ) -> Iterator[Products]:
     """XᵢᵀXⱼ for each pair, in as few passes as memory allows. Each lasts until the next."""
     if not pairs:
         return
     first, dims = layers[0].source, [layer.dim for layer in layers]
     room = team.budget(first.device)
-    plan = schedule(dims, pairs, arithmetic.footprint, first.device.type, room)
+    plan = schedule(dims, pairs, precision.footprint, first.device.type, room)
     for part in plan.passes:
         slots, chunks = Slots(dims, used_by(part)), list(spans(first.n, plan.step))
-        products = multiply(layers, slots, part, plan, chunks, arithmetic, team)
+        products = multiply(layers, slots, part, plan, chunks, precision, team)
         yield products
         products.totals.clear()
 
@@ -51,7 +51,7 @@ def multiply(
     pairs: Sequence[Pair],
     plan: Schedule,
     chunks: Sequence[slice],
-    arithmetic: Arithmetic,
+    precision: Precision,
     team: Team = ALONE,
     observer: Observer | None = None,
 ) -> Products:
@@ -61,20 +61,20 @@ def multiply(
     products, count = Products(slots, pairs, plan.side), sum(r.stop - r.start for r in own)
     depth = max(1, min(plan.depth, count))
     # Rows that lie a power of two apart would compete for the same lines of the cache.
-    shape = arithmetic.copies * depth + 1, slots.edges[-1] + 64 * (slots.edges[-1] % 256 == 0)
-    buffer = torch.zeros(shape, dtype=arithmetic.operand, device=device)[:, : slots.edges[-1]]
-    first = (arithmetic.copies - 1) * depth
+    shape = precision.copies * depth + 1, slots.edges[-1] + 64 * (slots.edges[-1] % 256 == 0)
+    buffer = torch.zeros(shape, dtype=precision.operand, device=device)[:, : slots.edges[-1]]
+    first = (precision.copies - 1) * depth
 
     def fill(chunk: Chunk, operands: torch.Tensor, place: int) -> None:
         layers[slots.used[place]].fill(chunk.raw(place), chunk.rows, operands[:, slots.own(place)])
 
     def add(operands: torch.Tensor, panel: Panel) -> None:
         alone = count <= depth and team.size == 1
-        products.add(panel, panel.multiply(slots, operands, arithmetic), last=alone)
+        products.add(panel, panel.multiply(slots, operands, precision), last=alone)
 
     def add_all(height: int) -> None:
-        filled = buffer[first + height - arithmetic.copies * height : first + height]
-        with arithmetic.operands(filled, run) as operands:
+        filled = buffer[first + height - precision.copies * height : first + height]
+        with precision.operands(filled, run) as operands:
             list(run(partial(add, operands), products.panels))
 
     flops = count * (flops_per_row([layer.dim for layer in layers], pairs) + 50 * slots.edges[-1])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from repscope.engine.covariance.schedule import Pair, used_by
-from repscope.engine.precision import DOUBLE, NARROW, Arithmetic
+from repscope.engine.precision import DOUBLE, NARROW, Precision
 
 # Tensor cores need each layer to start at a multiple of this many columns.
 _ALIGNMENT = 8
@@ -43,18 +43,18 @@ class Panel(NamedTuple):
     def own(self) -> bool:
         return self.xs == self.ys
 
-    def multiply(self, slots: Slots, chunk: torch.Tensor, arithmetic: Arithmetic) -> torch.Tensor:
+    def multiply(self, slots: Slots, chunk: torch.Tensor, precision: Precision) -> torch.Tensor:
         x, y = slots.cut(chunk, self.xs), slots.cut(chunk, self.ys)
         narrowest = slots.dims[self.xs.start] if self.own else min(x.shape[1], y.shape[1])
         if narrowest < NARROW and not chunk.is_cuda:
             # A thin product is summed row after row, and on values that repeat its errors add up.
-            x, y, arithmetic = arithmetic.widened(x), arithmetic.widened(y), DOUBLE
+            x, y, precision = precision.widened(x), precision.widened(y), DOUBLE
         if not self.own:
-            return arithmetic.product(x.T, y.T)
+            return precision.product(x.T, y.T)
         if len(self.xs) == 1:
-            return arithmetic.gram(x.T)[None]
+            return precision.gram(x.T)[None]
         stack = x.unflatten(1, (len(self.xs), -1)).permute(1, 2, 0)
-        return arithmetic.product(stack, stack)
+        return precision.product(stack, stack)
 
 
 class Products(Mapping[Pair, torch.Tensor]):

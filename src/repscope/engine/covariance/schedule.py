@@ -52,16 +52,16 @@ def schedule(
 
     The totals are nearly all that the job holds, so they may take twice a step's budget.
     """
-    room, on_card = 2 * budget, device_type == "cuda"
+    room, on_gpu = 2 * budget, device_type == "cuda"
     # Beside the operands: their copy in order of group, and on a card three chunks in transit.
-    per_number = 2.25 * itemsize + 12 * on_card
+    per_number = 2.25 * itemsize + 12 * on_gpu
     width, most = sum(dims[i] for i in used_by(pairs)), CHUNK_ROWS[device_type]
     liked = max(_CHUNK_BYTES[device_type] / (width * per_number), _ENOUGH_ROWS)
     fitting = room / (width * per_number)
     step = depth = int(
         min(most, max(min(liked, fitting / 8), min(whole, fitting / 2), _FEWEST_ROWS))
     )
-    if on_card:  # tensor cores finish a shallow product sooner than it is added to the totals
+    if on_gpu:  # tensor cores finish a shallow product sooner than it is added to the totals
         depth = max(step, int(min(most, room / 6 / width / itemsize)))
     side = min(_PANEL_SIDE[device_type], int((room / 128) ** 0.5))
     scratch = 8 * max(side**2, *(dims[i] * dims[j] for i, j in pairs))

@@ -11,7 +11,7 @@ from repscope.core.errors import InputError, UndefinedError
 from repscope.data.arrays import as_tensor
 from repscope.engine.gram.median import median_squared_distance
 from repscope.engine.layer import Layer
-from repscope.engine.precision import DOUBLE, Arithmetic
+from repscope.engine.precision import DOUBLE, Precision
 from repscope.engine.source import ALL, spans
 
 # Columns multiplied at a time, so that a very wide layer is never centred whole. Rows that lie a
@@ -30,25 +30,25 @@ class Kernel(Protocol):
 class Linear:
     """Inner products of centred rows. With ``hold``, rows are centred once and kept."""
 
-    def __init__(self, layer: Layer, arithmetic: Arithmetic, hold: bool = False) -> None:
+    def __init__(self, layer: Layer, precision: Precision, hold: bool = False) -> None:
         self.layer = layer
-        self.arithmetic = arithmetic
-        self._held = layer.centred(ALL, dtype=arithmetic.operand) if hold else None
+        self.precision = precision
+        self._held = layer.centred(ALL, dtype=precision.operand) if hold else None
 
     def tile(self, rows: slice, columns: slice, out: torch.Tensor) -> None:
         for index, units in enumerate(spans(self.layer.dim, _COLUMNS)):
             x, into = self._block(rows, units), None if index else out
             if rows == columns:
-                part = self.arithmetic.gram(x, into)
+                part = self.precision.gram(x, into)
             else:
-                part = self.arithmetic.product(x, self._block(columns, units), into)
+                part = self.precision.product(x, self._block(columns, units), into)
             if index:
                 out += part
 
     def _block(self, rows: slice, units: slice) -> torch.Tensor:
         if self._held is not None:
             return self._held[rows, units]
-        return self.layer.centred(rows, units, dtype=self.arithmetic.operand)
+        return self.layer.centred(rows, units, dtype=self.precision.operand)
 
 
 class SquaredDistance(Linear):
@@ -83,11 +83,11 @@ class Bandwidth(NamedTuple):
     delicate: bool
 
     @staticmethod
-    def of(layer: Layer, arithmetic: Arithmetic, hold: bool, threshold: float) -> "Bandwidth":
-        squares = SquaredDistance(layer, arithmetic, hold)
+    def of(layer: Layer, precision: Precision, hold: bool, threshold: float) -> "Bandwidth":
+        squares = SquaredDistance(layer, precision, hold)
         typical, median = float(squares.norms.mean()), _median(squares)
         # Distances far below the rows' lengths are lost in float32.
-        delicate = arithmetic is not DOUBLE and min(1, threshold**2) * median < 0.01 * typical
+        delicate = precision is not DOUBLE and min(1, threshold**2) * median < 0.01 * typical
         if delicate:
             median = _median(SquaredDistance(layer, DOUBLE))
         if median <= 1e-13 * typical:
@@ -100,7 +100,7 @@ class Bandwidth(NamedTuple):
 
 def _median(squares: SquaredDistance) -> float:
     sample = torch.randperm(squares.layer.n, generator=torch.Generator().manual_seed(0))[:512]
-    pilot = SquaredDistance(squares.layer.shuffled(sample), squares.arithmetic)
+    pilot = SquaredDistance(squares.layer.shuffled(sample), squares.precision)
     return median_squared_distance(squares.tile, squares.norms, whole(pilot, squares.norms.dtype))
 
 
@@ -108,16 +108,16 @@ class Gaussian:
     """exp(−d²/2s²), where s is ``threshold`` times the median distance."""
 
     def __init__(
-        self, layer: Layer, arithmetic: Arithmetic, hold: bool, threshold: float, width: Bandwidth
+        self, layer: Layer, precision: Precision, hold: bool, threshold: float, width: Bandwidth
     ) -> None:
         self.layer = layer
-        arithmetic, hold = (DOUBLE, False) if width.delicate else (arithmetic, hold)
-        self._squares = SquaredDistance(layer, arithmetic, hold)
+        precision, hold = (DOUBLE, False) if width.delicate else (precision, hold)
+        self._squares = SquaredDistance(layer, precision, hold)
         self._rate = -1 / (2 * threshold**2 * width.median)
         self._at_median = math.expm1(self._rate * width.median)
 
     def tile(self, rows: slice, columns: slice, out: torch.Tensor) -> None:
-        dtype = self._squares.arithmetic.result
+        dtype = self._squares.precision.result
         squares = out if out.dtype == dtype else torch.empty_like(out, dtype=dtype)
         self._squares.tile(rows, columns, squares)
         out.copy_(squares.mul_(self._rate).expm1_().sub_(self._at_median))

@@ -110,7 +110,7 @@ class Sweep:
 
     def _reduce(
         self, run: Mapper, tile: Tile
-    ) -> tuple["_Part", "_Part | None", torch.Tensor | float]:
+    ) -> tuple["_TileSums", "_TileSums | None", torch.Tensor | float]:
         rows, columns = tile
         stack = self._stack(rows.stop - rows.start, columns.stop - columns.start)
         list(run(lambda i: self._kernels[i].tile(rows, columns, stack[i]), range(len(stack))))
@@ -120,13 +120,13 @@ class Sweep:
         within = None
         first, last = self._codes[rows.start], self._codes[rows.stop - 1]
         if rows == columns and last - first == rows.stop - rows.start - 1:
-            within = _Part(tile, diagonal[:, :, None].double(), row_sums=True)
+            within = _TileSums(tile, diagonal[:, :, None].double(), row_sums=True)
             diagonal.zero_()
         elif last >= self._codes[columns.start]:
             same = self._groups[rows, None] == self._groups[columns]
-            within = _Part(tile, stack * same, row_sums=True)
+            within = _TileSums(tile, stack * same, row_sums=True)
             stack.masked_fill_(same, 0)
-        return _Part(tile, stack, row_sums=not self._rows_cancel), within, trace
+        return _TileSums(tile, stack, row_sums=not self._rows_cancel), within, trace
 
     def _stack(self, height: int, width: int) -> torch.Tensor:
         needed = len(self._kernels) * height * width
@@ -137,7 +137,7 @@ class Sweep:
         return self._scratch.buffer[:needed].view(-1, height, width)
 
 
-class _Part:
+class _TileSums:
     """What one tile adds. A tile off the diagonal stands for its mirror image too."""
 
     def __init__(self, tile: Tile, stack: torch.Tensor, row_sums: bool) -> None:

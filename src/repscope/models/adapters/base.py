@@ -19,7 +19,7 @@ _MOST_PREPENDED = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class Window:
     """A sample, or one window of it, ready for the model but for the batch axis.
 
     ``length`` is how much of it is real, in the adapter's own unit: tokens or audio samples.
@@ -32,15 +32,15 @@ class Piece:
     def shape(self) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(value.shape) for value in self.inputs.values())
 
-    def differs(self, other: "Piece") -> bool:
+    def differs(self, other: "Window") -> bool:
         return not all(map(torch.equal, self.inputs.values(), other.inputs.values()))
 
-    def reversed(self) -> "Piece":
+    def reversed(self) -> "Window":
         """Other content of the same shape, for trials."""
         name, main = next(iter(self.inputs.items()))
         return replace(self, inputs=self.inputs | {name: main.flatten().flip(0).view(main.shape)})
 
-    def faint(self) -> "Piece":
+    def faint(self) -> "Window":
         """The same, far weaker, for trials."""
         name, main = next(iter(self.inputs.items()))
         if not main.is_floating_point():
@@ -67,14 +67,14 @@ class Adapter(ABC):
         self.record: dict[str, Any] = {}
 
     @abstractmethod
-    def pieces(self, value: Any) -> list[Piece]:
+    def pieces(self, value: Any) -> list[Window]:
         """Raises ``BadSampleError`` if this sample cannot be used."""
 
     def size(self, value: Any) -> int | None:
         """A sample's total length, where that is cheap to know. It refuses as ``pieces`` does."""
         return None
 
-    def collate(self, pieces: Sequence[Piece]) -> Inputs:
+    def collate(self, pieces: Sequence[Window]) -> Inputs:
         """Stack pieces, padding on the right, where it leaves every real position's index alone."""
         names = pieces[0].inputs
         if all(piece.shape == pieces[0].shape for piece in pieces):
@@ -88,7 +88,7 @@ class Adapter(ABC):
             for name, example in names.items()
         }
 
-    def real(self, pieces: Sequence[Piece], positions: int) -> torch.Tensor | None:
+    def real(self, pieces: Sequence[Window], positions: int) -> torch.Tensor | None:
         """Which of a layer's positions belong to each piece. None stands for all of them."""
         if MASK not in pieces[0].inputs or pieces[0].inputs[MASK].ndim != 1:
             return None
@@ -104,7 +104,7 @@ def leading(counts: Sequence[int], positions: int) -> torch.Tensor:
 
 
 @dataclass(frozen=True)
-class Window:
+class WindowLimit:
     """The longest stretch that goes through the model at once, and what happens beyond it."""
 
     size: int | None
@@ -113,15 +113,17 @@ class Window:
     per_unit: float = 1
 
     @staticmethod
-    def of(window: bool | float, limit: int | None, unit: str, per_unit: float = 1) -> "Window":
+    def of(
+        window: bool | float, limit: int | None, unit: str, per_unit: float = 1
+    ) -> "WindowLimit":
         if isinstance(window, bool):
-            return Window(limit, window, unit, per_unit)
+            return WindowLimit(limit, window, unit, per_unit)
         size = round(window * per_unit)
         if limit is not None and size > limit:
             raise InputError(
                 f"window={window} is over the model's limit of {limit / per_unit:g} {unit}."
             )
-        return Window(size, True, unit, per_unit)
+        return WindowLimit(size, True, unit, per_unit)
 
     def spans(self, length: int, shortest: int = 1, overhead: int = 0) -> list[slice]:
         """Consecutive windows over ``length``, to each of which the model adds ``overhead``."""

@@ -12,7 +12,7 @@ from repscope.core.errors import InputError
 from repscope.data.arrays import as_tensor
 from repscope.data.readers.audio import Clip
 from repscope.data.readers.samples import BadSampleError
-from repscope.models.adapters.base import Adapter, Piece, Window, leading
+from repscope.models.adapters.base import Adapter, Window, WindowLimit, leading
 from repscope.models.adapters.tensors import only_sample
 from repscope.models.runner import Runner
 from repscope.models.signature import MASK, Inputs
@@ -33,7 +33,7 @@ class Speech(Adapter):
         self.extractor = extractor
         self.rate = self.record["sample_rate"] = int(extractor.sampling_rate)
         self.most_per_batch = 2 * _LONGEST_SECONDS * self.rate
-        self._window = Window.of(window, self.limit(), "s", self.rate)
+        self._window = WindowLimit.of(window, self.limit(), "s", self.rate)
 
     @abstractmethod
     def limit(self) -> int:
@@ -44,9 +44,9 @@ class Speech(Adapter):
         self._spans(length)
         return length
 
-    def pieces(self, value: Any) -> list[Piece]:
+    def pieces(self, value: Any) -> list[Window]:
         wave = self._clip(value).read(self.rate)
-        return [Piece(self.features(wave[s]), len(wave[s])) for s in self._spans(len(wave))]
+        return [Window(self.features(wave[s]), len(wave[s])) for s in self._spans(len(wave))]
 
     def features(self, wave: np.ndarray) -> Inputs:
         return only_sample(self.extractor(wave, sampling_rate=self.rate, return_tensors="pt"))
@@ -74,14 +74,14 @@ class Wav2Vec2(Speech):
             self.shortest = (self.shortest - 1) * stride + kernel
         return _LONGEST_SECONDS * self.rate
 
-    def collate(self, pieces: Sequence[Piece]) -> Inputs:
+    def collate(self, pieces: Sequence[Window]) -> Inputs:
         inputs = {"input_values": super().collate(pieces)["input_values"]}
         lengths = [piece.length for piece in pieces]
         if min(lengths) < max(lengths):
             inputs[MASK] = leading(lengths, max(lengths)).long()
         return inputs
 
-    def real(self, pieces: Sequence[Piece], positions: int) -> torch.Tensor | None:
+    def real(self, pieces: Sequence[Window], positions: int) -> torch.Tensor | None:
         config, frames = self.config, [piece.length for piece in pieces]
         for kernel, stride in zip(config.conv_kernel, config.conv_stride, strict=True):
             frames = [(count - kernel) // stride + 1 for count in frames]
@@ -96,7 +96,7 @@ class Whisper(Speech):
     def limit(self) -> int:
         return int(self.extractor.n_samples)
 
-    def real(self, pieces: Sequence[Piece], positions: int) -> torch.Tensor:
+    def real(self, pieces: Sequence[Window], positions: int) -> torch.Tensor:
         return leading(
             [-(-piece.length * positions // self.limit()) for piece in pieces], positions
         )
@@ -112,7 +112,7 @@ class Spectrogram(Speech):
     def limit(self) -> int:
         return int(self.shortest + self._HOP * self.extractor.max_length - 1)
 
-    def real(self, pieces: Sequence[Piece], positions: int) -> torch.Tensor | None:
+    def real(self, pieces: Sequence[Window], positions: int) -> torch.Tensor | None:
         config = self.config
         bands = (config.num_mel_bins - config.patch_size) // config.frequency_stride + 1
         steps = (config.max_length - config.patch_size) // config.time_stride + 1
@@ -131,7 +131,7 @@ class AnyLength(Speech):
     shortest = 800
 
     def limit(self) -> int:
-        short, long = (Piece(self.features(np.ones(s * self.rate, np.float32)), 0) for s in (1, 2))
+        short, long = (Window(self.features(np.ones(s * self.rate, np.float32)), 0) for s in (1, 2))
         if short.shape == long.shape:
             raise InputError(
                 f"{type(self.extractor).__name__} pads or cuts every clip to one length, and which "

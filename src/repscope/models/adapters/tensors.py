@@ -10,7 +10,7 @@ from repscope.core.errors import InputError, listing
 from repscope.data.arrays import as_tensor
 from repscope.data.readers.records import is_scalar
 from repscope.data.readers.samples import BadSampleError
-from repscope.models.adapters.base import Adapter, Piece, leading
+from repscope.models.adapters.base import Adapter, Window, leading
 from repscope.models.adapters.padding import LENGTHS, is_mask, real_positions
 from repscope.models.runner import ModelError, Runner
 from repscope.models.signature import MASK, Inputs
@@ -44,18 +44,18 @@ class Tensors(Adapter):
         if self._trim and MASK in piece.inputs:
             self.position = "token"
             shorter = _cut(piece.inputs, slice(0, -1)) if piece.length > 2 else piece.inputs
-            self._trim = self.can_pad = self._runs(Piece(shorter, 0))
+            self._trim = self.can_pad = self._runs(Window(shorter, 0))
 
-    def pieces(self, value: Any) -> list[Piece]:
+    def pieces(self, value: Any) -> list[Window]:
         return [self._piece(self._bind(window)) for window in self._decode(value)]
 
-    def real(self, pieces: Sequence[Piece], positions: int) -> torch.Tensor | None:
+    def real(self, pieces: Sequence[Window], positions: int) -> torch.Tensor | None:
         if not self.is_whisper:
             return super().real(pieces, positions)
         frames = pieces[0].shape[0][-1]
         return leading([-(-piece.length * positions // frames) for piece in pieces], positions)
 
-    def _runs(self, piece: Piece) -> bool:
+    def _runs(self, piece: Window) -> bool:
         try:
             with warnings.catch_warnings(action="ignore"):
                 self._runner.call(self.collate([piece]))
@@ -104,12 +104,12 @@ class Tensors(Adapter):
             raise BadSampleError(f"holds NaN or infinity in {name!r}")
         return tensor
 
-    def _piece(self, inputs: Inputs) -> Piece:
+    def _piece(self, inputs: Inputs) -> Window:
         main = next(iter(inputs.values()))
         if self.is_whisper:
             # With no mask, the padding shows as a run of equal frames at the end.
             mask = inputs[MASK] if MASK in inputs else (main != main[..., -1:]).any(0)
-            return Piece(inputs, int(mask.cumsum(0).argmax()) + 1)
+            return Window(inputs, int(mask.cumsum(0).argmax()) + 1)
         if (real := real_positions(inputs, self._runner.model.config)) is not None:
             if not len(kept := real.nonzero()):
                 raise BadSampleError("is all padding")
@@ -117,7 +117,7 @@ class Tensors(Adapter):
             if self._trim:
                 inputs = _cut(inputs, slice(int(kept[0]), int(kept[-1]) + 1))
         main = next(iter(inputs.values()))
-        return Piece(inputs, len(main) if main.ndim else 1)
+        return Window(inputs, len(main) if main.ndim else 1)
 
 
 def only_sample(batch: Mapping[str, torch.Tensor]) -> Inputs:

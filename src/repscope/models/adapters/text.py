@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from repscope.data.readers.samples import BadSampleError
-from repscope.models.adapters.base import Adapter, Piece, Window
+from repscope.models.adapters.base import Adapter, Window, WindowLimit
 from repscope.models.loading import Model
 from repscope.models.signature import MASK
 
@@ -26,7 +26,7 @@ class Text(Adapter):
     def __init__(self, model: Model, tokenizer: Any, window: bool | float) -> None:
         super().__init__()
         self._tokenizer = tokenizer
-        self._window = Window.of(window, _limit(model, tokenizer), "tokens")
+        self._window = WindowLimit.of(window, _limit(model, tokenizer), "tokens")
         self._surveyed: dict[str, list[dict[str, list[int]]]] = {}
         self._room = _REMEMBERED_TOKENS
         self.pad_id = tokenizer.pad_token_id or 0
@@ -39,9 +39,9 @@ class Text(Adapter):
             self._room -= length
         return length
 
-    def pieces(self, value: str) -> list[Piece]:
+    def pieces(self, value: str) -> list[Window]:
         return [
-            Piece({name: torch.from_numpy(np.array(ids)) for name, ids in w.items()}, len(w[MASK]))
+            Window({name: torch.from_numpy(np.array(ids)) for name, ids in w.items()}, len(w[MASK]))
             for w in self._surveyed.get(value) or self._windows(value)
         ]
 

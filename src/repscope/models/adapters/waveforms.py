@@ -8,7 +8,7 @@ import torch
 
 from repscope.core.errors import InputError
 from repscope.data.readers.audio import Clip
-from repscope.models.adapters.base import Piece, Window
+from repscope.models.adapters.base import Window, WindowLimit
 from repscope.models.adapters.tensors import Tensors, processed
 from repscope.models.runner import Runner
 
@@ -21,7 +21,7 @@ class Waveforms(Tensors):
     ) -> None:
         rate = rate or getattr(runner.body, "sample_rate", None)
         self._rate, self._resamples = int(rate or example.header[1]), rate is not None
-        self._window = Window.of(window, None, "s", self._rate)
+        self._window = WindowLimit.of(window, None, "s", self._rate)
         self._processor = processor
         self.most_per_batch = 240 * self._rate
         super().__init__(runner, example)
@@ -35,7 +35,7 @@ class Waveforms(Tensors):
             )
         return value.length(self._rate)
 
-    def pieces(self, value: Clip) -> list[Piece]:
+    def pieces(self, value: Clip) -> list[Window]:
         self.size(value)
         wave = value.read(self._rate)
         # The module's shortest input is not known, so no window is left as a sliver.

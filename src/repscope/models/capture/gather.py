@@ -19,7 +19,7 @@ _ROUNDING = 1e-2
 
 
 @dataclass(frozen=True)
-class _Part:
+class _RankRows:
     """One rank's activations, but for their numbers."""
 
     widths: dict[str, int]
@@ -30,11 +30,11 @@ class _Part:
     nbytes: int
 
     @staticmethod
-    def of(acts: Activations) -> "_Part":
+    def of(acts: Activations) -> "_RankRows":
         matrices = {name: acts.matrix(name) for name in acts.layers}
         widths = {name: matrix.shape[1] for name, matrix in matrices.items()}
         nbytes = len(acts) * sum(m.shape[1] * m.dtype.itemsize for m in matrices.values())
-        return _Part(widths, acts.ids, acts.has_ids, acts.labels, acts.meta, nbytes)
+        return _RankRows(widths, acts.ids, acts.has_ids, acts.labels, acts.meta, nbytes)
 
     @property
     def numbered(self) -> bool:
@@ -55,7 +55,7 @@ def gather(acts: Any) -> Activations:
     """
     with share_work(), teaming("gather") as team:
         own = None if _is_empty(acts) else as_activations(acts)
-        parts = [part for part in team.gather(None if own is None else _Part.of(own)) if part]
+        parts = [part for part in team.gather(None if own is None else _RankRows.of(own)) if part]
         _check(parts)
         ids, kept, original = _ids(parts)
         layers, all_alike = {}, len(parts) > 1 and bool(kept.all())
@@ -79,7 +79,7 @@ def _is_empty(acts: Any) -> bool:
     return acts is None or tuple(getattr(acts, "shape", ()))[:1] == (0,)
 
 
-def _check(parts: list[_Part]) -> None:
+def _check(parts: list[_RankRows]) -> None:
     if not parts:
         raise InputError("No rank has any rows to gather.")
     for part in parts:
@@ -93,7 +93,7 @@ def _check(parts: list[_Part]) -> None:
     memory.require(2 * sum(part.nbytes for part in parts), "All ranks' rows", way_out)
 
 
-def _ids(parts: list[_Part]) -> tuple[list[Any], np.ndarray, np.ndarray]:
+def _ids(parts: list[_RankRows]) -> tuple[list[Any], np.ndarray, np.ndarray]:
     """Each row's id, whether it is kept, and the kept row that it stands for."""
     if all(part.numbered for part in parts):
         offsets = np.cumsum([0] + [max(map(int, part.ids)) + 1 for part in parts]).tolist()
@@ -127,7 +127,7 @@ def _without_repeats(
     return rows[np.flatnonzero(kept)]
 
 
-def _merged_meta(parts: list[_Part], dropped: int) -> dict[str, Any]:
+def _merged_meta(parts: list[_RankRows], dropped: int) -> dict[str, Any]:
     first = parts[0].meta
     meta = {key: v for key, v in first.items() if all(p.meta.get(key) == v for p in parts)}
     notes = dict.fromkeys(note for part in parts for note in part.meta.get("notes", ()))

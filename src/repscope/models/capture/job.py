@@ -16,11 +16,11 @@ from repscope.core.progress import task
 from repscope.core.version import __version__
 from repscope.data.block import Block
 from repscope.data.readers.samples import Rejects, Samples
-from repscope.models.adapters.base import Adapter, Piece
+from repscope.models.adapters.base import Adapter, Window
 from repscope.models.adapters.choosing import choose_adapter, kind_of
 from repscope.models.capture.fingerprint import Fingerprint
 from repscope.models.feed import Feed, Prepared
-from repscope.models.hook_points import Tap
+from repscope.models.hook_points import HookPoint
 from repscope.models.loading import Model
 from repscope.models.pipeline import Pipeline
 from repscope.models.pooling import POOLINGS
@@ -157,25 +157,25 @@ class Job:
             advance(len(batch) * len(chunk) / len(pieces))
         return self._assemble(chunk, (results.pop(index) for index in range(len(pieces))))
 
-    def _output_bytes(self, piece: Piece) -> float:
+    def _output_bytes(self, piece: Window) -> float:
         grows = self.options.pool == "none"
         return self._example_bytes * (piece.length / self._example.length if grows else 1)
 
-    def _run(self, pieces: list[Piece]) -> list[tuple[list[torch.Tensor], torch.Tensor]]:
+    def _run(self, pieces: list[Window]) -> list[tuple[list[torch.Tensor], torch.Tensor]]:
         """For each piece: its rows in each layer, and how many positions went into them."""
 
-        def pool(tap: Tap, output: torch.Tensor) -> tuple[Any, torch.Tensor]:
-            values, real = self.pipeline.arranged(tap.name, output, pieces)
+        def pool(hook_point: HookPoint, output: torch.Tensor) -> tuple[Any, torch.Tensor]:
+            values, real = self.pipeline.arranged(hook_point.name, output, pieces)
             if self.options.pool == "flatten" and real.all():
                 # In the order of the model's own flatten: channel by channel for a map.
-                own = self.pipeline.layouts[tap.name].by_sample(output, len(pieces))
+                own = self.pipeline.layouts[hook_point.name].by_sample(output, len(pieces))
                 values = own.reshape(values.shape).to(values.dtype)
             rows = self.pooling.reduce(values, real)
             if isinstance(rows, torch.Tensor):
                 return rows.to(self._home), real.sum(1)
             return [own.to(self._home) for own in rows], real.sum(1)
 
-        pooled = self.runner.record(self.adapter.collate(pieces), self.pipeline.taps, pool)
+        pooled = self.runner.record(self.adapter.collate(pieces), self.pipeline.hook_points, pool)
         sizes = torch.stack([size for _, size in pooled.values()], 1).cpu()
         by_piece = zip(*(rows for rows, _ in pooled.values()), strict=True)
         return [(list(rows), size) for rows, size in zip(by_piece, sizes, strict=True)]

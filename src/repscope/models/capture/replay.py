@@ -16,7 +16,7 @@ from repscope.data.block import Block
 from repscope.data.readers.digest import feed
 from repscope.data.readers.samples import Sample, Samples
 from repscope.distributed.group import Team
-from repscope.engine.column_statistics import Survey
+from repscope.engine.column_statistics import RunningColumnStatistics
 from repscope.engine.layer import Layer, layers_from
 from repscope.engine.source import Replayed, Source, model_rounding
 from repscope.models.capture.job import Job
@@ -81,7 +81,9 @@ def first_run(
 ) -> tuple[list[Layer], torch.Tensor]:
     """Run the models side by side to profile their layers. Also gives each sample's rows."""
     firsts = list(accumulate((len(job.widths) for job in jobs), initial=0))
-    survey = Survey([width for job in jobs for width in job.widths.values()], device)
+    statistics = RunningColumnStatistics(
+        [width for job in jobs for width in job.widths.values()], device
+    )
     parts: Any = [(0, None)]
     if team.size > 1:
         parts = ((s.start, s.stop) for s in stretches(jobs[0], team, 0, jobs[0].fingerprint.count))
@@ -89,8 +91,8 @@ def first_run(
     with jobs[0].progress(0) as advance:
         for start, stop in parts:
             for side, block, done in _in_step(jobs, start, stop, lambda n: advance(n * team.size)):
-                survey.add(
-                    [survey.measure(x.to(device)) for x in block.layers.values()], firsts[side]
+                statistics.add(
+                    [statistics.measure(x.to(device)) for x in block.layers.values()], firsts[side]
                 )
                 marks += [_Mark(done, np.array(block.counts))] * (side == 0)
                 team.check()
@@ -100,7 +102,7 @@ def first_run(
     rows, samples = _starts(marks)
     sources = [source for job in jobs for source in Replay(job, rows, samples).sources(device)]
     sizes = torch.from_numpy(np.concatenate([mark.sizes for mark in marks]))
-    return layers_from(sources, survey.merged(team)), sizes
+    return layers_from(sources, statistics.merged(team)), sizes
 
 
 def _starts(marks: Sequence[_Mark]) -> tuple[list[int], list[int]]:

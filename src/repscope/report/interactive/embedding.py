@@ -22,7 +22,7 @@ _GAP = 8  # page.css has it too
 
 
 @dataclass
-class _Piece:
+class _PanelSvg:
     artists: list[Any]
     panels: list[Axes] = field(default_factory=list)
     place: str = "panels"
@@ -87,20 +87,20 @@ def _colour_bars(figure: Figure) -> dict[Axes, Axes]:
     return bars
 
 
-def _split(figure: Figure, bars: Mapping[Axes, Axes]) -> list[_Piece]:
+def _split(figure: Figure, bars: Mapping[Axes, Axes]) -> list[_PanelSvg]:
     panels = [axes for axes in figure.axes if axes not in bars and axes.get_visible()]
     entangled = figure.subfigs or figure.artists or figure.lines or figure.patches
     if entangled or not panels or not all(map(_stands_alone, panels)):
-        return [_Piece([figure], panels)]
+        return [_PanelSvg([figure], panels)]
     pieces = [
-        _Piece([axes, *(bar for bar in figure.axes if bars.get(bar) is axes)], [axes])
+        _PanelSvg([axes, *(bar for bar in figure.axes if bars.get(bar) is axes)], [axes])
         for axes in panels
     ]
     around = Bbox.union([axes.bbox for axes in panels])
     for artist in (*figure.legends, *(text for text in figure.texts if text.get_text())):
         box = artist.get_window_extent()
         place = "above" if box.y0 > around.y1 else "below" if box.y1 < around.y0 else "beside"
-        pieces.append(_Piece([artist], place=place))
+        pieces.append(_PanelSvg([artist], place=place))
     return pieces
 
 
@@ -111,7 +111,7 @@ def _stands_alone(axes: Axes) -> bool:
     return axes.get_subplotspec() is not None and all(len(group) == 1 for group in shared)
 
 
-def _lined_up(pieces: list[_Piece], boxes: list[Bbox]) -> list[Bbox]:
+def _lined_up(pieces: list[_PanelSvg], boxes: list[Bbox]) -> list[Bbox]:
     """Panels in one row get the same top and bottom, and those in one column the same sides."""
     spots = [piece.panels[0].get_subplotspec() if piece.panels else None for piece in pieces]
     lined = []

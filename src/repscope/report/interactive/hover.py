@@ -36,7 +36,7 @@ _FINEST = 1.5
 
 
 @dataclass
-class _Series:
+class _PlottedPoints:
     """Points in data coordinates. ``boxes`` are the bars that they are the ends of."""
 
     artist: Any
@@ -98,19 +98,23 @@ def read(axes: Axes, notes: Mapping[str, str]) -> list[Layer]:
     return targets + blanks
 
 
-def _claims(one: _Series, interval: _Interval) -> bool:
+def _claims(one: _PlottedPoints, interval: _Interval) -> bool:
     places = one.points[:, 1 - interval.along]
     return one.colour == interval.colour and bool((places == interval.place).any())
 
 
-def _repeats(one: _Series, earlier: list[_Series]) -> np.ndarray:
+def _repeats(one: _PlottedPoints, earlier: list[_PlottedPoints]) -> np.ndarray:
     """Where a line only joins the points of a series that has more to say of them."""
     taken = {tuple(spot) for other in earlier if other.told or other.label for spot in other.points}
     return np.array([tuple(spot) in taken for spot in one.points], bool)
 
 
 def _target(
-    axes: Axes, one: _Series, places: np.ndarray, kept: np.ndarray, columns: Mapping[str, Any]
+    axes: Axes,
+    one: _PlottedPoints,
+    places: np.ndarray,
+    kept: np.ndarray,
+    columns: Mapping[str, Any],
 ) -> Layer:
     title = [_title(axes) if _title(axes) not in columns else "", one.label]
     target = {
@@ -126,7 +130,7 @@ def _target(
     return target
 
 
-def _shade(axes: Axes, one: _Series, gaps: np.ndarray, columns: Mapping[str, Any]) -> Layer:
+def _shade(axes: Axes, one: _PlottedPoints, gaps: np.ndarray, columns: Mapping[str, Any]) -> Layer:
     """A band from foot to top, which unlike a marker cannot be taken for a value."""
     xs, (foot, top), placing = one.points[:, 0].round(), axes.get_ylim(), axes.get_xaxis_transform()
     half = max(0.2, min(0.5, len(xs) / 80))
@@ -141,7 +145,7 @@ def _shade(axes: Axes, one: _Series, gaps: np.ndarray, columns: Mapping[str, Any
     return _target(axes, replace(one, boxes=boxes), places, gaps, columns)
 
 
-def _series(axes: Axes) -> Iterator[_Series]:
+def _series(axes: Axes) -> Iterator[_PlottedPoints]:
     bars = [found for found in axes.containers if isinstance(found, BarContainer) and len(found)]
     errors = [found for found in axes.containers if isinstance(found, ErrorbarContainer)]
     owners = {found.lines[0]: found for found in errors}
@@ -151,14 +155,14 @@ def _series(axes: Axes) -> Iterator[_Series]:
         data = line.get_transform() == axes.transData and line.get_visible()
         if data and line not in caps and told != {} and (told or not _is_stroke(line)):
             label, points = _label(owners.get(line, line)), np.asarray(line.get_xydata())
-            yield _Series(line, points, label, to_rgb(line.get_color()), _is_marked(line))
+            yield _PlottedPoints(line, points, label, to_rgb(line.get_color()), _is_marked(line))
     for dots in axes.collections:
         if isinstance(dots, PathCollection) and dots.get_offset_transform() == axes.transData:
             points, values = np.ma.filled(dots.get_offsets(), np.nan), dots.get_array()
             given = (
                 {} if values is None else {_scale_name(dots): np.ma.filled(values * 1.0, np.nan)}
             )
-            yield _Series(dots, points, _label(dots), given=given)
+            yield _PlottedPoints(dots, points, _label(dots), given=given)
     for group in bars:
         yield _bars(axes, group, bars)
     for patch in axes.patches:
@@ -166,7 +170,7 @@ def _series(axes: Axes) -> Iterator[_Series]:
             heights, edges, _ = patch.get_data()
             bins = {_name(axes, 0): list(map(span, edges[:-1], edges[1:]))}
             points = np.column_stack([(edges[:-1] + edges[1:]) / 2, heights])
-            yield _Series(patch, points, _label(patch), given=bins)
+            yield _PlottedPoints(patch, points, _label(patch), given=bins)
 
 
 def _boxes(group: BarContainer) -> np.ndarray:
@@ -175,7 +179,7 @@ def _boxes(group: BarContainer) -> np.ndarray:
     return np.stack([starts, starts + [(bar.get_width(), bar.get_height()) for bar in group]], 1)
 
 
-def _bars(axes: Axes, group: BarContainer, groups: list[BarContainer]) -> _Series:
+def _bars(axes: Axes, group: BarContainer, groups: list[BarContainer]) -> _PlottedPoints:
     boxes, along = _boxes(group), int(group.orientation != "horizontal")
     (bases, tips), (starts, ends) = boxes[:, :, along].T, boxes[:, :, 1 - along].T
     points = boxes.mean(1)
@@ -190,7 +194,9 @@ def _bars(axes: Axes, group: BarContainer, groups: list[BarContainer]) -> _Serie
         given[_name(axes, 1 - along)] = names
     elif histogram:
         given[_name(axes, 1 - along)] = list(map(span, starts, ends))
-    return _Series(group, points, _label(group), boxes=boxes, sideways=not along, given=given)
+    return _PlottedPoints(
+        group, points, _label(group), boxes=boxes, sideways=not along, given=given
+    )
 
 
 def _intervals(axes: Axes) -> Iterator[_Interval]:
@@ -227,7 +233,7 @@ def _band(band: Any) -> Iterator[_Interval]:
 
 
 def _columns(
-    axes: Axes, one: _Series, intervals: list[_Interval], notes: Mapping[str, str]
+    axes: Axes, one: _PlottedPoints, intervals: list[_Interval], notes: Mapping[str, str]
 ) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     for side in (1, 0) if one.sideways or not _name(axes, 1) else (0, 1):
@@ -258,7 +264,7 @@ def _columns(
     return columns
 
 
-def _own_interval(one: _Series, here: list[_Interval]) -> _Interval | None:
+def _own_interval(one: _PlottedPoints, here: list[_Interval]) -> _Interval | None:
     """The interval drawn in the line's colour or, for a bar or a dot, the only one there."""
     own = [found for found in here if one.colour in (None, found.colour)]
     return own[0] if len(own) == 1 else None

@@ -68,7 +68,7 @@ def det(
     result: Probes, layer: str | Sequence[str] | None = None, target: str | None = None
 ) -> Figure:
     """By default, the first, the best and the last layer."""
-    name = result.question(target).target.name
+    name = result.probe_task(target).target.name
     if layer is None:
         rows = next(rows for own, _, rows in _by_target(result) if own == name)
         if "eer" not in rows or not len(rates := rows["eer"].dropna()):

@@ -99,7 +99,7 @@ def _held_out_terms(white: torch.Tensor) -> np.ndarray:
     fifth, dim = len(white) // 5, white.shape[1]
     shuffled = white[torch.randperm(len(white))]
     test, dev, train = shuffled[:fifth], shuffled[fifth : 2 * fifth], shuffled[2 * fifth :]
-    critic = _Critic(dim).to(white)
+    critic = _DependenceCritic(dim).to(white)
     optimizer = torch.optim.AdamW(critic.parameters(), lr=1e-2, weight_decay=0.01, fused=True)
     noise = torch.randn(_DRAWS // 8, dim).to(white)
     # A critic of zero scores 0, and stands until one is clearly better.
@@ -126,7 +126,7 @@ def _held_out_terms(white: torch.Tensor) -> np.ndarray:
     return chosen.bound_terms(test, torch.randn(_DRAWS, dim).to(white)).double().cpu().numpy()
 
 
-class _Critic(nn.Module):
+class _DependenceCritic(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(

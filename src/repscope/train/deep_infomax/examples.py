@@ -11,7 +11,7 @@ from repscope.core import memory
 from repscope.core.errors import InputError, counted
 from repscope.core.progress import task
 from repscope.data.readers.digest import feed
-from repscope.models.adapters.base import Piece
+from repscope.models.adapters.base import Window
 from repscope.models.capture.job import Job
 
 _READ_TOGETHER = 256
@@ -70,9 +70,11 @@ class Examples:
         pieces = _cropped([self._piece(index) for index in indices])
         outputs = job.runner.record(
             job.adapter.collate(pieces),
-            job.pipeline.taps,
+            job.pipeline.hook_points,
             # The copy is safe from a later in-place operation.
-            lambda tap, output: job.pipeline.arranged(tap.name, output.clone(), pieces)[0],
+            lambda hook_point, output: job.pipeline.arranged(
+                hook_point.name, output.clone(), pieces
+            )[0],
         )
         features, code = outputs.values()
         return features, code.mean(1).sigmoid() if self.squashed else code.mean(1)
@@ -82,18 +84,20 @@ class Examples:
         job = self._job
         inputs = job.adapter.collate([self._piece(0)])
         with torch.enable_grad():
-            _, last = job.runner.record(inputs, job.pipeline.taps, lambda _, t: t.grad_fn).values()
+            _, last = job.runner.record(
+                inputs, job.pipeline.hook_points, lambda _, t: t.grad_fn
+            ).values()
         return last is not None and last.name().startswith("Sigmoid")
 
-    def _piece(self, index: int) -> Piece:
+    def _piece(self, index: int) -> Window:
         if self._numbers is None:
             item = self._items[index]
         else:
             item = next(self._job.samples.read(self._numbers[index])).value
-        return item if isinstance(item, Piece) else self._job.adapter.pieces(item)[0]
+        return item if isinstance(item, Window) else self._job.adapter.pieces(item)[0]
 
 
-def _cropped(pieces: list[Piece]) -> list[Piece]:
+def _cropped(pieces: list[Window]) -> list[Window]:
     """Each piece cut at random to the batch's smallest size.
 
     Padding would not do: a critic could match a frame to its code by the clip's length alone.

@@ -18,7 +18,7 @@ from repscope.train.deep_infomax.examples import Examples
 from repscope.train.deep_infomax.files import Saved, Tensors
 from repscope.train.deep_infomax.history import TERMS
 from repscope.train.deep_infomax.objective import DeepInfoMaxLoss
-from repscope.train.deep_infomax.settings import Schedule
+from repscope.train.deep_infomax.settings import TrainingSchedule
 
 _SETTLING_BATCHES = 32
 _NORM_STATISTICS = re.compile("running_(mean|var)|num_batches_tracked")
@@ -53,7 +53,7 @@ class Loop:
         encoder: nn.Module,
         objective: DeepInfoMaxLoss,
         examples: Examples,
-        schedule: Schedule,
+        schedule: TrainingSchedule,
         seed: int,
     ) -> None:
         self.encoder, self.objective, self.examples = encoder, objective, examples

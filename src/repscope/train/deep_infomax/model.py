@@ -28,14 +28,14 @@ from repscope.train.deep_infomax.files import Saved
 from repscope.train.deep_infomax.history import LossCurves, loss_curves
 from repscope.train.deep_infomax.loop import Loop
 from repscope.train.deep_infomax.objective import DeepInfoMaxLoss
-from repscope.train.deep_infomax.settings import Design, Schedule
+from repscope.train.deep_infomax.settings import Hyperparameters, TrainingSchedule
 from repscope.train.monitor.monitor import Monitor
 
 _LOOKS = 16
 
 
 @dataclass(frozen=True)
-class _Fitted:
+class _TrainedParts:
     model: Model
     objective: DeepInfoMaxLoss
     record: dict[str, Any]
@@ -86,7 +86,7 @@ class DeepInfoMax:
         seed: int = 0,
         device: str | torch.device = "auto",
     ) -> None:
-        self.design = Design(
+        self.design = Hyperparameters(
             alpha=alpha,
             beta=beta,
             gamma=gamma,
@@ -108,7 +108,7 @@ class DeepInfoMax:
         self.device = device
         self.monitor: Monitor | None = None
         self._own = None if encoder is None else load_model(encoder)
-        self._fitted: _Fitted | None = None
+        self._fitted: _TrainedParts | None = None
 
     @property
     def encoder(self) -> nn.Module:
@@ -159,7 +159,7 @@ class DeepInfoMax:
         Raises:
             DivergenceError: If the loss turns non-finite.
         """
-        schedule = Schedule(
+        schedule = TrainingSchedule(
             epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, precision=precision
         )
         kept = Checkpoints(checkpoint, checkpoint_every, overwrite)
@@ -186,7 +186,7 @@ class DeepInfoMax:
                         advance(1)
                 loop.finish()
         losses = kept.write(loop).parts["history"]["losses"]
-        self._fitted = _Fitted(model, objective, record, losses, samples.files)
+        self._fitted = _TrainedParts(model, objective, record, losses, samples.files)
         return self
 
     def transform(self, images: Any, *, batch_size: int = 128, **options: Any) -> torch.Tensor:
@@ -241,7 +241,7 @@ class DeepInfoMax:
         saved.restore("encoder", model.module.eval())
         saved.restore("objective", objective)
         losses = saved.parts["history"]["losses"]
-        loaded._fitted = _Fitted(model, objective, record, losses, (path,))
+        loaded._fitted = _TrainedParts(model, objective, record, losses, (path,))
         return loaded
 
     def __repr__(self) -> str:
@@ -251,7 +251,7 @@ class DeepInfoMax:
         return f"DeepInfoMax({weights}, objective={d.objective!r}; {state})"
 
     @property
-    def _trained(self) -> _Fitted:
+    def _trained(self) -> _TrainedParts:
         if self._fitted is None:
             raise InputError("This model is not trained. Call fit, or use DeepInfoMax.load.")
         return self._fitted

@@ -13,7 +13,7 @@ PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": t
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design:
+class Hyperparameters:
     """The arguments of ``DeepInfoMax`` that a saved model keeps."""
 
     alpha: float
@@ -40,7 +40,7 @@ class Design:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Schedule:
+class TrainingSchedule:
     """The arguments of ``fit`` that a checkpoint keeps. Only ``epochs`` may change on resuming."""
 
     epochs: int

@@ -27,7 +27,7 @@ from repscope.train.deep_infomax.encoder import CODE_DIM, LOCAL, ImageEncoder, c
 from repscope.train.deep_infomax.examples import Examples
 from repscope.train.deep_infomax.loop import Loop
 from repscope.train.deep_infomax.objective import DeepInfoMaxLoss
-from repscope.train.deep_infomax.settings import Design
+from repscope.train.deep_infomax.settings import Hyperparameters
 
 TRAINING_SPLITS = ("train", "training")
 # The global critic reads the paper's 8×8 map whole, and a larger one averaged down.
@@ -45,7 +45,7 @@ def training_part(samples: Samples) -> Samples:
     return Samples.of(kept, name=samples.name, files=samples.files, notes=(*samples.notes, note))
 
 
-def image_model(samples: Samples, design: Design) -> Model:
+def image_model(samples: Samples, design: Hyperparameters) -> Model:
     """The paper's encoder, shaped to the data. Its weights come from the global generator."""
     images = _images(samples)
     if (first := next(images, None)) is None:
@@ -60,7 +60,7 @@ def image_model(samples: Samples, design: Design) -> Model:
     return paper_model([channels, *size], design)
 
 
-def paper_model(shape: list[int], design: Design) -> Model:
+def paper_model(shape: list[int], design: Hyperparameters) -> Model:
     encoder = ImageEncoder(shape, design.code_dim or CODE_DIM, resize=bool(design.image_size))
 
     def resized(value: Any) -> torch.Tensor:
@@ -79,7 +79,7 @@ def open_examples(
     model: Model,
     samples: Samples,
     rejects: Rejects,
-    design: Design,
+    design: Hyperparameters,
     device: str | torch.device,
     source: Any,
 ) -> Examples:
@@ -103,7 +103,7 @@ def open_examples(
     return examples
 
 
-def objective_shape(examples: Examples, design: Design) -> dict[str, int]:
+def objective_shape(examples: Examples, design: Hyperparameters) -> dict[str, int]:
     with torch.enable_grad():
         features, code = examples.encode([0, 1])
     if not code.requires_grad:
@@ -123,7 +123,7 @@ def objective_shape(examples: Examples, design: Design) -> dict[str, int]:
     }
 
 
-def build_objective(shape: dict[str, Any], design: Design) -> DeepInfoMaxLoss:
+def build_objective(shape: dict[str, Any], design: Hyperparameters) -> DeepInfoMaxLoss:
     return DeepInfoMaxLoss(
         **shape,
         alpha=design.alpha,
@@ -138,7 +138,13 @@ def build_objective(shape: dict[str, Any], design: Design) -> DeepInfoMaxLoss:
 
 
 def describe(
-    model: Model, samples: Samples, rejects: Rejects, loop: Loop, design: Design, *, own: bool
+    model: Model,
+    samples: Samples,
+    rejects: Rejects,
+    loop: Loop,
+    design: Hyperparameters,
+    *,
+    own: bool,
 ) -> dict[str, Any]:
     """What a saved model records about its run."""
     notes = [*samples.notes, *rejects.notes]

@@ -19,10 +19,10 @@ from repscope.data.timeseries.trajectories import discrete_states
 from repscope.engine.precision import exact_products
 from repscope.train.emergence import selection
 from repscope.train.emergence.result import Emergence
-from repscope.train.emergence.scales import Examiner, Scale
-from repscope.train.squeezer.directions import Survey
+from repscope.train.emergence.scales import DimensionScores, Examiner
+from repscope.train.squeezer.directions import MicroPredictions
 from repscope.train.squeezer.fitted import EXACT, Fitted
-from repscope.train.squeezer.fitting import STEPS, Settings, finish, fit_macro, fit_micro
+from repscope.train.squeezer.fitting import STEPS, SqueezerSettings, finish, fit_macro, fit_micro
 from repscope.train.squeezer.model import NeuralInformationSqueezer
 from repscope.train.squeezer.task import Task, prepare
 
@@ -59,7 +59,7 @@ def causal_emergence(
         plus, inverse_weight, steps: As for ``NeuralInformationSqueezer``.
         effort: As for ``effective_information``.
     """
-    settings = Settings(plus, inverse_weight, steps, seed)
+    settings = SqueezerSettings(plus, inverse_weight, steps, seed)
     check_count("repeats", repeats)
     as_positive("effort", effort)
     with exact_products():
@@ -153,15 +153,15 @@ def _checked(dims: Any, columns: int) -> list[int]:
 
 
 def _train(
-    task: Task, asked: list[int] | None, repeats: int, settings: Settings
+    task: Task, asked: list[int] | None, repeats: int, settings: SqueezerSettings
 ) -> tuple[list[list[Fitted]], list[int]]:
     """Each dimension's models, the micro scale's last; and the dimensions that ran out of steps."""
     families = [fit_micro(task, repeats, settings)]
-    survey = Survey(families[0].nets, task)
-    guess = selection.likely_dim(survey.variances.mean(0).clamp_min(0).cpu().numpy())
+    predictions = MicroPredictions(families[0].nets, task)
+    guess = selection.likely_dim(predictions.variances.mean(0).clamp_min(0).cpu().numpy())
     wanted = asked or sorted({*_USUAL_DIMS, guess if guess <= _LARGEST_GUESS else 1})
     if dims := [dim for dim in wanted if dim < task.coordinates.rank]:
-        families.insert(0, fit_macro(task, survey, dims, settings))
+        families.insert(0, fit_macro(task, predictions, dims, settings))
     models: dict[int, list[Fitted]] = {}
     unfinished = set()
     for family in families:
@@ -173,7 +173,9 @@ def _train(
     return list(models.values()), sorted(unfinished)
 
 
-def _row(scale: Scale, verdict: selection.Verdict, micro: Scale) -> dict[str, Any]:
+def _row(
+    scale: DimensionScores, verdict: selection.Verdict, micro: DimensionScores
+) -> dict[str, Any]:
     runs, is_micro = scale.runs, scale is micro
     objection = verdict.objection if not is_micro or np.isnan(verdict.kept) else ""
     return {
@@ -194,7 +196,9 @@ def _spelt(dims: list[int]) -> str:
     return ", ".join(map(str, dims))
 
 
-def _notes(pairs: Pairs, task: Task, scales: list[Scale], unfinished: list[int]) -> list[str]:
+def _notes(
+    pairs: Pairs, task: Task, scales: list[DimensionScores], unfinished: list[int]
+) -> list[str]:
     notes = []
     if (rank := task.coordinates.rank) < (columns := pairs.x.shape[1]):
         notes.append(

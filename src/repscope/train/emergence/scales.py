@@ -12,7 +12,7 @@ from repscope.train.squeezer.task import Task
 
 
 @dataclass(frozen=True)
-class Scale:
+class DimensionScores:
     """One dimension's models and their scores.
 
     Attributes:
@@ -49,7 +49,7 @@ class Examiner:
         self._unit = directions * variances.clamp_min(1e-8).rsqrt()
         self._guessing = (guessing.double() @ self._unit).square().sum(1)
 
-    def measure(self, models: list[Fitted]) -> Scale:
+    def measure(self, models: list[Fitted]) -> DimensionScores:
         runs, errors = [], []
         for repeat, (model, test) in enumerate(zip(models, self._tests, strict=True)):
             errors.append(model.errors(self._task.x[test], self._task.x_next[test]))
@@ -71,7 +71,7 @@ class Examiner:
         scaled = torch.cat(errors) @ self._unit
         explained = (self._guessing - scaled.square().sum(1)).cpu().numpy()
         moments = _moments(scaled).cpu().numpy()
-        return Scale(models[0].dim, models, pd.DataFrame(runs), explained, moments)
+        return DimensionScores(models[0].dim, models, pd.DataFrame(runs), explained, moments)
 
 
 def _moments(rows: Tensor) -> Tensor:

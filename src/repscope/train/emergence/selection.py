@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import eigvalsh
 
-from repscope.train.emergence.scales import Scale
+from repscope.train.emergence.scales import DimensionScores
 
 # A macro state may lose this share of what one of its own coordinates predicts...
 _OF_A_COORDINATE = 0.2
@@ -44,7 +44,7 @@ def tolerance(explained: float, dim: int) -> float:
     return max(_OF_A_COORDINATE * min(1, explained / dim), _OF_THE_WHOLE * explained)
 
 
-def judge(scales: list[Scale], block: np.ndarray, trained_on: int) -> list[Verdict]:
+def judge(scales: list[DimensionScores], block: np.ndarray, trained_on: int) -> list[Verdict]:
     """``block`` marks runs of pairs whose errors may depend on each other."""
     best = max(scales, key=lambda scale: scale.explained.mean())
     block = np.unique(block, return_inverse=True)[1]
@@ -63,13 +63,13 @@ def judge(scales: list[Scale], block: np.ndarray, trained_on: int) -> list[Verdi
     return verdicts
 
 
-def least_gain(scale: Scale, over: Scale) -> float:
+def least_gain(scale: DimensionScores, over: DimensionScores) -> float:
     """The gain in dEI beyond both brackets: in every repeat, or less two standard errors."""
     gains = scale.runs.ei_low / scale.dim - over.runs.ei_high / over.dim
     return float(max(gains.min(), gains.mean() - 2 * _error(gains)))
 
 
-def choose(admitted: list[Scale], micro: Scale) -> int | None:
+def choose(admitted: list[DimensionScores], micro: DimensionScores) -> int | None:
     """Of those that beat the micro scale, the smallest whose dEI is not clearly below the top."""
     gaining = [scale for scale in admitted if least_gain(scale, micro) > 0]
     if not gaining:
@@ -85,7 +85,7 @@ def likely_dim(variances: np.ndarray) -> int:
     return next(q for q, own in enumerate(held, 1) if held[-1] - own <= tolerance(own, q) / 2)
 
 
-def _worst_ratio(scale: Scale, best: Scale) -> float:
+def _worst_ratio(scale: DimensionScores, best: DimensionScores) -> float:
     floor = _FLOOR * np.eye(len(best.errors))
     return float(eigvalsh(scale.errors + floor, best.errors + floor)[-1])
 

@@ -15,7 +15,7 @@ _SEARCHED, _FOUND = 8, 3
 _CANDIDATES, _WAVES, _REFINEMENTS = 96, 24, (0.4, 0.15)
 
 
-class Survey:
+class MicroPredictions:
     """The predictions of micro models, one for each repeat, on states that they were trained on.
 
     Attributes:

@@ -12,7 +12,7 @@ from repscope.analyses.effective_information.effective_information import effect
 from repscope.core.estimate import Estimate
 from repscope.core.weight_files import Tensors
 from repscope.train.squeezer.coordinates import Coordinates, inverse_root
-from repscope.train.squeezer.network import Layout, Squeezers
+from repscope.train.squeezer.network import Squeezers, WeightShapes
 from repscope.train.squeezer.task import Task
 
 # A uniform variable of unit variance reaches this far.
@@ -139,7 +139,9 @@ class Fitted:
         cls, layout: dict[str, Any], parts: dict[str, Tensors], device: torch.device
     ) -> Self:
         micro, macro = (Coordinates(**parts[name]).to(device) for name in ("micro", "macro"))
-        net = Squeezers(Layout(**layout), **{n: t.to(device) for n, t in parts["net"].items()})
+        net = Squeezers(
+            WeightShapes(**layout), **{n: t.to(device) for n, t in parts["net"].items()}
+        )
         return cls(micro, net, macro, parts["rest"]["padding"].to(device), parts["rest"]["sigma"])
 
     def _padded(self, z: Tensor) -> Tensor:

@@ -15,8 +15,8 @@ from repscope.core.errors import InputError, check_count
 from repscope.train.squeezer import starts
 from repscope.train.squeezer.coordinates import inverse_root
 from repscope.train.squeezer.descent import ROUND, Descent
-from repscope.train.squeezer.directions import Survey
-from repscope.train.squeezer.network import Layout, Squeezers
+from repscope.train.squeezer.directions import MicroPredictions
+from repscope.train.squeezer.network import Squeezers, WeightShapes
 from repscope.train.squeezer.task import Share, Task
 
 STEPS = 2000
@@ -25,7 +25,7 @@ _NEIGHBOURS, _LANDMARKS, _MOST_WEIGHT = 20, 2000, 10
 
 
 @dataclass(frozen=True)
-class Settings:
+class SqueezerSettings:
     """The options that ``NeuralInformationSqueezer`` and ``causal_emergence`` share."""
 
     plus: bool
@@ -44,7 +44,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Trained:
+class StageOutcome:
     """The outcome of a stage.
 
     Attributes:
@@ -57,17 +57,19 @@ class Trained:
     unfinished: Tensor
 
 
-def fit_micro(task: Task, repeats: int, settings: Settings) -> Trained:
+def fit_micro(task: Task, repeats: int, settings: SqueezerSettings) -> StageOutcome:
     """Dynamics on the variables themselves, once for each repeat."""
     share = task.share(members := torch.arange(repeats))
     descent = Descent(starts.micro_start(task, share, settings.plus), task, share)
     _run(descent, settings.steps, "Micro scale")
-    return Trained(descent.best, members, descent.running)
+    return StageOutcome(descent.best, members, descent.running)
 
 
-def fit_macro(task: Task, survey: Survey, dims: list[int], settings: Settings) -> Trained:
+def fit_macro(
+    task: Task, predictions: MicroPredictions, dims: list[int], settings: SqueezerSettings
+) -> StageOutcome:
     """A squeezer for each of ``dims`` and each repeat, from the best of several starts."""
-    bases = survey.bases(max(dims))
+    bases = predictions.bases(max(dims))
     trials = list(product(dims, range(bases.shape[1]), range(len(bases))))
     _check_memory(task, len(trials), max(dims))
     repeats = torch.tensor([repeat for _, repeat, _ in trials])
@@ -79,10 +81,10 @@ def fit_macro(task: Task, survey: Survey, dims: list[int], settings: Settings) -
     winners = descent.score.view(-1, len(bases)).argmin(1) + torch.arange(0, len(nets), len(bases))
     descent.stop(~torch.isin(torch.arange(len(nets)), winners))
     _run(descent, settings.steps, "Macro scales")
-    return Trained(descent.best[winners], repeats[winners], descent.running[winners])
+    return StageOutcome(descent.best[winners], repeats[winners], descent.running[winners])
 
 
-def finish(trained: Trained, task: Task, settings: Settings) -> Trained:
+def finish(trained: StageOutcome, task: Task, settings: SqueezerSettings) -> StageOutcome:
     """For NIS+, train on with the inverse dynamics, and with rare macro states upweighted."""
     if not settings.plus:
         return trained
@@ -92,7 +94,7 @@ def finish(trained: Trained, task: Task, settings: Settings) -> Trained:
     starts.solve_linear_parts(nets, task, share)
     descent = Descent(nets, task, share, settings.inverse_weight)
     _run(descent, settings.steps, "NIS+")
-    return Trained(descent.best, trained.repeats, descent.running)
+    return StageOutcome(descent.best, trained.repeats, descent.running)
 
 
 def inverse_density(nets: Squeezers, task: Task, share: Share) -> Tensor:
@@ -113,7 +115,7 @@ def inverse_density(nets: Squeezers, task: Task, share: Share) -> Tensor:
 
 def _check_memory(task: Task, members: int, most: int) -> None:
     rows, d = task.x.shape
-    weights = sum(map(math.prod, Layout(d, most, inverse=True).shapes.values()))
+    weights = sum(map(math.prod, WeightShapes(d, most, inverse=True).shapes.values()))
     each = 32 * rows + 64 * (weights + d * d) + 150_000 * (d + 16)
     memory.require(members * each, "This sweep", "Try fewer dims or repeats at a time.")
 

@@ -14,7 +14,7 @@ _MOST_PAIRS = 100_000
 
 
 @dataclass(frozen=True)
-class Folds:
+class PairFolds:
     """Where each pair belongs.
 
     Attributes:
@@ -38,7 +38,7 @@ class Folds:
         return rest & ~self.test(repeat) if tested else rest
 
 
-def split(trajectory: np.ndarray, state: np.ndarray | None, rng: np.random.Generator) -> Folds:
+def split(trajectory: np.ndarray, state: np.ndarray | None, rng: np.random.Generator) -> PairFolds:
     """The pairs are in the order of their ``trajectory``, and then in that of time.
 
     Args:
@@ -58,7 +58,7 @@ def split(trajectory: np.ndarray, state: np.ndarray | None, rng: np.random.Gener
     if count > _MOST_PAIRS:
         fold[rng.permutation(count)[_MOST_PAIRS:]] = -1
     block = rows * min(2 * _BLOCKS, count) // count
-    return Folds(torch.from_numpy(fold), torch.from_numpy(block), held_out)
+    return PairFolds(torch.from_numpy(fold), torch.from_numpy(block), held_out)
 
 
 def _hides_a_state(fold: np.ndarray, state: np.ndarray) -> bool:

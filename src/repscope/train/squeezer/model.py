@@ -14,9 +14,9 @@ from repscope.core.estimate import Estimate
 from repscope.core.weight_files import ModelFile
 from repscope.data.timeseries.pairs import as_pairs, as_states, column_names
 from repscope.engine.precision import exact_products
-from repscope.train.squeezer.directions import Survey
+from repscope.train.squeezer.directions import MicroPredictions
 from repscope.train.squeezer.fitted import Fitted
-from repscope.train.squeezer.fitting import STEPS, Settings, finish, fit_macro, fit_micro
+from repscope.train.squeezer.fitting import STEPS, SqueezerSettings, finish, fit_macro, fit_micro
 from repscope.train.squeezer.task import prepare
 
 
@@ -51,7 +51,7 @@ class NeuralInformationSqueezer:
     ) -> None:
         check_count("macro_dim", macro_dim)
         self.macro_dim = int(macro_dim)
-        self.settings = Settings(plus, inverse_weight, steps, seed)
+        self.settings = SqueezerSettings(plus, inverse_weight, steps, seed)
         self.device = pick_device(device)
         self._fitted: Fitted | None = None
         self._columns: list[str] | None = None
@@ -75,7 +75,7 @@ class NeuralInformationSqueezer:
             trained = fit_micro(task, 1, self.settings)
             if self.macro_dim < rank:
                 trained = fit_macro(
-                    task, Survey(trained.nets, task), [self.macro_dim], self.settings
+                    task, MicroPredictions(trained.nets, task), [self.macro_dim], self.settings
                 )
             fitted = Fitted.standardised(finish(trained, task, self.settings).nets, task, 0)
         self._fitted, self._columns = fitted, pairs.columns
@@ -133,10 +133,12 @@ class NeuralInformationSqueezer:
         with exact_products():
             saved = _File.read(Path(path).expanduser())
             fitted = Fitted.restore(saved.record["layout"], saved.parts, pick_device(device))
-        return cls.holding(fitted, Settings(**saved.record["settings"]), saved.record["columns"])
+        return cls.holding(
+            fitted, SqueezerSettings(**saved.record["settings"]), saved.record["columns"]
+        )
 
     @classmethod
-    def holding(cls, fitted: Fitted, settings: Settings, columns: list[str] | None) -> Self:
+    def holding(cls, fitted: Fitted, settings: SqueezerSettings, columns: list[str] | None) -> Self:
         """A squeezer around a network that was trained elsewhere, as a sweep's are."""
         model = cls(fitted.dim, **asdict(settings), device=fitted.padding.device)
         model._fitted, model._columns = fitted, columns

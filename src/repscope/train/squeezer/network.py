@@ -20,7 +20,7 @@ _COUPLING = (32, 32)
 
 
 @dataclass(frozen=True)
-class Layout:
+class WeightShapes:
     """The shapes of a member's weights. Their order is part of the saved format.
 
     Attributes:
@@ -79,7 +79,7 @@ class Squeezers:
         entry, exit: The linear map, whose first ``dims`` rows give z, and its inverse.
     """
 
-    layout: Layout
+    layout: WeightShapes
     dims: Tensor
     entry: Tensor
     exit: Tensor

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from repscope.train.squeezer.coordinates import inverse_root
-from repscope.train.squeezer.network import Layout, Squeezers
+from repscope.train.squeezer.network import Squeezers, WeightShapes
 from repscope.train.squeezer.task import Share, Task
 
 # Keeps the dropped coordinates from being tied to a kept one that hardly predicts itself.
@@ -48,7 +48,7 @@ def solve_linear_parts(nets: Squeezers, task: Task, share: Share) -> None:
 def micro_start(task: Task, share: Share, inverse: bool) -> Squeezers:
     d = task.coordinates.rank
     same = torch.eye(d).to(task.x).repeat(len(share.training), 1, 1)
-    return _start(task, share, Layout(d, d, inverse), [d] * len(same), same)
+    return _start(task, share, WeightShapes(d, d, inverse), [d] * len(same), same)
 
 
 def macro_start(
@@ -63,11 +63,13 @@ def macro_start(
         own, rest = matrix[:q], matrix[q:]
         shear = rest @ own.T @ torch.linalg.inv(own @ own.T + _RIDGE * torch.eye(q).to(own))
         entries.append(torch.cat([basis[:q], basis[q:] - shear @ basis[:q]]))
-    layout = Layout(task.coordinates.rank, max(dims), inverse)
+    layout = WeightShapes(task.coordinates.rank, max(dims), inverse)
     return _start(task, share, layout, dims, torch.stack(entries))
 
 
-def _start(task: Task, share: Share, layout: Layout, dims: list[int], entry: Tensor) -> Squeezers:
+def _start(
+    task: Task, share: Share, layout: WeightShapes, dims: list[int], entry: Tensor
+) -> Squeezers:
     weights = layout.initial(len(dims), task.generator).to(task.x.device)
     kept = torch.tensor(dims, device=weights.device)
     nets = Squeezers(layout, kept, entry.float(), torch.linalg.inv(entry).float(), weights)

@@ -11,7 +11,7 @@ from repscope.core.errors import InputError, counted
 from repscope.data.timeseries.pairs import Pairs
 from repscope.data.timeseries.trajectories import discrete_states
 from repscope.train.squeezer.coordinates import Coordinates, whiten
-from repscope.train.squeezer.folds import Folds, split
+from repscope.train.squeezer.folds import PairFolds, split
 
 FEWEST_PAIRS = 50
 MOST_COLUMNS = 256
@@ -29,7 +29,7 @@ class Task:
     """
 
     coordinates: Coordinates
-    folds: Folds
+    folds: PairFolds
     x: Tensor
     x_next: Tensor
     tested: bool

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from repscope.analyses.similarity.statistics.correlations import Correlations, UnitPair
+from repscope.analyses.similarity.statistics.correlations import Correlations, NeuronPair
 from repscope.core.errors import optional
 from repscope.core.registry import measure
 
 
-def best_pairing(pair: UnitPair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def best_pairing(pair: NeuronPair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Indices into each side's varying units, and their correlations."""
     correlations = pair.correlations.numpy()
     rows, columns = linear_sum_assignment(correlations, maximize=True)
@@ -16,7 +16,7 @@ def best_pairing(pair: UnitPair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @measure(needs=Correlations, range=(-1, 1), invariances=["scale"], citation="Li et al. 2016")
-def neuron_matching(pair: UnitPair) -> float:
+def neuron_matching(pair: NeuronPair) -> float:
     """The mean correlation of the best one-to-one pairing of units."""
     return float(best_pairing(pair)[2].mean())
 
@@ -24,7 +24,7 @@ def neuron_matching(pair: UnitPair) -> float:
 @measure(
     needs=Correlations, range=(-1, 1), invariances=["scale"], citation="Khosla and Williams 2023"
 )
-def soft_matching(pair: UnitPair) -> float:
+def soft_matching(pair: NeuronPair) -> float:
     """Unit matching by optimal transport, in which layers of unequal width use every unit."""
     if pair.x.dim == pair.y.dim:  # the best plan between equal uniform weights is a pairing
         return neuron_matching(pair)

@@ -1,11 +1,11 @@
 """Representational similarity analysis."""
 
-from repscope.analyses.similarity.statistics.rankings import Ranks
+from repscope.analyses.similarity.statistics.rankings import Rankings
 from repscope.core.registry import measure
 
 
 @measure(
-    needs=Ranks,
+    needs=Rankings,
     range=(-1, 1),
     invariances=["scale"],
     citation="Kriegeskorte et al. 2008",

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from repscope.analyses.similarity.comparison import Settings, Study
+from repscope.analyses.similarity.comparison import ComparisonJob, ComparisonSettings
 from repscope.core.errors import InputError, UndefinedError
 from repscope.core.progress import track
 from repscope.distributed.group import ALONE, Team
@@ -34,8 +34,8 @@ class Statistic(ABC):
     # Statistics run in this order, so that one can leave work for a later one.
     priority: ClassVar[int] = 1
 
-    def __init__(self, study: Study) -> None:
-        self.study = study
+    def __init__(self, comparison: ComparisonJob) -> None:
+        self.comparison = comparison
         self.record: dict[str, Any] = {}
 
     @abstractmethod
@@ -43,20 +43,20 @@ class Statistic(ABC):
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
         """The grid with the y side's rows in each of these orders."""
-        study, count = self.study, len(self.study.layers)
+        comparison, count = self.comparison, len(self.comparison.layers)
         for order in track(orders, "Permuting"):
-            layers = study.layers + [layer.shuffled(order) for layer in study.layers]
-            both = replace(study, layers=layers, edges=None, team=ALONE)
-            narrow, names = both.narrowed([(i, j + count) for i, j in study.pairs])
+            layers = comparison.layers + [layer.shuffled(order) for layer in comparison.layers]
+            both = replace(comparison, layers=layers, edges=None, team=ALONE)
+            narrow, names = both.narrowed([(i, j + count) for i, j in comparison.pairs])
             grid = type(self)(narrow).evaluate(score)
             yield {(i, j - count): grid[pair] for pair, (i, j) in names.items()}
 
     def leaving_out(self, blocks: Sequence[int], score: Score) -> Iterator[Grid]:
         """The grid without each of these blocks of the study in turn."""
-        study = replace(self.study, team=ALONE)
-        rows, edges = torch.arange(study.n), list(pairwise(study.edges or ()))
+        comparison = replace(self.comparison, team=ALONE)
+        rows, edges = torch.arange(comparison.n), list(pairwise(comparison.edges or ()))
         for start, stop in track([edges[block] for block in blocks], "Leaving out blocks"):
-            rest, names = study.subset(torch.cat([rows[:start], rows[stop:]])).live()
+            rest, names = comparison.subset(torch.cat([rows[:start], rows[stop:]])).live()
             grid = type(self)(rest).evaluate(score) if names else {}
             yield {names[pair]: value for pair, value in grid.items()}
 
@@ -71,7 +71,11 @@ class Statistic(ABC):
 
     @classmethod  # noqa: B027
     def check_memory(
-        cls, layers: Sequence[Source], pairs: Sequence[Pair], settings: Settings, team: Team
+        cls,
+        layers: Sequence[Source],
+        pairs: Sequence[Pair],
+        settings: ComparisonSettings,
+        team: Team,
     ) -> None:
         """Refuse, before any row is read, what no plan fits in memory."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from repscope.analyses.similarity.comparison import Study
+from repscope.analyses.similarity.comparison import ComparisonJob
 from repscope.analyses.similarity.statistics.base import Grid, Score, Statistic
 from repscope.core.errors import InputError, counted
 from repscope.engine.covariance.moments import cross_products
@@ -16,7 +16,7 @@ from repscope.engine.layer import Layer
 from repscope.engine.precision import without_half
 from repscope.engine.scanning import summed
 
-MOST_UNITS = 8192
+MOST_NEURONS = 8192
 
 
 class Standardised:
@@ -33,7 +33,7 @@ class Standardised:
 
 
 @dataclass(frozen=True)
-class UnitPair:
+class NeuronPair:
     x: Standardised
     y: Standardised
     correlations: torch.Tensor
@@ -49,29 +49,31 @@ class Correlations(Statistic):
 
     streams = True
 
-    def __init__(self, study: Study) -> None:
-        super().__init__(study)
-        layers = study.layers
-        squares = summed(layers, lambda i, raw: layers[i].centre(raw).square_().sum(0), study.team)
+    def __init__(self, comparison: ComparisonJob) -> None:
+        super().__init__(comparison)
+        layers = comparison.layers
+        squares = summed(
+            layers, lambda i, raw: layers[i].centre(raw).square_().sum(0), comparison.team
+        )
         self.layers = list(map(Standardised, layers, squares))
 
     @classmethod
     def check_size(cls, measure: str, n: int, width: int) -> None:
-        if width > MOST_UNITS:
+        if width > MOST_NEURONS:
             raise InputError(
-                f"{measure} matches units at a cubic cost, and its limit is {MOST_UNITS:,} units; "
+                f"{measure} matches neurons at a cubic cost, and its limit is {MOST_NEURONS:,}; "
                 f"a layer has {width:,}. Pool the layer to fewer features."
             )
 
     def evaluate(self, score: Score) -> Grid:
-        study, grid = self.study, Grid()
+        comparison, grid = self.comparison, Grid()
 
         def visit(products: Products, pair: Pair) -> Any:
             x, y = (self.layers[index] for index in pair)
-            return score(UnitPair(x, y, products[pair].clamp(-1, 1).cpu()))
+            return score(NeuronPair(x, y, products[pair].clamp(-1, 1).cpu()))
 
-        arithmetic = without_half(study.arithmetic)
-        for products in cross_products(self.layers, study.pairs, arithmetic, study.team):
+        precision = without_half(comparison.precision)
+        for products in cross_products(self.layers, comparison.pairs, precision, comparison.team):
             pairs = list(products)
-            grid |= zip(pairs, study.team.map(partial(visit, products), pairs), strict=True)
+            grid |= zip(pairs, comparison.team.map(partial(visit, products), pairs), strict=True)
         return grid

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import starmap
 
 from repscope.analyses.information.estimating import estimate
-from repscope.analyses.information.settings import Settings
+from repscope.analyses.information.settings import EstimatorSettings
 from repscope.analyses.information.variables import Points
 from repscope.analyses.similarity.statistics.base import Grid, Score, Statistic
 from repscope.core.errors import InputError, UndefinedError
@@ -20,11 +20,11 @@ class InformationPair:
 
 class Estimates(Statistic):
     def evaluate(self, score: Score) -> Grid:
-        study = self.study
-        settings = Settings(seed=study.settings.seed)
-        groups = study.codes.numpy() if study.grouped else None
+        comparison = self.comparison
+        settings = EstimatorSettings(seed=comparison.settings.seed)
+        groups = comparison.codes.numpy() if comparison.grouped else None
         # Each layer keeps its decompositions for all the pairs that it is in.
-        sides = [Points(layer, (settings.seed, i)) for i, layer in enumerate(study.layers)]
+        sides = [Points(layer, (settings.seed, i)) for i, layer in enumerate(comparison.layers)]
 
         def pair(i: int, j: int) -> InformationPair | UndefinedError:
             try:
@@ -34,7 +34,9 @@ class Estimates(Statistic):
             note = " ".join(["At least this much."] * found.lower_bound + list(found.notes))
             return InformationPair(found.value, (found.low, found.high), note)
 
-        keys = study.unordered_pairs
-        found = study.team.divide(lambda own: starmap(pair, track(own, "Mutual information")), keys)
+        keys = comparison.unordered_pairs
+        found = comparison.team.divide(
+            lambda own: starmap(pair, track(own, "Mutual information")), keys
+        )
         pairs = dict(zip(keys, found, strict=True))
-        return {(i, j): score(pairs[min(i, j), max(i, j)]) for i, j in study.pairs}
+        return {(i, j): score(pairs[min(i, j), max(i, j)]) for i, j in comparison.pairs}

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 
-from repscope.analyses.similarity.comparison import Study
+from repscope.analyses.similarity.comparison import ComparisonJob
 from repscope.analyses.similarity.statistics.base import (
     Grid,
     Score,
@@ -20,8 +20,8 @@ from repscope.engine import planner
 from repscope.engine.alignment import Alignment, align, row_effects
 from repscope.engine.gram import kernels
 from repscope.engine.gram.tiles import Sweep
-from repscope.engine.layer import Layer, profiles
-from repscope.engine.precision import DOUBLE, Arithmetic, without_half
+from repscope.engine.layer import Layer, checked_layers
+from repscope.engine.precision import DOUBLE, Precision, without_half
 from repscope.engine.shuffling import permuted_products
 
 # float32 sums carry an error near 2e-7. Past this much cancellation it could exceed 1e-5.
@@ -56,38 +56,40 @@ class KernelStatistic(Statistic):
 
     most_rows: ClassVar[int | None] = 100_000
 
-    def __init__(self, study: Study) -> None:
-        super().__init__(study)
-        self.arithmetic = self.first_arithmetic()
+    def __init__(self, comparison: ComparisonJob) -> None:
+        super().__init__(comparison)
+        self.precision = self.first_precision()
         self.sweep: Sweep | None = None
-        self.failures: list[Any] = [None] * len(study.layers)
+        self.failures: list[Any] = [None] * len(comparison.layers)
         self.alignment = self.compute()
-        if self.arithmetic is not DOUBLE and self.alignment.cancellation.max() > _MOST_CANCELLATION:
-            self.arithmetic = DOUBLE
+        if self.precision is not DOUBLE and self.alignment.cancellation.max() > _MOST_CANCELLATION:
+            self.precision = DOUBLE
             self.__dict__.pop("kernels", None)
-            study.known.clear()
-            if not study.layers[0].is_replayed:  # their means were only as good as float32 needs
-                study.layers[:] = profiles(study.layers, study.team)
+            comparison.known.clear()
+            if not comparison.layers[
+                0
+            ].is_replayed:  # their means were only as good as float32 needs
+                comparison.layers[:] = checked_layers(comparison.layers, comparison.team)
             self.alignment = self.compute()
-        self.record["arithmetic"] = self.arithmetic.name
+        self.record["arithmetic"] = self.precision.name
 
     @abstractmethod
     def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel: ...
 
-    def first_arithmetic(self) -> Arithmetic:
-        return without_half(self.study.arithmetic)
+    def first_precision(self) -> Precision:
+        return without_half(self.comparison.precision)
 
     def unit(self, layer: Layer) -> float:
         return 1.0
 
     @cached_property
     def kernels(self) -> list[kernels.Kernel]:
-        layers = self.study.layers
+        layers = self.comparison.layers
         made = self.each(self.kernel, layers, sum(10 * layer.n * layer.dim for layer in layers))
         self.failures = [first_failure(kernel) for kernel in made]
         # Any kernel can hold the place of one that does not exist; its cells are never scored.
         return [
-            kernels.Linear(layer, self.arithmetic.plain) if failure else kernel
+            kernels.Linear(layer, self.precision.plain) if failure else kernel
             for layer, kernel, failure in zip(layers, made, self.failures, strict=True)
         ]
 
@@ -95,18 +97,20 @@ class KernelStatistic(Statistic):
         self, prepare: Callable[[Layer, bool], Any], layers: Sequence[Layer], flops: float
     ) -> list[Any]:
         """``prepare(layer, hold)`` for these layers side by side, or the reason why it fails."""
-        study = self.study
-        hold = planner.may_hold(study.layers, self.arithmetic, study.room)
-        with workers(study.device, len(layers), flops) as run:
+        comparison = self.comparison
+        hold = planner.may_hold(comparison.layers, self.precision, comparison.room)
+        with workers(comparison.device, len(layers), flops) as run:
             return list(run(lambda layer: attempt(prepare, layer, hold), layers))
 
     def compute(self) -> Alignment:
-        study, dtype = self.study, self.arithmetic.result
-        self.sweep = Sweep(self.kernels, study.codes, dtype, study.edges, study.team).run()
+        comparison, dtype = self.comparison, self.precision.result
+        self.sweep = Sweep(
+            self.kernels, comparison.codes, dtype, comparison.edges, comparison.team
+        ).run()
         return align(*self.sweep.sums())
 
     def evaluate(self, score: Score) -> Grid:
-        return self._grid(self.alignment, self.study.units, score)
+        return self._grid(self.alignment, self.comparison.units, score)
 
     def leaving_out(self, blocks: Sequence[int], score: Score) -> Iterator[Grid]:
         if self.sweep is None:
@@ -117,17 +121,19 @@ class KernelStatistic(Statistic):
             yield self._grid(align(sums, groups), int(groups[-1]) + 1, score)
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
-        study, dtype = self.study, self.arithmetic.result
-        xs, ys = study.sides()
+        comparison, dtype = self.comparison, self.precision.result
+        xs, ys = comparison.sides()
         if not self.fits_held:
             yield from super().shuffled(orders, score)
             return
         # Centring commutes with these permutations, so only the side that stays needs it.
-        left = torch.empty(2, len(xs), study.n, study.n, dtype=dtype, device=study.device)
+        left = torch.empty(
+            2, len(xs), comparison.n, comparison.n, dtype=dtype, device=comparison.device
+        )
         for place, index in enumerate(xs):
             matrix = kernels.whole(self.kernels[index], dtype)
-            _centre(matrix, study.codes.to(study.device), left[0, place], left[1, place])
-        right = left.new_empty(study.n, study.n, len(ys))
+            _centre(matrix, comparison.codes.to(comparison.device), left[0, place], left[1, place])
+        right = left.new_empty(comparison.n, comparison.n, len(ys))
         for place, index in enumerate(ys):
             right[:, :, place] = kernels.whole(self.kernels[index], dtype)
 
@@ -136,8 +142,8 @@ class KernelStatistic(Statistic):
 
     def rescored(self, products: torch.Tensor, score: Score) -> Iterator[Grid]:
         """Grids for shuffles by (biased, debiased) by xs by ys. A shuffle changes nothing else."""
-        study, (xs, ys) = self.study, self.study.sides()
-        observed = self._grid(self.alignment, study.units, lambda pair: pair)
+        comparison, (xs, ys) = self.comparison, self.comparison.sides()
+        observed = self._grid(self.alignment, comparison.units, lambda pair: pair)
         cells = [(key, xs.index(key[0]), ys.index(key[1]), p) for key, p in observed.items()]
         for biased, debiased in products.tolist():
             yield {
@@ -150,9 +156,9 @@ class KernelStatistic(Statistic):
 
     @property
     def fits_held(self) -> bool:
-        study, (xs, ys) = self.study, self.study.sides()
+        comparison, (xs, ys) = self.comparison, self.comparison.sides()
         matrices = 2 * len(xs) + len(ys) + 2
-        return matrices * study.n**2 * self.arithmetic.result.itemsize <= study.room
+        return matrices * comparison.n**2 * self.precision.result.itemsize <= comparison.room
 
     def _grid(self, alignment: Alignment, units: int, score: Score) -> Grid:
         biased, debiased = alignment.biased.tolist(), alignment.debiased.tolist()
@@ -164,7 +170,7 @@ class KernelStatistic(Statistic):
                 debiased[i][i] * (debiased[i][i] > max(floor[i], _NOTHING_LEFT**2 * biased[i][i])),
                 self.unit(layer),
             )
-            for i, layer in enumerate(self.study.layers)
+            for i, layer in enumerate(self.comparison.layers)
         ]
         return {
             (i, j): score(
@@ -179,31 +185,33 @@ class KernelStatistic(Statistic):
                     chance[i][j],
                 )
             )
-            for i, j in self.study.pairs
+            for i, j in self.comparison.pairs
         }
 
 
 class GaussianKernels(KernelStatistic):
     def compute(self) -> Alignment:
-        study = self.study
+        comparison = self.comparison
 
         def width(layer: Layer, hold: bool) -> kernels.Bandwidth:
-            return kernels.Bandwidth.of(layer, self.arithmetic, hold, study.settings.threshold)
+            return kernels.Bandwidth.of(layer, self.precision, hold, comparison.settings.threshold)
 
-        flops = planner.Shape.of(study.layers, []).gram_cost
-        found = study.team.divide(lambda own: self.each(width, own, flops), study.layers)
-        self._widths = dict(zip(study.layers, found, strict=True))
+        flops = planner.Shape.of(comparison.layers, []).gram_cost
+        found = comparison.team.divide(lambda own: self.each(width, own, flops), comparison.layers)
+        self._widths = dict(zip(comparison.layers, found, strict=True))
         return super().compute()
 
     def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
         if failure := first_failure(width := self._widths[layer]):
             raise failure
-        return kernels.Gaussian(layer, self.arithmetic, hold, self.study.settings.threshold, width)
+        return kernels.Gaussian(
+            layer, self.precision, hold, self.comparison.settings.threshold, width
+        )
 
 
 class DistanceKernels(KernelStatistic):
     def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
-        return kernels.Distance(layer, self.arithmetic, hold)
+        return kernels.Distance(layer, self.precision, hold)
 
 
 def _centre(

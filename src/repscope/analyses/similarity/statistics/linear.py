@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from repscope.analyses.similarity.comparison import Settings
+from repscope.analyses.similarity.comparison import ComparisonSettings
 from repscope.analyses.similarity.statistics.base import Grid, Score, Statistic
 from repscope.analyses.similarity.statistics.kernels import KernelStatistic
 from repscope.distributed.group import Team
@@ -14,7 +14,7 @@ from repscope.engine.covariance.linear import align_by_covariance
 from repscope.engine.covariance.schedule import Pair
 from repscope.engine.gram import kernels
 from repscope.engine.layer import Layer
-from repscope.engine.precision import DOUBLE, SINGLE, Arithmetic, without_half
+from repscope.engine.precision import DOUBLE, SINGLE, Precision, without_half
 from repscope.engine.shuffling import permuted_covariances
 from repscope.engine.source import Source
 
@@ -30,70 +30,79 @@ class LinearKernels(KernelStatistic):
 
     @classmethod
     def check_memory(
-        cls, layers: Sequence[Source], pairs: Sequence[Pair], settings: Settings, team: Team
+        cls,
+        layers: Sequence[Source],
+        pairs: Sequence[Pair],
+        settings: ComparisonSettings,
+        team: Team,
     ) -> None:
         shape, room = planner.Shape.of(layers, pairs), team.budget(layers[0].device)
         if settings.route == "covariance":
-            shape.check(settings.arithmetic(layers), room)
+            shape.check(settings.precision_for(layers), room)
         elif settings.route == "auto":
-            shape.route(settings.arithmetic(layers), room)
+            shape.route(settings.precision_for(layers), room)
 
-    def first_arithmetic(self) -> Arithmetic:
-        if self.study.settings.kernel is None:
-            return self.study.arithmetic
-        KernelStatistic.check_size("A kernel of your own", self.study.n, 0)
+    def first_precision(self) -> Precision:
+        if self.comparison.settings.kernel is None:
+            return self.comparison.precision
+        KernelStatistic.check_size("A kernel of your own", self.comparison.n, 0)
         return DOUBLE
 
     def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
-        if function := self.study.settings.kernel:
+        if function := self.comparison.settings.kernel:
             return kernels.Custom(layer, function)
-        return kernels.Linear(layer, self.arithmetic.plain, hold)
+        return kernels.Linear(layer, self.precision.plain, hold)
 
     def unit(self, layer: Layer) -> float:
-        return 1.0 if self.study.settings.kernel else 1 / layer.scale / layer.scale
+        return 1.0 if self.comparison.settings.kernel else 1 / layer.scale / layer.scale
 
     def compute(self) -> Alignment:
-        study = self.study
-        route = self.record["route"] = "gram" if study.settings.kernel else self._route()
+        comparison = self.comparison
+        route = self.record["route"] = "gram" if comparison.settings.kernel else self._route()
         if route == "gram":
-            self.arithmetic = self.arithmetic.plain
+            self.precision = self.precision.plain
             return super().compute()
-        may_split = self.arithmetic is SINGLE and study.settings.precision == "auto"
-        may_split &= study.device.type == "cpu" and not study.known
-        if may_split and all(study.team.gather(bfloat16.pays(self._shape.covariance_cost))):
-            self.arithmetic = bfloat16.BFLOAT16
-        pairs = study.unordered_pairs
+        may_split = self.precision is SINGLE and comparison.settings.precision == "auto"
+        may_split &= comparison.device.type == "cpu" and not comparison.known
+        if may_split and all(comparison.team.gather(bfloat16.pays(self._shape.covariance_cost))):
+            self.precision = bfloat16.BFLOAT16
+        pairs = comparison.unordered_pairs
         alignment, self.record["passes"] = align_by_covariance(
-            study.layers, pairs, study.sizes, self.arithmetic, study.known, study.team
+            comparison.layers,
+            pairs,
+            comparison.sizes,
+            self.precision,
+            comparison.known,
+            comparison.team,
         )
         return alignment
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
         """By gathering from held kernels, from held rows, or else afresh: whichever is cheapest."""
-        study, (xs, ys) = self.study, self.study.sides()
-        left, right = ([study.layers[index] for index in side] for side in (xs, ys))
+        comparison, (xs, ys) = self.comparison, self.comparison.sides()
+        left, right = ([comparison.layers[index] for index in side] for side in (xs, ys))
         dx, dy = (sum(layer.dim for layer in side) for side in (left, right))
-        gathering = study.n**2 * (2 * len(study.pairs) + _GATHER * len(ys))
-        afresh = self._shape.covariance_cost + _FIXED_WORK * len(study.layers)
-        held = 8 * (study.n * (dx + dy) + dx * dy) * torch.get_num_threads() <= study.room
-        plain_rows = not (study.grouped or study.settings.kernel)
-        if plain_rows and held and 2 * study.n * dx * dy < gathering:
-            products = permuted_covariances(left, right, orders, without_half(self.arithmetic))
+        gathering = comparison.n**2 * (2 * len(comparison.pairs) + _GATHER * len(ys))
+        afresh = self._shape.covariance_cost + _FIXED_WORK * len(comparison.layers)
+        held = 8 * (comparison.n * (dx + dy) + dx * dy) * torch.get_num_threads() <= comparison.room
+        plain_rows = not (comparison.grouped or comparison.settings.kernel)
+        if plain_rows and held and 2 * comparison.n * dx * dy < gathering:
+            products = permuted_covariances(left, right, orders, without_half(self.precision))
             yield from self.rescored(products, score)
-        elif study.settings.kernel or gathering < afresh:
+        elif comparison.settings.kernel or gathering < afresh:
             yield from super().shuffled(orders, score)
         else:
             yield from Statistic.shuffled(self, orders, score)
 
     @property
     def _shape(self) -> planner.Shape:
-        return planner.Shape.of(self.study.layers, self.study.unordered_pairs)
+        return planner.Shape.of(self.comparison.layers, self.comparison.unordered_pairs)
 
     def _route(self) -> str:
-        study = self.study
-        if study.settings.route != "auto":
-            return study.settings.route
-        if study.known and not study.edges:
+        comparison = self.comparison
+        if comparison.settings.route != "auto":
+            return comparison.settings.route
+        if comparison.known and not comparison.edges:
             return "covariance"
         # One sweep of tiles gives every leave-one-out value; covariances start afresh.
-        return self._shape.route(self.arithmetic, study.room, len(study.edges or [0]))
+        return self._shape.route(self.precision, comparison.room, len(comparison.edges or [0]))

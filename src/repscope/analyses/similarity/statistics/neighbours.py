@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from repscope.analyses.similarity.comparison import Study
+from repscope.analyses.similarity.comparison import ComparisonJob
 from repscope.analyses.similarity.statistics.base import (
     Grid,
     Score,
@@ -39,19 +39,19 @@ class NeighbourPair:
 class Neighbours(Statistic):
     most_rows = 100_000
 
-    def __init__(self, study: Study) -> None:
-        super().__init__(study)
-        find = partial(attempt, _nearest, k=study.settings.k)
-        self._found = study.team.divide(
-            lambda own: map(find, track(own, "Finding neighbours")), study.layers
+    def __init__(self, comparison: ComparisonJob) -> None:
+        super().__init__(comparison)
+        find = partial(attempt, _nearest, k=comparison.settings.k)
+        self._found = comparison.team.divide(
+            lambda own: map(find, track(own, "Finding neighbours")), comparison.layers
         )
 
     def evaluate(self, score: Score) -> Grid:
-        return next(self.shuffled([torch.arange(self.study.n)], score))
+        return next(self.shuffled([torch.arange(self.comparison.n)], score))
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
-        study, found = self.study, self._found
-        failures = {(i, j): first_failure(found[i], found[j]) for i, j in study.pairs}
+        comparison, found = self.comparison, self._found
+        failures = {(i, j): first_failure(found[i], found[j]) for i, j in comparison.pairs}
         live = [pair for pair, failure in failures.items() if not failure]
         for order in orders:
             counts = self._overlaps(live, order) if live else []
@@ -60,7 +60,7 @@ class Neighbours(Statistic):
 
     def _overlaps(self, pairs: list[Pair], order: torch.Tensor) -> list[int]:
         """All are counted before any is read, so that a card is waited for once."""
-        order = sent(order, self.study.layers[0].device)
+        order = sent(order, self.comparison.layers[0].device)
         places, counts = order.argsort(), {}
         for j in {j for _, j in pairs}:
             moved = places[self._found[j][0][order]]
@@ -70,10 +70,12 @@ class Neighbours(Statistic):
         return torch.stack([counts[pair] for pair in pairs]).tolist()
 
     def _pair(self, i: int, j: int, shared: int) -> NeighbourPair:
-        study, ties = self.study, max(self._found[i][1], self._found[j][1])
+        comparison, ties = self.comparison, max(self._found[i][1], self._found[j][1])
         note = f"For {counted(ties, 'row')}, the last neighbour is one of several equally near."
-        grouped = study.grouped
-        return NeighbourPair(shared, study.n, study.settings.k, grouped, note * bool(ties))
+        grouped = comparison.grouped
+        return NeighbourPair(
+            shared, comparison.n, comparison.settings.k, grouped, note * bool(ties)
+        )
 
 
 def _nearest(layer: Layer, k: int) -> tuple[torch.Tensor, int]:

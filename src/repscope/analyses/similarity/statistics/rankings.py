@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn.functional import pad
 
-from repscope.analyses.similarity.comparison import Study
+from repscope.analyses.similarity.comparison import ComparisonJob
 from repscope.analyses.similarity.statistics.base import (
     Grid,
     Score,
@@ -16,7 +16,7 @@ from repscope.analyses.similarity.statistics.base import (
 )
 from repscope.analyses.similarity.statistics.directions import directions
 from repscope.core import memory
-from repscope.core.budget import CPU, fits_card
+from repscope.core.budget import CPU, fits_gpu
 from repscope.core.errors import UndefinedError
 from repscope.core.progress import track
 from repscope.engine.gram.tiles import inner_products
@@ -25,32 +25,36 @@ from repscope.engine.precision import DOUBLE, without_half
 from repscope.engine.shuffling import permuted_products
 
 
-class Ranks(Statistic):
+class Rankings(Statistic):
     """A pair's statistic is the correlation of the two rankings."""
 
     most_rows = 10_000
 
-    def __init__(self, study: Study) -> None:
-        super().__init__(study)
-        n, dtype = study.n, without_half(study.arithmetic).result
+    def __init__(self, comparison: ComparisonJob) -> None:
+        super().__init__(comparison)
+        n, dtype = comparison.n, without_half(comparison.precision).result
         pairs = n * (n - 1) // 2
-        needed = pairs * (len(study.layers) * dtype.itemsize + 56)
+        needed = pairs * (len(comparison.layers) * dtype.itemsize + 56)
         # A card also holds a layer's directions, and its sort needs more scratch space.
-        extra = 24 * pairs + 8 * n * max(layer.dim for layer in study.layers)
+        extra = 24 * pairs + 8 * n * max(layer.dim for layer in comparison.layers)
         place = self._place(needed, extra, f"rsa on {n:,} rows")
         self._upper = torch.ones(n, n, dtype=torch.bool, device=place).triu(1)
-        self._ranks = torch.zeros(len(study.layers), pairs, dtype=dtype, device=place)
+        self._ranks = torch.zeros(len(comparison.layers), pairs, dtype=dtype, device=place)
         self._failures = [
             first_failure(attempt(self._rank, layer, out))
-            for layer, out in zip(track(study.layers, "Ranking pairs"), self._ranks, strict=True)
+            for layer, out in zip(
+                track(comparison.layers, "Ranking pairs"), self._ranks, strict=True
+            )
         ]
 
     def evaluate(self, score: Score) -> Grid:
         products = inner_products(self._ranks).tolist()
-        return {(i, j): score(self._failure(i, j) or products[i][j]) for i, j in self.study.pairs}
+        return {
+            (i, j): score(self._failure(i, j) or products[i][j]) for i, j in self.comparison.pairs
+        }
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
-        n, (xs, ys) = self.study.n, self.study.sides()
+        n, (xs, ys) = self.comparison.n, self.comparison.sides()
         needed = (len(xs) + len(ys) + 2) * n * n * self._ranks.element_size()
         place = self._place(needed, 8 * n * n, f"Permuting rsa on {n:,} rows")
         upper = self._upper.to(place)
@@ -63,12 +67,12 @@ class Ranks(Statistic):
         for products in (permuted_products(left, right, orders) / 2).tolist():
             yield {
                 (i, j): score(self._failure(i, j) or products[xs.index(i)][ys.index(j)])
-                for i, j in self.study.pairs
+                for i, j in self.comparison.pairs
             }
 
-    def _place(self, needed: int, extra_on_card: int, what: str) -> torch.device:
+    def _place(self, needed: int, extra_on_gpu: int, what: str) -> torch.device:
         """The layers' card if it has the room, and main memory otherwise."""
-        if fits_card(device := self.study.layers[0].device, needed + extra_on_card):
+        if fits_gpu(device := self.comparison.layers[0].device, needed + extra_on_gpu):
             return device
         memory.require(needed, what, "Use fewer rows or fewer layers.")
         return CPU
@@ -83,7 +87,7 @@ class Ranks(Statistic):
         gram = DOUBLE.gram(units.sub_(units.mean(0)))
         halves = gram.diagonal() / 2
         distances = gram.neg_().add_(halves).add_(halves[:, None])[self._upper]
-        rank = _rank_on_card if out.is_cuda else _rank_on_host
+        rank = _rank_on_gpu if out.is_cuda else _rank_on_host
         if not rank(distances, 1e-14 * float(halves.mean()) + 1e-28, out):
             raise UndefinedError(f"All pairs of rows correlate equally in layer {layer.name!r}.")
 
@@ -101,7 +105,7 @@ def _rank_on_host(distances: torch.Tensor, noise: float, out: torch.Tensor) -> b
     return True
 
 
-def _rank_on_card(distances: torch.Tensor, noise: float, out: torch.Tensor) -> bool:
+def _rank_on_gpu(distances: torch.Tensor, noise: float, out: torch.Tensor) -> bool:
     order = distances.argsort()
     edges = pad(distances[order].diff() > noise, (1, 1), value=True).nonzero()[:, 0]
     if len(edges) == 2:

@@ -11,7 +11,7 @@ from itertools import chain
 
 import torch
 
-from repscope.analyses.similarity.comparison import Settings, Study
+from repscope.analyses.similarity.comparison import ComparisonJob, ComparisonSettings
 from repscope.analyses.similarity.statistics.base import Grid, Score, Statistic
 from repscope.core.devices import workers
 from repscope.core.progress import track
@@ -19,7 +19,7 @@ from repscope.distributed.group import Team
 from repscope.engine.covariance.moments import cross_products
 from repscope.engine.covariance.schedule import Pair
 from repscope.engine.decomposing import check_spectra, decompose_all
-from repscope.engine.precision import DOUBLE, Arithmetic, without_half
+from repscope.engine.precision import DOUBLE, Precision, without_half
 from repscope.engine.singular import Decomposed, singular
 from repscope.engine.source import Source, spans
 from repscope.engine.spectrum import Spectrum
@@ -83,9 +83,9 @@ class SubspacePair:
         self, x: Basis, y: Basis, overlap: torch.Tensor, statistic: "Subspaces", shuffled: bool
     ) -> None:
         self.x, self.y, self.overlap, self.shuffled = x, y, overlap, shuffled
-        self.n, self.settings = x.n, statistic.study.settings
-        self.grouped = statistic.study.grouped
-        self.arithmetic = statistic.arithmetic
+        self.n, self.settings = x.n, statistic.comparison.settings
+        self.grouped = statistic.comparison.grouped
+        self.precision = statistic.precision
         self.batch: list[SubspacePair] = []
         self._statistic = statistic
         self._decomposed: dict[str, Decomposed] = {}
@@ -102,7 +102,7 @@ class SubspacePair:
     @cached_property
     def canonical(self) -> tuple[torch.Tensor, torch.Tensor | None]:
         """The canonical correlations and, if any measure wants them, x's variates in its basis."""
-        left = "pwcca" in self._statistic.study.measures
+        left = "pwcca" in self._statistic.comparison.measures
         values, vectors = self._singular(
             "overlap", lambda p: (p.overlap, min(p.overlap.shape)), left
         )
@@ -118,7 +118,7 @@ class SubspacePair:
         if self.kept == self.overlap.shape:
             return self.canonical[0]
         block = self.overlap[: self.kept[0], : self.kept[1]]
-        return singular([(block, min(self.kept))], self.arithmetic)[0][0].clamp(max=1)
+        return singular([(block, min(self.kept))], self.precision)[0][0].clamp(max=1)
 
     @cached_property
     def nuclear(self) -> float:
@@ -127,7 +127,7 @@ class SubspacePair:
             return 1.0
         # The distances are roots of 1 minus this, which magnifies its error near 1.
         value = float(self._singular("cross", lambda pair: (pair.cross, 0.5))[0].sum())
-        if value > 0.99 and self.arithmetic is not DOUBLE:
+        if value > 0.99 and self.precision is not DOUBLE:
             overlap = self.overlap
             if value > 0.9995 and not self.shuffled:
                 overlap = next(cross_products([self.x, self.y], [(0, 1)], DOUBLE))[0, 1]
@@ -143,7 +143,7 @@ class SubspacePair:
     ) -> Decomposed:
         if what not in self._decomposed:
             pairs = [pair for pair in self.batch or [self] if what not in pair._decomposed]
-            found = singular([ask(pair) for pair in pairs], self.arithmetic, left)
+            found = singular([ask(pair) for pair in pairs], self.precision, left)
             for pair, decomposed in zip(pairs, found, strict=True):
                 pair._decomposed[what] = decomposed
         return self._decomposed[what]
@@ -153,48 +153,52 @@ class Subspaces(Statistic):
     streams = True
     priority = 0
 
-    def __init__(self, study: Study) -> None:
-        super().__init__(study)
-        layers, replayed = study.layers, study.layers[0].is_replayed
+    def __init__(self, comparison: ComparisonJob) -> None:
+        super().__init__(comparison)
+        layers, replayed = comparison.layers, comparison.layers[0].is_replayed
         # Float32 would send nearly equal layers back to their rows, each for a run of the models.
-        self.arithmetic: Arithmetic = DOUBLE if replayed else without_half(study.arithmetic)
-        self.bases = list(map(Basis, decompose_all(layers, team=study.team)))
+        self.precision: Precision = DOUBLE if replayed else without_half(comparison.precision)
+        self.bases = list(map(Basis, decompose_all(layers, team=comparison.team)))
         whitened = sum(layer.n * min(layer.n, layer.dim) for layer in layers)
         # Held bases let each core take a whole pair. Tall layers stream instead.
-        room = min(study.room, 2**30 if study.device.type == "cpu" else 2**62)
-        self._held = not replayed and whitened * self.arithmetic.operand.itemsize <= room
+        room = min(comparison.room, 2**30 if comparison.device.type == "cpu" else 2**62)
+        self._held = not replayed and whitened * self.precision.operand.itemsize <= room
         if self._held:
-            with workers(study.device, len(layers), self._flops(len(layers))) as run:
-                list(run(lambda basis: basis.hold(self.arithmetic.operand), self.bases))
-        self.record["arithmetic"] = self.arithmetic.name
+            with workers(comparison.device, len(layers), self._flops(len(layers))) as run:
+                list(run(lambda basis: basis.hold(self.precision.operand), self.bases))
+        self.record["arithmetic"] = self.precision.name
 
     @classmethod
     def check_memory(
-        cls, layers: Sequence[Source], pairs: Sequence[Pair], settings: Settings, team: Team
+        cls,
+        layers: Sequence[Source],
+        pairs: Sequence[Pair],
+        settings: ComparisonSettings,
+        team: Team,
     ) -> None:
         check_spectra(layers, "auto", True, team)
 
     def evaluate(self, score: Score) -> Grid:
-        study, grid = self.study, Grid()
-        pairs = study.unordered_pairs
+        comparison, grid = self.comparison, Grid()
+        pairs = comparison.unordered_pairs
         crossed = [] if self._held else [(i, j) for i, j in pairs if i != j]
         direct: Grid = {pair: None for pair in pairs if self._held or pair[0] == pair[1]}
         for part in chain(
-            [direct], cross_products(self.bases, crossed, self.arithmetic, study.team)
+            [direct], cross_products(self.bases, crossed, self.precision, comparison.team)
         ):
-            found = study.team.divide(partial(self._scored, part, score), list(part))
+            found = comparison.team.divide(partial(self._scored, part, score), list(part))
             for pair, (norm, cells) in zip(part, found, strict=True):
-                study.known[pair] = norm
+                comparison.known[pair] = norm
                 grid |= cells
         for index, basis in enumerate(self.bases):
-            study.known[index, index] = float(basis.spectrum.values.pow(4).sum())
+            comparison.known[index, index] = float(basis.spectrum.values.pow(4).sum())
         return grid
 
     def _scored(
         self, overlaps: Mapping[Pair, torch.Tensor | None], score: Score, pairs: Sequence[Pair]
     ) -> list[tuple[float, Grid]]:
         """Each pair's ‖XᵀY‖², and its scores in whichever directions are wanted."""
-        study, wanted = self.study, set(self.study.pairs)
+        comparison, wanted = self.comparison, set(self.comparison.pairs)
 
         def visit(part: slice) -> list[tuple[float, Grid]]:
             found = []
@@ -209,7 +213,7 @@ class Subspaces(Statistic):
             return [(norm, {key: scores[key] for key in both}) for norm, both in found]
 
         parts = list(spans(len(pairs), self._batch_size))
-        with workers(study.device, len(parts), self._flops(len(pairs))) as run:
+        with workers(comparison.device, len(parts), self._flops(len(pairs))) as run:
             return list(
                 chain.from_iterable(track(run(visit, parts), "Comparing layers", len(parts)))
             )
@@ -226,7 +230,7 @@ class Subspaces(Statistic):
     def _batch_size(self) -> int:
         # A pair holds about a dozen float64 matrices while it is decomposed.
         each = 96 * max(basis.rank for basis in self.bases) ** 2
-        return max(1, self.study.room // each) if self.study.device.type == "cuda" else 1
+        return max(1, self.comparison.room // each) if self.comparison.device.type == "cuda" else 1
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
         if not self._held:
@@ -235,16 +239,16 @@ class Subspaces(Statistic):
 
         def visit(order: torch.Tensor) -> Grid:
             grid = Grid()
-            for part in spans(len(self.study.pairs), self._batch_size):
+            for part in spans(len(self.comparison.pairs), self._batch_size):
                 pairs = {}
-                for i, j in self.study.pairs[part]:
+                for i, j in self.comparison.pairs[part]:
                     x, y = self.bases[i], self.bases[j]
                     pairs[i, j] = SubspacePair(x, y, self._overlap(x, y, order), self, True)
                 grid |= self._together(pairs, score)
             return grid
 
-        flops = self._flops(len(orders) * len(self.study.pairs))
-        with workers(self.study.device, len(orders), flops) as run:
+        flops = self._flops(len(orders) * len(self.comparison.pairs))
+        with workers(self.comparison.device, len(orders), flops) as run:
             yield from track(run(visit, orders), "Permuting", len(orders))
 
     def _overlap(self, x: Basis, y: Basis, order: torch.Tensor | None = None) -> torch.Tensor:
@@ -258,5 +262,5 @@ class Subspaces(Statistic):
         return total
 
     def _flops(self, tasks: int) -> float:
-        side = max(min(layer.n, layer.dim) for layer in self.study.layers)
-        return tasks * side**2 * (2 * self.study.n + 30 * side)
+        side = max(min(layer.n, layer.dim) for layer in self.comparison.layers)
+        return tasks * side**2 * (2 * self.comparison.n + 30 * side)

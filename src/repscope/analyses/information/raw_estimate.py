@@ -13,7 +13,7 @@ _ONE_SIDED = 1.645 / 1.96
 
 
 @dataclass(frozen=True)
-class Reading:
+class RawEstimate:
     """An estimate in nats.
 
     Attributes:
@@ -46,13 +46,13 @@ class Reading:
     def is_bound(self) -> bool:
         return math.isinf(self.shortfall)
 
-    def noting(self, **notes: str) -> "Reading":
+    def noting(self, **notes: str) -> "RawEstimate":
         return replace(self, notes={**self.notes, **notes})
 
-    def as_bound(self, **notes: str) -> "Reading":
+    def as_bound(self, **notes: str) -> "RawEstimate":
         return replace(self.noting(**notes), shortfall=math.inf)
 
-    def saturated(self, limit: float) -> "Reading":
+    def saturated(self, limit: float) -> "RawEstimate":
         """The reading of a method that cannot see past ``limit`` nats, and is near that."""
         return replace(self, value=min(self.value, limit)).as_bound(
             saturated=f"The estimate is saturated, and only a lower bound: these rows cannot show "
