@@ -59,8 +59,8 @@ from .core.version import __version__ as __version__
 from .data.activations import Activations as Activations
 from .data.loading import load as load
 from .data.readers.opening import label_names as label_names
-from .distributed.rendezvous import launched as launched
-from .distributed.rendezvous import share_work as share_work
+from .distributed.roll_call import launched as launched
+from .distributed.roll_call import share_work as share_work
 from .models.capture.capture import capture as capture
 from .models.capture.gather import gather as gather
 from .report.page import Report as Report

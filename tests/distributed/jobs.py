@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Te
 
 import repscope as rs
 from repscope.analyses.similarity.catalogue import choose_measures
-from repscope.distributed import ranks, rendezvous
+from repscope.distributed import heartbeat, roll_call
 from repscope.engine.covariance import schedule
 
 MEASURES = [measure.name for measure in choose_measures("all")]
@@ -25,7 +25,7 @@ for name in ("capture", "compare", "compare_on_the_fly", "geometry", "probe", "r
 
 def main(rank, size, port, pipe, job, arguments):
     torch.set_num_threads(1)
-    ranks.SILENCE, rendezvous.GRACE = 4, 20
+    heartbeat.SILENCE, roll_call.GRACE = 4, 20
     schedule.CHUNK_ROWS["cpu"] = 64
     store = dist.TCPStore("127.0.0.1", port, timeout=timedelta(seconds=60))
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size)
@@ -214,7 +214,7 @@ def not_finite():
 
 def independent_calls(folder):
     """Rank 0 measures alone, then each rank its own numbers, then each its own for one store."""
-    rendezvous.GRACE, rendezvous._WORTH_SHARING = 0.5, 0
+    roll_call.GRACE, roll_call._WORTH_SHARING = 0.5, 0
     x = np.random.default_rng(rank()).normal(size=(40, 3))
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
@@ -223,7 +223,7 @@ def independent_calls(folder):
     with rs.share_work(False):
         alone = rs.similarity(x, x**2)
     dist.barrier()
-    rendezvous.GRACE = 20
+    roll_call.GRACE = 20
     own = rs.similarity(x, x**2)
     try:
         rs.capture(Tokens(), sequences(5 + rank()), out=folder)

@@ -1,17 +1,21 @@
-"""Where the work runs, and how it is spread over the cores."""
+"""Where the work runs, how much memory it may take there, and how it is spread over the cores."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from repscope.core import memory
 from repscope.core.errors import InputError
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+CPU = torch.device("cpu")
 
+# A larger strip runs no faster, and takes memory that the user's model may want back.
+_LARGEST_STRIP = 2**30
 # Past this many Python threads the interpreter lock, not arithmetic, sets the pace.
 _MOST_WORKERS = 8
 # Starting threads costs about as much as this many floating-point operations.
@@ -37,6 +41,33 @@ def budget(device: torch.device) -> int:
     # What torch has cached and is not using is free to us, though not to the driver.
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return (torch.cuda.mem_get_info(device)[0] + cached) // 3
+
+
+def fits_gpu(device: torch.device, needed: float) -> bool:
+    """Whether the device is a GPU that can hold a job's peak, which may be two steps' worth."""
+    return device.type == "cuda" and needed <= 2 * budget(device)
+
+
+def require(device: torch.device, needed: float, what: str, way_out: str) -> None:
+    """``memory.require``, for what will be held on a device."""
+    if device.type != "cuda":
+        memory.require(needed, what, way_out)
+    elif not fits_gpu(device, needed):
+        raise InputError(
+            f"{what} needs about {memory.size(needed)} of the GPU's memory, and "
+            f"{memory.size(2 * budget(device))} can be spared. {way_out} Or pass device='cpu' "
+            "(--device)."
+        )
+
+
+def strip_rows(gpu: torch.device, row_bytes: int) -> int:
+    """How many rows to take at a time, if the work on each holds this much."""
+    return max(1, min(budget(gpu), _LARGEST_STRIP) // row_bytes)
+
+
+def sent(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Host values on a device. A plain ``to`` would first wait for all the work queued there."""
+    return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")
 
 
 @contextmanager

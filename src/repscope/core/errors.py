@@ -1,10 +1,13 @@
 """The errors that users see, and the phrases they share."""
 
 import difflib
+import sys
 from collections.abc import Collection, Iterable
 from importlib import import_module
 from numbers import Integral
 from typing import Any
+
+_LIBRARIES = ("repscope", "torch", "transformers", "accelerate", "contextlib")
 
 
 class InputError(ValueError):
@@ -50,6 +53,14 @@ def check_choice(what: str, name: object, known: Collection[str]) -> None:
 def check_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def calling_line() -> tuple[str, int]:
+    """The file and line of the user's own code that led here, however deep in hooks this runs."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
 
 
 def optional(module: str, extra: str) -> Any:

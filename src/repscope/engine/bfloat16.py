@@ -13,6 +13,7 @@ from functools import cache
 import torch
 
 from repscope.core.devices import Mapper
+from repscope.distributed.group import current_group
 from repscope.engine.precision import SINGLE, Precision
 from repscope.engine.source import BLOCK, spans
 
@@ -67,8 +68,9 @@ BFLOAT16 = SplitPrecision("bfloat16", torch.float32, torch.float32)
 
 
 def pays(flops: float) -> bool:
-    """Whether this CPU would do that much work sooner in ``BFLOAT16`` than in float32."""
-    return flops >= _WORTH_A_TRIAL and _has_units() and _gain() >= _LEAST_GAIN
+    """Whether every rank's CPU would do that much work sooner in ``BFLOAT16`` than in float32."""
+    faster = flops >= _WORTH_A_TRIAL and _has_units() and _gain() >= _LEAST_GAIN
+    return all(current_group().gather(faster))
 
 
 def _has_units() -> bool:

@@ -12,7 +12,10 @@ from repscope.core.devices import workers
 from repscope.core.errors import InputError
 from repscope.core.progress import task
 from repscope.data.store.reader import StoredLayer
-from repscope.distributed.group import Team
+from repscope.distributed.group import (
+    current_group,
+    memory_budget,
+)
 from repscope.engine.precision import is_narrow
 from repscope.engine.scanning import Chunk, scan, side_by_side
 from repscope.engine.source import BLOCK, Source, spans
@@ -70,8 +73,8 @@ class RunningColumnStatistics:
         """Whether NaN or infinity has turned up. A card is not stopped to ask."""
         return not (self._figures.is_cuda or self._figures[2].isfinite().all())
 
-    def merged(self, team: Team) -> list[ColumnStatistics]:
-        figures = _combined(torch.stack(team.gather(self._figures.cpu()))).numpy()
+    def merged(self) -> list[ColumnStatistics]:
+        figures = _combined(torch.stack(current_group().gather(self._figures.cpu()))).numpy()
         return [ColumnStatistics(*figures[:, start:stop]) for start, stop in self._edges]
 
     def _measure_block(self, raw: torch.Tensor) -> torch.Tensor:
@@ -93,7 +96,7 @@ def _total(block: torch.Tensor, rough: bool) -> torch.Tensor:
     return total if cut == len(block) else total + block[cut:].sum(0, dtype=torch.float64)
 
 
-def column_statistics(sources: Sequence[Source], team: Team, rough: bool) -> list[ColumnStatistics]:
+def column_statistics(sources: Sequence[Source], rough: bool) -> list[ColumnStatistics]:
     """Read every row once, and refuse NaN and infinity.
 
     ``rough`` lets means be off by a millionth of their column's range.
@@ -101,27 +104,27 @@ def column_statistics(sources: Sequence[Source], team: Team, rough: bool) -> lis
     if sources[0].device.type == "cuda":
         # A card is not asked whether a column is far from zero until the end, and may start again.
         rough = rough and all(source.on_gpu for source in sources)
-    found = _one_pass(sources, team, rough)
+    found = _one_pass(sources, rough)
     for index, source in enumerate(sources):
         spoilt = not np.isfinite(found[index].total).all()
         if rough and source.device.type == "cuda" and (spoilt or found[index].far_from_zero):
-            (found[index],) = _one_pass([source], team, rough=False)
+            (found[index],) = _one_pass([source], rough=False)
         if not np.isfinite(found[index].total).all():
             raise _not_finite(source)
     return found
 
 
-def _one_pass(sources: Sequence[Source], team: Team, rough: bool) -> list[ColumnStatistics]:
+def _one_pass(sources: Sequence[Source], rough: bool) -> list[ColumnStatistics]:
     n, device, dims = sources[0].n, sources[0].device, [source.dim for source in sources]
     if device.type == "cpu":
         copied = any(isinstance(s.matrix, StoredLayer) or s.order is not None for s in sources)
         least = min(_TALL, _CHUNK_NUMBERS // max(dims)) if copied else 2 * _TALL
         step = max(_CHUNK_NUMBERS // sum(dims), least)
     elif rough and all(source.order is None for source in sources):  # so no row is copied
-        step = team.budget(device) // (8 * max(dims))
+        step = memory_budget(device) // (8 * max(dims))
     else:
-        step = min(8 * _CHUNK_NUMBERS, team.budget(device) // 32) // sum(dims)
-    chunks = team.share(list(spans(n, max(16, step))))
+        step = min(8 * _CHUNK_NUMBERS, memory_budget(device) // 32) // sum(dims)
+    chunks = current_group().share(list(spans(n, max(16, step))))
     running = RunningColumnStatistics(dims, device, rough)
 
     def measured(item: tuple[Chunk, int]) -> torch.Tensor:
@@ -138,11 +141,11 @@ def _one_pass(sources: Sequence[Source], team: Team, rough: bool) -> list[Column
         results = run(measured, items())
         for _ in chunks:
             running.add([next(results) for _ in sources])
-            team.check()
+            current_group().check()
             advance(1)
             if running.known_to_be_spoilt:
                 break
-    return running.merged(team)
+    return running.merged()
 
 
 def _combined(figures: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,12 @@ import torch
 from repscope.core import memory
 from repscope.core.devices import workers
 from repscope.core.errors import InputError
-from repscope.distributed.group import ALONE, Team
+from repscope.distributed.group import (
+    current_group,
+    divide,
+    map_shared,
+    memory_budget,
+)
 from repscope.engine.covariance.moments import cross_products
 from repscope.engine.layer import Layer
 from repscope.engine.planner import spectrum_route
@@ -29,32 +34,30 @@ def decompose(layer: Layer, route: str = "auto", vectors: bool = True) -> Spectr
 
 
 def decompose_all(
-    layers: Sequence[Layer], route: str = "auto", vectors: bool = True, team: Team = ALONE
+    layers: Sequence[Layer], route: str = "auto", vectors: bool = True
 ) -> list[Spectrum]:
     """The ranks share the rows of tall layers and merge them; then they share the matrices."""
     routes = [spectrum_route(route, layer) for layer in layers]
-    check_spectra(layers, route, vectors, team)
-    room = team.budget(layers[0].device) // 4
+    check_spectra(layers, route, vectors)
+    budget = memory_budget(layers[0].device) // 4
     if layers[0].device.type == "cpu" and not layers[0].is_replayed:
-        room = min(room, _MOST_AT_ONCE)
+        budget = min(budget, _MOST_AT_ONCE)
     found: dict[int, Spectrum] = {}
     for side in dict.fromkeys(routes):
         indices = [index for index, own in enumerate(routes) if own == side]
         largest = max(_size(layers[index], side) for index in indices)
-        for part in spans(len(indices), room // (8 * largest**2)):
+        for part in spans(len(indices), budget // (8 * largest**2)):
             batch = [layers[index] for index in indices[part]]
-            found |= zip(
-                indices[part], _SpectrumBatch(batch, side, vectors, team).spectra(), strict=True
-            )
+            found |= zip(indices[part], _SpectrumBatch(batch, side, vectors).spectra(), strict=True)
     return [found[index] for index in range(len(layers))]
 
 
-def check_spectra(layers: Sequence[Source], route: str, vectors: bool, team: Team) -> None:
+def check_spectra(layers: Sequence[Source], route: str, vectors: bool) -> None:
     """Refuse layers whose decompositions would not fit, before any is read."""
     sizes = [_size(layer, spectrum_route(route, layer)) for layer in layers]
     largest = layers[sizes.index(max(sizes))]
     kept = 16 * sum(size**2 for size in sizes) if vectors else 0
-    needed, free = kept + 24 * max(sizes) ** 2, 3 * team.budget(largest.device)
+    needed, free = kept + 24 * max(sizes) ** 2, 3 * memory_budget(largest.device)
     if needed > 0.8 * free:
         others = f", with the vectors of all {len(layers)} layers," * (kept > 0 and len(layers) > 1)
         raise InputError(
@@ -75,21 +78,18 @@ class _SpectrumBatch:
     layers: Sequence[Layer]
     route: str
     vectors: bool
-    team: Team
 
     def spectra(self) -> list[Spectrum]:
         everyone = range(len(self.layers))
         if self.route == "gram":
-            found = self.team.divide(lambda own: self._solve(own, self._kernels(own)), everyone)
+            found = divide(lambda own: self._solve(own, self._kernels(own)), everyone)
         else:
             found = []
-            for products in cross_products(
-                self.layers, [(i, i) for i in everyone], DOUBLE, self.team
-            ):
+            for products in cross_products(self.layers, [(i, i) for i in everyone], DOUBLE):
                 ready = {
                     i: (products[i, i], products[i, i].diagonal().clone()) for i, _ in products
                 }
-                found += self.team.divide(partial(self._solve, matrices=ready), sorted(ready))
+                found += divide(partial(self._solve, matrices=ready), sorted(ready))
         if blurred := [i for i in everyone if _is_blurred(self.layers[i], found[i])]:
             for index, parts in zip(blurred, self._without_squaring(blurred), strict=True):
                 found[index] = (*parts, found[index][2])
@@ -140,7 +140,7 @@ class _SpectrumBatch:
             _, values, right = torch.linalg.svd(triangle, full_matrices=False)
             return values[:keep], right[:keep].T
 
-        return self.team.map(solve, range(len(layers)))
+        return map_shared(solve, range(len(layers)))
 
     def _triangles(self, layers: Sequence[Layer]) -> list[list[torch.Tensor]]:
         """For each layer, the R of each rank's rows."""
@@ -150,13 +150,13 @@ class _SpectrumBatch:
             return _stacked(found[place], layers[place].centre(chunk.raw(place)))
 
         widest = max(layers, key=lambda layer: layer.dim)
-        chunks = self.team.share(list(widest.row_blocks(least=min(2048, 4 * widest.dim))))
+        chunks = current_group().share(list(widest.row_blocks(least=min(2048, 4 * widest.dim))))
         flops = sum(4 * layer.n * layer.dim**2 for layer in layers)
         with workers(widest.device, side_by_side(layers, len(layers)), flops) as run:
             for chunk in scan(layers, chunks):
                 found = list(run(partial(grow, chunk), range(len(layers))))
-                self.team.check()
-        by_rank = self.team.gather(found)
+                current_group().check()
+        by_rank = current_group().gather(found)
         return [list(parts) for parts in zip(*by_rank, strict=True)]
 
 

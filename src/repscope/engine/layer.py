@@ -10,7 +10,6 @@ import torch
 from repscope.core.devices import pick_device
 from repscope.core.errors import InputError
 from repscope.data.activations import Activations
-from repscope.distributed.group import ALONE, Team
 from repscope.engine.column_statistics import ColumnStatistics, column_statistics
 from repscope.engine.precision import is_narrow
 from repscope.engine.source import ALL, Source, model_rounding
@@ -118,11 +117,9 @@ def checked_layer(source: Source) -> Layer:
     return checked_layers([source])[0]
 
 
-def checked_layers(
-    sources: Sequence[Source], team: Team = ALONE, rough: bool = False
-) -> list[Layer]:
+def checked_layers(sources: Sequence[Source], rough: bool = False) -> list[Layer]:
     """Check and profile layers that have the same number of rows, in one pass."""
-    return layers_from(sources, column_statistics(sources, team, rough))
+    return layers_from(sources, column_statistics(sources, rough))
 
 
 def layers_from(sources: Sequence[Source], statistics: Sequence[ColumnStatistics]) -> list[Layer]:

@@ -50,23 +50,23 @@ class Shape:
         own = sum(dim * (1.2 * dim + _CHUNK_OVERHEAD[self.device_type]) for dim in dims)
         return self.n * (crossed + own)
 
-    def route(self, precision: Precision, room: int, repeats: int = 1) -> str:
+    def route(self, precision: Precision, budget: int, repeats: int = 1) -> str:
         """The cheaper route that fits, if the covariances had to be made ``repeats`` times."""
         if self.gram_cost <= repeats * self.covariance_cost:
             return "gram"
         try:
-            self.check(precision, room)
+            self.check(precision, budget)
         except InputError:
             if self.n > _MOST_ROWS_FOR_TILES:
                 raise
             return "gram"
         return "covariance"
 
-    def check(self, precision: Precision, room: int) -> None:
+    def check(self, precision: Precision, budget: int) -> None:
         """Refuse layers that the covariance route cannot fit even a pair at a time."""
         widest = max(self.pairs, key=lambda pair: self.dims[pair[0]] + self.dims[pair[1]])
         own = [(i, i) for i in range(len(self.dims))]
-        schedule(self.dims, [*own, widest], precision.footprint, self.device_type, room)
+        schedule(self.dims, [*own, widest], precision.footprint, self.device_type, budget)
 
 
 def spectrum_route(route: str, layer: Source) -> str:
@@ -76,9 +76,9 @@ def spectrum_route(route: str, layer: Source) -> str:
     return "gram" if layer.dim > layer.n and not layer.is_replayed else "covariance"
 
 
-def may_hold(layers: Sequence[Source], precision: Precision, room: int) -> bool:
+def may_hold(layers: Sequence[Source], precision: Precision, budget: int) -> bool:
     """Whether to keep a centred copy of every layer while tiles are made."""
     if layers[0].n <= ONE_TILE:
         return False
     needed = sum(layer.n * layer.dim for layer in layers) * precision.operand.itemsize
-    return needed <= (room if layers[0].device.type == "cuda" else min(room, _MOST_HELD))
+    return needed <= (budget if layers[0].device.type == "cuda" else min(budget, _MOST_HELD))

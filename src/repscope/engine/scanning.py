@@ -11,7 +11,10 @@ import torch
 
 from repscope.core.devices import workers
 from repscope.core.progress import track
-from repscope.distributed.group import Team
+from repscope.distributed.group import (
+    current_group,
+    memory_budget,
+)
 from repscope.engine.source import Replayed, Source, spans
 
 _READERS = 8
@@ -37,7 +40,7 @@ def scan(sources: Sequence[Source], chunks: Sequence[slice]) -> Iterator[Chunk]:
 
 
 def summed(
-    sources: Sequence[Source], measure: Callable[[int, torch.Tensor], torch.Tensor], team: Team
+    sources: Sequence[Source], measure: Callable[[int, torch.Tensor], torch.Tensor]
 ) -> list[torch.Tensor]:
     """For each source, the sum of ``measure(its number, some raw rows)`` over all ranks' rows."""
     device = sources[0].device
@@ -47,23 +50,26 @@ def summed(
     def add(chunk: Chunk, index: int) -> None:
         totals[index] += measure(index, chunk.raw(index))
 
-    chunks = team.share(list(max(sources, key=lambda source: source.dim).row_blocks()))
+    chunks = current_group().share(list(max(sources, key=lambda source: source.dim).row_blocks()))
     flops = sum(100 * source.n * source.dim for source in sources)
     with workers(device, side_by_side(sources, len(sources)), flops) as run:
         for chunk in track(scan(sources, chunks), "Reading layers", len(chunks)):
             list(run(partial(add, chunk), range(len(sources))))
-            team.check()
-    team.sum(*totals)
+            current_group().check()
+    current_group().sum(*totals)
     return totals
 
 
-def resident(sources: Sequence[Source], room: int) -> Sequence[Source]:
-    """Move layers to their card if they fit in ``room``, so that they cross the bus only once."""
+def resident(sources: Sequence[Source]) -> Sequence[Source]:
+    """Move layers to their GPU if they fit, so that they cross the bus only once."""
     away = [s for s in sources if s.device.type == "cuda" and not s.on_gpu]
-    if not away or sum(s.n * s.dim * s.dtype.itemsize for s in away) > room:
+    if not away or current_group().size > 1:  # a rank reads only its share of the rows
+        return sources
+    budget = memory_budget(away[0].device)
+    if sum(s.n * s.dim * s.dtype.itemsize for s in away) > budget:
         return sources
     copies = [torch.empty(s.n, s.dim, dtype=s.dtype, device=s.device) for s in away]
-    step = min(_UPLOAD_BYTES, room // 8) // sum(s.dim * s.dtype.itemsize for s in away)
+    step = min(_UPLOAD_BYTES, budget // 8) // sum(s.dim * s.dtype.itemsize for s in away)
     unordered = [replace(source, order=None) for source in away]
     for chunk in scan(unordered, list(spans(away[0].n, step))):
         for index, copy in enumerate(copies):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from repscope.core.budget import sent
-from repscope.core.devices import workers
+from repscope.core.devices import sent, workers
 from repscope.core.progress import track
 from repscope.engine.alignment import single_rows_excess
 from repscope.engine.layer import Layer

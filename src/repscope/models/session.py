@@ -10,7 +10,9 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from repscope.core.devices import pick_device
-from repscope.distributed.group import Team
+from repscope.distributed.group import (
+    ProcessGroup,
+)
 
 
 @contextmanager
@@ -57,16 +59,16 @@ def borrowed(
 
 
 @contextmanager
-def synchronised(model: object, ranks: Team) -> Iterator[None]:
+def synchronised(model: object, group: ProcessGroup) -> Iterator[None]:
     """Lend a ``DistributedDataParallel`` model rank 0's buffers, as its own forward pass would.
 
     After a training step, each rank's batch norm has statistics of its own.
     """
-    parts = model.modules() if isinstance(model, nn.Module) and ranks.size > 1 else ()
+    parts = model.modules() if isinstance(model, nn.Module) and group.size > 1 else ()
     wrappers = (p for p in parts if isinstance(p, nn.parallel.DistributedDataParallel))
     buffers = [b for part in wrappers if part.broadcast_buffers for b in part.buffers()]
     own = [buffer.detach().to("cpu", copy=True) for buffer in buffers]
-    first = ranks.gather(own if ranks.rank == 0 else [])[0]
+    first = group.gather(own if group.rank == 0 else [])[0]
 
     def load(values: list[torch.Tensor]) -> None:
         for buffer, value in zip(buffers, values, strict=True):

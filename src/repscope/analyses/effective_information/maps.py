@@ -16,8 +16,7 @@ from torch import Tensor, nn
 from torch.jit import ScriptModule
 from torch.overrides import TorchFunctionMode
 
-from repscope.core.budget import CPU
-from repscope.core.devices import pick_device
+from repscope.core.devices import CPU, pick_device
 from repscope.core.errors import InputError
 from repscope.engine.precision import exact_products
 from repscope.models.loading import call_factory

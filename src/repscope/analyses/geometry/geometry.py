@@ -18,10 +18,11 @@ from repscope.analyses.geometry.spectral import (
 )
 from repscope.core import memory
 from repscope.core.errors import InputError, check_choice, check_count
-from repscope.core.progress import track
 from repscope.data.loading import as_activations
-from repscope.distributed.group import Team
-from repscope.distributed.rendezvous import teaming
+from repscope.distributed.group import (
+    map_shared,
+)
+from repscope.distributed.roll_call import shared
 from repscope.engine.decomposing import check_spectra, decompose_all
 from repscope.engine.layer import Layer, checked_layers, sources_of
 from repscope.engine.planner import ROUTES
@@ -93,12 +94,16 @@ def geometry(
             f"of the {n:,} rows (seed {seed}). The other columns use every row.",
         )
     sources = sources_of(acts, device, names=layers)
-    with teaming("geometry", sum(n * s.dim for s in sources)) as ranks, exact_products():
-        names = [source.name for source in sources]
-        team = ranks.agreeing(lambda: (acts.checksums(), names, sample, route), sources[0].device)
-        check_spectra(sources, route, False, team)
-        opened = checked_layers(sources, team)
-        measured = dict(zip(names, _measure_all(opened, sample, route, team), strict=True))
+    names, numbers = [source.name for source in sources], sum(n * s.dim for s in sources)
+    with (
+        shared(
+            "geometry", lambda: (acts.checksums(), names, sample, route), sources[0].device, numbers
+        ) as ranks,
+        exact_products(),
+    ):
+        check_spectra(sources, route, False)
+        opened = checked_layers(sources)
+        measured = dict(zip(names, _measure_all(opened, sample, route), strict=True))
     table = pd.DataFrame([row for row, _ in measured.values()], columns=list(COLUMNS))
     return Geometry(
         table=table.set_index(pd.Index(measured, name="layer")),
@@ -111,7 +116,7 @@ def geometry(
             "dtype": sorted({str(layer.dtype).removeprefix("torch.") for layer in opened}),
             "dimensional_collapse": DIMENSIONAL_RULE,
             "subsample": None if sample is None else subsample,
-            **team.record,
+            **ranks,
             "seed": seed,
         },
         notes=notes,
@@ -124,16 +129,12 @@ def geometry(
 
 
 def _measure_all(
-    layers: Sequence[Layer], sample: torch.Tensor | None, route: str, team: Team
+    layers: Sequence[Layer], sample: torch.Tensor | None, route: str
 ) -> list[tuple[dict[str, Any], np.ndarray]]:
-    """The ranks share the rows for whatever is a sum over them, and the layers for the rest."""
-    sums = dict(zip(layers, summed(layers, lambda _, raw: row_sums(raw), team), strict=True))
+    sums = dict(zip(layers, summed(layers, lambda _, raw: row_sums(raw)), strict=True))
     live = [layer for layer in layers if not layer.constant]
-    spectra = dict(zip(live, decompose_all(live, route, False, team) if live else (), strict=True))
-    return team.divide(
-        lambda own: (_measure(x, sums[x], spectra.get(x), sample) for x in track(own, "Geometry")),
-        layers,
-    )
+    spectra = dict(zip(live, decompose_all(live, route, False) if live else (), strict=True))
+    return map_shared(lambda x: _measure(x, sums[x], spectra.get(x), sample), layers, "Geometry")
 
 
 def _measure(

@@ -10,7 +10,7 @@ from scipy.special import digamma, polygamma, stdtrit
 from repscope.analyses.information.bounds import InfoNCE
 from repscope.analyses.information.raw_estimate import RawEstimate
 from repscope.analyses.information.variables import NARROW, Frame
-from repscope.core.budget import sent
+from repscope.core.devices import sent
 from repscope.core.errors import InputError
 
 # With fewer rows for each column, the formula is mostly its own bias correction.

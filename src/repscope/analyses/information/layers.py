@@ -27,12 +27,12 @@ from repscope.analyses.similarity.row_alignment import group_codes
 from repscope.core.devices import pick_device
 from repscope.core.errors import InputError, listing
 from repscope.core.estimate import Estimate, nats_per
-from repscope.core.progress import track
 from repscope.core.results import Result
 from repscope.data.activations import Activations
 from repscope.data.joining import join
 from repscope.data.loading import as_activations
-from repscope.distributed.rendezvous import teaming
+from repscope.distributed.group import map_shared
+from repscope.distributed.roll_call import shared
 from repscope.engine.layer import Layer, open_layers
 from repscope.engine.source import ALL
 
@@ -114,9 +114,8 @@ def information(
         return acts.checksums(), [x.name for x in opened], sides, codes, settings, noise, unit
 
     # An estimate reads each number thousands of times.
-    with teaming("information", 1000 * sum(x.n * x.dim for x in opened)) as ranks:
-        team = ranks.agreeing(job, place)
-        results = team.divide(lambda own: map(measured, track(own, "Information")), opened)
+    with shared("information", job, place, 1000 * sum(x.n * x.dim for x in opened)) as ranks:
+        results = map_shared(measured, opened, "Information")
     rows, estimates = {}, {}
     for layer, found in zip(opened, results, strict=True):
         rows[layer.name] = _row(found, with_p_value=bool(permutations))
@@ -136,7 +135,7 @@ def information(
             "unit": unit,
             **vars(settings),
             "device": place.type,
-            **team.record,
+            **ranks,
         },
         notes=acts.notes,
         sources=(*acts.sources, *(Path(f).expanduser().absolute() for f in files)),

@@ -7,7 +7,7 @@ import torch
 
 from repscope.analyses.information.folds import Folds, chosen_by_others
 from repscope.analyses.information.variables import Frame
-from repscope.core.budget import sent
+from repscope.core.devices import sent
 
 MOST_COMPONENTS = 512
 # InfoNCE saturates long before this many correlated directions are used up.

@@ -18,7 +18,7 @@ from repscope.analyses.information.variables import (
     Variable,
     normal_scores,
 )
-from repscope.core.budget import CPU, sent, strip_rows
+from repscope.core.devices import CPU, sent, strip_rows
 from repscope.core.errors import InputError
 from repscope.engine.source import BLOCK, spans
 

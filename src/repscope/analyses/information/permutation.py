@@ -13,7 +13,7 @@ from repscope.analyses.information.settings import FORMULAS, EstimatorSettings
 from repscope.analyses.information.variables import Points, Variable, joint_codes
 from repscope.analyses.information.variational import commonest, linear_fits
 from repscope.analyses.similarity import comparison, resampling
-from repscope.core.budget import sent
+from repscope.core.devices import sent
 from repscope.core.progress import track
 from repscope.engine.layer import checked_layer
 from repscope.engine.source import ALL, Source

@@ -10,7 +10,7 @@ import torch
 
 from repscope.analyses.information.settings import FEWEST_ROWS
 from repscope.analyses.information.variables import Classes, Points, Variable, joint_codes
-from repscope.core.budget import CPU
+from repscope.core.devices import CPU
 from repscope.core.errors import counted
 
 # Equal rows are copies if coincidence would explain less than this share of them.

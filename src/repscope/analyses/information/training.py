@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from repscope.analyses.information.bounds import CANDIDATES, Bound
 from repscope.analyses.information.critics import Critic, Weights
 from repscope.analyses.information.folds import Folds, chosen_by_others
-from repscope.core.budget import sent
+from repscope.core.devices import sent
 
 _BATCH = 128
 _STEPS_PER_CHECK = 40

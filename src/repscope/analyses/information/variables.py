@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from scipy.special import ndtri
 
-from repscope.core import budget, memory
+from repscope.core import devices, memory
 from repscope.core.errors import InputError, counted
 from repscope.data.activations import Activations
 from repscope.data.arrays import as_matrix
@@ -74,7 +74,7 @@ class Frame:
 
         Between uses they stay in main memory, so that a card need not hold those of many layers.
         """
-        return budget.sent(self._principal[0][:, :most], self.layer.device)
+        return devices.sent(self._principal[0][:, :most], self.layer.device)
 
     @property
     def leading(self) -> np.ndarray:
@@ -182,8 +182,8 @@ class Points:
         """The values, two frames and the sort behind one take seven float64 copies."""
         what = f"{self.name!r}, {self.n:,} rows by {self.dim:,},"
         way_out = "Use fewer rows, or pool to fewer features."
-        for device in {budget.CPU, self.layer.device}:
-            budget.require(device, 56 * self.n * self.dim, what, way_out)
+        for device in {devices.CPU, self.layer.device}:
+            devices.require(device, 56 * self.n * self.dim, what, way_out)
 
     def _frame(self, values: np.ndarray, eps: float) -> Frame:
         source = Source(self.name, torch.from_numpy(values), self.layer.device, None)
@@ -279,9 +279,9 @@ def _quantiles(n: int) -> np.ndarray:
 def _scores_on_gpu(values: np.ndarray, orders: np.ndarray, gpu: torch.device) -> np.ndarray:
     """Each column's normal scores. Its ties break in the order of its row of ``orders``."""
     n, dim = values.shape
-    scores, quantiles = budget.sent(values, gpu).T, budget.sent(_quantiles(n), gpu)
-    for part in spans(dim, budget.strip_rows(gpu, 64 * n)):
-        order = budget.sent(orders[part], gpu)
+    scores, quantiles = devices.sent(values, gpu).T, devices.sent(_quantiles(n), gpu)
+    for part in spans(dim, devices.strip_rows(gpu, 64 * n)):
+        order = devices.sent(orders[part], gpu)
         ranked = order.gather(1, scores[part].gather(1, order).argsort(stable=True))
         scores[part].scatter_(1, ranked, quantiles.expand_as(ranked))
     return scores.T.cpu().numpy()

@@ -13,7 +13,7 @@ import torch
 from torch.nn import functional
 
 from repscope.analyses.probes.family import Family, Inputs, Problem, Readout
-from repscope.core.budget import sent
+from repscope.core.devices import sent
 
 Weights = list[torch.Tensor]
 

@@ -14,13 +14,14 @@ from repscope.analyses.probes.linear import LinearProbe
 from repscope.analyses.probes.networks import HIDDEN, Attentive, Mlp
 from repscope.analyses.probes.splits import Split, cross_validation, given_split
 from repscope.analyses.probes.validation import Outcome, Validation, Variant
-from repscope.core.budget import require
-from repscope.core.devices import workers
+from repscope.core.devices import require, workers
 from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.progress import track
 from repscope.data.loading import as_activations
-from repscope.distributed.group import ALONE
-from repscope.distributed.rendezvous import teaming
+from repscope.distributed.group import (
+    divide,
+)
+from repscope.distributed.roll_call import shared
 from repscope.engine.layer import CONSTANT, Layer, open_layers
 from repscope.engine.precision import exact_products, is_narrow
 from repscope.engine.source import ALL
@@ -91,7 +92,7 @@ class ProbeJob:
             control = replace(each, values=plan.shuffle(each.values, rng))
             self.probe_tasks.append(ProbeTask(each, plan, control))
         self._grouped = groups is not None or split is not None
-        self._team = ALONE
+        self._ranks: dict[str, int] = {}
 
     def run(self, probe_task: ProbeTask, variants: Sequence[Variant]) -> dict[str, list[Outcome]]:
         """The outcomes for each layer that is not constant."""
@@ -116,9 +117,8 @@ class ProbeJob:
             return self.acts.checksums(), self.acts.samples, [x.name for x in live], asked, how
 
         # A probe reads each number hundreds of times.
-        with teaming("probe", 100 * numbers) as ranks:
-            self._team = ranks.agreeing(job, device)
-            found = self._team.divide(validate, live)
+        with shared("probe", job, device, 100 * numbers) as self._ranks:
+            found = divide(validate, live)
         return dict(zip([layer.name for layer in live], found, strict=True))
 
     def row(self, probe_task: ProbeTask, outcome: Outcome | None) -> dict[str, Any]:
@@ -150,7 +150,7 @@ class ProbeJob:
             "centring": "each training set's own means and standard deviations",
             "tuning": "least squared error, of probabilities for classes, on rows outside the test",
             "interval": f"95%, over {self.units.noun}s",
-            **self._team.record,
+            **self._ranks,
             "seed": self.seed,
         }
         advice = " If rows share a speaker or a source, name it with groups= (--groups)."

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from repscope.analyses.probes.family import Family, Inputs, Problem
 from repscope.analyses.probes.fitted import FittedProbe
 from repscope.analyses.probes.splits import Split
-from repscope.core.budget import sent
+from repscope.core.devices import sent
 from repscope.engine.layer import Layer
 from repscope.stats.labels import Target
 from repscope.stats.scaling import Scaler

@@ -11,7 +11,7 @@ import torch
 from repscope.analyses.reliance.regions import Regions, candidates
 from repscope.analyses.reliance.sites import find_sites
 from repscope.core import memory
-from repscope.core.budget import sent
+from repscope.core.devices import sent
 from repscope.core.errors import InputError
 from repscope.core.progress import task
 from repscope.data.readers.samples import Rejects, Samples

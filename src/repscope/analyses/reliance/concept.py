@@ -12,7 +12,7 @@ from functools import cached_property
 import torch
 from torch.nn.functional import one_hot
 
-from repscope.core.budget import sent
+from repscope.core.devices import sent
 from repscope.stats.scaling import principal_axes
 
 _RANK_TOLERANCE = 1e-9

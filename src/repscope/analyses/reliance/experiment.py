@@ -19,7 +19,7 @@ from repscope.analyses.reliance.verdict import (
     judge_unreadable,
     rows_advice,
 )
-from repscope.core import budget
+from repscope.core import devices
 from repscope.engine.layer import CONSTANT, Layer
 from repscope.engine.precision import exact_products
 from repscope.engine.source import ALL
@@ -58,8 +58,8 @@ class Experiment:
             regions = interventions.choose_regions(views, design)
             layer = views[regions]
             way_out = "Use fewer rows, or a narrower layer."
-            for device in {budget.CPU, layer.device}:
-                budget.require(
+            for device in {devices.CPU, layer.device}:
+                devices.require(
                     device, 64 * layer.n * layer.dim, f"Intervening at {name!r}", way_out
                 )
             plan = interventions.plan(layer, design, self._seed)

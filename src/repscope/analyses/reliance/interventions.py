@@ -9,7 +9,7 @@ import torch
 from repscope.analyses.reliance.concept import Concept, Labels, row_basis
 from repscope.analyses.reliance.design import ExperimentDesign
 from repscope.analyses.reliance.regions import Regions
-from repscope.core.budget import sent
+from repscope.core.devices import sent
 from repscope.engine.layer import Layer
 from repscope.engine.source import spans
 from repscope.stats.scaling import Scaler

@@ -20,7 +20,8 @@ from repscope.analyses.reliance.verdict import INCONCLUSIVE
 from repscope.core.errors import check_count, counted
 from repscope.data.activations import Activations
 from repscope.data.readers.samples import Rejects
-from repscope.distributed.rendezvous import teaming
+from repscope.distributed.group import map_shared
+from repscope.distributed.roll_call import shared
 from repscope.engine.precision import exact_products
 from repscope.models.capture.capture import layer_patterns
 from repscope.models.capture.fingerprint import Fingerprint
@@ -168,9 +169,8 @@ class _Inquiry:
         def tested(name: str) -> tuple[Row, str | None]:
             return experiment.row(name), experiment.regions.get(name)
 
-        with teaming("reliance") as ranks:
-            team = ranks.agreeing(job, device)
-            found = team.map(tested, classifier.layers)
+        with shared("reliance", job, device) as ranks:
+            found = map_shared(tested, classifier.layers)
         for name, (row, regions) in zip(classifier.layers, found, strict=True):
             self.rows[setup.stored or name] = row
             self.regions |= {setup.stored or name: regions} if regions else {}
@@ -179,7 +179,7 @@ class _Inquiry:
             "n": len(design.half),
             "split": split,
             **classifier.adapter.record,
-            **team.record,
+            **ranks,
         }
         self.notes += [
             *classifier.notes,

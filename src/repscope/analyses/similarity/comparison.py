@@ -9,7 +9,9 @@ from typing import Any
 import torch
 
 from repscope.core.errors import InputError, check_choice, check_count, unknown
-from repscope.distributed.group import ALONE, Team
+from repscope.distributed.group import (
+    memory_budget,
+)
 from repscope.engine.bfloat16 import BFLOAT16
 from repscope.engine.covariance.schedule import Pair
 from repscope.engine.layer import Layer, checked_layers
@@ -81,7 +83,7 @@ class ComparisonJob:
         edges: The boundaries of the jackknife's blocks, if there are to be intervals.
         measures: The names of all measures asked for.
         known: Each ‖XᵀY‖² that one statistic has found and another may reuse.
-        team: The ranks that work on this study together.
+        ranks: What ``meta`` says about the ranks that share the work.
     """
 
     layers: list[Layer]
@@ -91,7 +93,7 @@ class ComparisonJob:
     edges: list[int] | None = None
     measures: tuple[str, ...] = ()
     known: dict[Pair, float] = field(default_factory=dict)
-    team: Team = ALONE
+    ranks: dict[str, int] = field(default_factory=dict)
 
     @property
     def n(self) -> int:
@@ -120,9 +122,9 @@ class ComparisonJob:
         return self.settings.precision_for(self.layers)
 
     @property
-    def room(self) -> int:
+    def budget(self) -> int:
         """The bytes that one step may hold."""
-        return self.team.budget(self.device)
+        return memory_budget(self.device)
 
     @property
     def unordered_pairs(self) -> list[Pair]:

@@ -18,11 +18,15 @@ from repscope.core.errors import InputError, listing
 from repscope.core.registry import Measure
 from repscope.data.readers.opening import open_samples
 from repscope.data.readers.samples import Rejects
-from repscope.distributed.group import Team
-from repscope.distributed.rendezvous import teaming
+from repscope.distributed.group import (
+    current_group,
+    memory_budget,
+    working_in,
+)
+from repscope.distributed.roll_call import roll_call
 from repscope.engine.layer import measuring_device
 from repscope.engine.precision import exact_products
-from repscope.models.capture.capture import in_memory, layer_patterns, team_for
+from repscope.models.capture.capture import agree_on, in_memory, layer_patterns
 from repscope.models.capture.job import Job, Options
 from repscope.models.capture.replay import expected_sources, first_run, steady
 from repscope.models.loading import load_model
@@ -87,7 +91,7 @@ def compare_on_the_fly(
         feature_axis=feature_axis,
     )
     with (
-        teaming(f"compare_on_the_fly of {len(sides)} models") as ranks,
+        roll_call(f"compare_on_the_fly of {len(sides)} models") as present,
         exact_products(),
         ExitStack() as stack,
     ):
@@ -95,7 +99,7 @@ def compare_on_the_fly(
         samples = steady(open_samples(data, rejects, column=column, root=root))
         for model, patterns, prepare in sides:
             loaded = load_model(model, prepare, trust_remote_code=trust_remote_code)
-            stack.enter_context(synchronised(model, ranks))
+            stack.enter_context(synchronised(model, present))
             place = stack.enter_context(borrowed(loaded.module, settings.device, settings.seed))
             found = replace(rejects, reasons=dict(rejects.reasons))
             jobs.append(
@@ -103,17 +107,17 @@ def compare_on_the_fly(
             )
         device = measuring_device(settings.device)
         asked = [m.name for m in chosen], replace(settings, device="auto", kernel=None), keep
-        team = team_for(jobs, ranks, asked)
-        if keep and _may_keep(jobs, team):
-            held = [in_memory(job, team) for job in jobs]
+        stack.enter_context(working_in(agree_on(jobs, present, asked)))
+        if keep and _may_keep(jobs):
+            held = [in_memory(job) for job in jobs]
         else:
-            return replace(_streamed(jobs, chosen, settings, device, team), sources=samples.files)
+            return replace(_streamed(jobs, chosen, settings, device), sources=samples.files)
     return compare(held[0], held[1] if held[1:] else None, measures, **options)
 
 
-def _may_keep(jobs: Sequence[Job], team: Team) -> bool:
+def _may_keep(jobs: Sequence[Job]) -> bool:
     counted = jobs[0].samples.count is not None
-    return counted and sum(job.nbytes for job in jobs) <= team.budget(torch.device("cpu"))
+    return counted and sum(job.nbytes for job in jobs) <= memory_budget(torch.device("cpu"))
 
 
 def _check_streams(measures: Sequence[Measure], settings: ComparisonSettings) -> None:
@@ -132,14 +136,13 @@ def _streamed(
     measures: Sequence[Measure],
     settings: ComparisonSettings,
     device: torch.device,
-    team: Team,
 ) -> Comparison:
     _check_streams(measures, settings)
     settings = replace(settings, route="covariance")
     pairs, expected = grid_pairs([len(job.widths) for job in jobs]), expected_sources(jobs, device)
     for measure in measures:
         measure.needs.check_size(measure.name, expected[0].n, max(s.dim for s in expected))
-        measure.needs.check_memory(expected, pairs, settings, team)
+        measure.needs.check_memory(expected, pairs, settings)
     for job in jobs:
         if not job.pipeline.repeatable:
             raise InputError(
@@ -148,9 +151,13 @@ def _streamed(
             )
         job.keep_on(device)
 
-    layers, sizes = first_run(jobs, device, team)
+    layers, sizes = first_run(jobs, device)
     comparison = ComparisonJob(
-        layers, pairs, sizes if len(sizes) < layers[0].n else None, settings, team=team
+        layers,
+        pairs,
+        sizes if len(sizes) < layers[0].n else None,
+        settings,
+        ranks=current_group().record,
     )
     scores = score_comparison(comparison, measures)
     described = [job.describe() for job in jobs]

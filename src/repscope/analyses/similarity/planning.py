@@ -91,18 +91,18 @@ def plan(
         raise InputError(f"memory must be a number of bytes, such as 80e9, not {memory!r}.")
     kind = devices.pick_device(device).type if device == "auto" or memory is None else device
     check_choice("device", kind, ("cpu", "cuda"))
-    room = devices.budget(devices.pick_device(device)) if memory is None else int(memory) // 3
+    budget = devices.budget(devices.pick_device(device)) if memory is None else int(memory) // 3
 
     dims, pairs = [width] * (2 * layers), grid_pairs([layers, layers])
     precision = choose([torch.float32], rows, width, kind)
-    route, layer_bytes = Shape(rows, dims, pairs, kind).route(precision, room), 4 * rows * width
+    route, layer_bytes = Shape(rows, dims, pairs, kind).route(precision, budget), 4 * rows * width
     if route == "gram":
-        side = min(rows, tile_side(rows, len(dims), precision.result, kind, room))
+        side = min(rows, tile_side(rows, len(dims), precision.result, kind, budget))
         passes, flops, merged = 1, rows**2 * sum(dims), 16 * rows * len(dims)
         peak, readings = 8 * len(dims) * side**2 + merged, len(dims) * -(-rows // side)
     else:
         pairs = with_own_products(pairs)
-        found = schedule(dims, pairs, precision.footprint, kind, room, longest)
+        found = schedule(dims, pairs, precision.footprint, kind, budget, longest)
         passes, flops, peak = len(found.passes), rows * flops_per_row(dims, pairs), found.peak
         merged, readings = 8 * width**2 * len(pairs), sum(len(used_by(p)) for p in found.passes)
     return Plan(
@@ -113,6 +113,6 @@ def plan(
         stores=len(dims) * layer_bytes,
         traffic=(len(dims) + readings) * layer_bytes,
         memory=peak,
-        free=3 * room,
+        free=3 * budget,
         merged=merged,
     )

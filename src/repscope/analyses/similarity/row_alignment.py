@@ -1,7 +1,7 @@
 """Putting the sides' rows in one order, each group's together, before any is read."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +15,7 @@ from repscope.core.registry import Measure
 from repscope.core.text import column_key
 from repscope.data.activations import Activations
 from repscope.data.joining import join
-from repscope.distributed.group import ALONE, Team
-from repscope.distributed.rendezvous import teaming
+from repscope.distributed.roll_call import shared
 from repscope.engine.covariance.schedule import Pair
 from repscope.engine.layer import checked_layers, sources_of
 from repscope.engine.precision import exact_products
@@ -56,20 +55,16 @@ class RowAlignment:
 
         numbers = sum(source.n * source.dim for source in self.sources)
         # Two ranks' kernel functions cannot be shown to be the same.
-        joining = nullcontext(ALONE) if self.settings.kernel else teaming("compare", numbers)
-        with joining as ranks, exact_products():
-            yield self.comparison(pairs, measures, ranks.agreeing(job, self.sources[0].device))
+        describe, device = None if self.settings.kernel else job, self.sources[0].device
+        with shared("compare", describe, device, numbers) as ranks, exact_products():
+            yield replace(self.comparison(pairs, measures), ranks=ranks)
 
-    def comparison(
-        self, pairs: list[Pair], measures: Sequence[Measure], team: Team = ALONE
-    ) -> ComparisonJob:
-        """Refuse what does not fit, then check and profile the layers."""
-        room = team.budget(self.sources[0].device)
+    def comparison(self, pairs: list[Pair], measures: Sequence[Measure]) -> ComparisonJob:
+        """Refuse what does not fit, then check the layers."""
         for statistic in dict.fromkeys(measure.needs for measure in measures):
-            statistic.check_memory(self.sources, pairs, self.settings, team)
-        sources = resident(self.sources, room) if team.size == 1 else self.sources
-        layers = checked_layers(sources, team, rough=self.settings.precision != "float64")
-        return ComparisonJob(layers, pairs, self.sizes, self.settings, self.edges, team=team)
+            statistic.check_memory(self.sources, pairs, self.settings)
+        layers = checked_layers(resident(self.sources), rough=self.settings.precision != "float64")
+        return ComparisonJob(layers, pairs, self.sizes, self.settings, self.edges)
 
 
 def align_rows(

@@ -13,7 +13,9 @@ from repscope.analyses.similarity.comparison import ComparisonJob
 from repscope.analyses.similarity.statistics.base import Grid, Statistic
 from repscope.core.errors import UndefinedError
 from repscope.core.registry import Measure
-from repscope.distributed.group import Team
+from repscope.distributed.group import (
+    divide,
+)
 from repscope.engine.covariance.schedule import Pair
 from repscope.engine.layer import CONSTANT
 
@@ -54,7 +56,7 @@ def score_comparison(
         scores.notes += shuffles.notes
     for kind in sorted(dict.fromkeys(m.needs for m in measures), key=lambda kind: kind.priority):
         family = _MeasureGroup(
-            [measure for measure in measures if measure.needs is kind], narrow.pairs, narrow.team
+            [measure for measure in measures if measure.needs is kind], narrow.pairs
         )
         statistic = kind(narrow)
         rows = family.observe(statistic)
@@ -79,7 +81,6 @@ class _MeasureGroup:
 
     measures: list[Measure]
     pairs: list[Pair]
-    team: Team
 
     def observe(self, statistic: Statistic) -> Grid:
         return statistic.evaluate(lambda pair: [_cell(measure, pair) for measure in self.measures])
@@ -148,7 +149,7 @@ class _MeasureGroup:
         def tables(own: Sequence[T]) -> Iterator[list[list[float]]]:
             return ([grid.get(pair, missing) for pair in self.pairs] for grid in grids(own))
 
-        return np.array(self.team.divide(tables, draws))
+        return np.array(divide(tables, draws))
 
 
 def _cell(measure: Measure, pair: Any) -> dict[str, Any]:

@@ -98,7 +98,7 @@ def describe(
         "kernel": getattr(kernel, "__name__", "custom") if kernel else None,
         "centring": "column means removed, except for rsa and mutual_knn",
         "device": comparison.device.type,
-        **comparison.team.record,
+        **comparison.ranks,
         "seed": comparison.settings.seed,
     }
 

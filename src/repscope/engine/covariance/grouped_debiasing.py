@@ -10,9 +10,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from repscope.core.budget import sent
-from repscope.core.devices import Mapper
-from repscope.distributed.group import Team
+from repscope.core.devices import Mapper, sent
+from repscope.distributed.group import (
+    current_group,
+)
 from repscope.engine.alignment import shuffled_mean, single_rows_excess
 from repscope.engine.covariance.panels import Slots
 from repscope.engine.gram.tiles import inner_products
@@ -92,9 +93,9 @@ class GroupedDebiasing:
         w = float(self._groups.weights([group])[0, 0])
         self.sums += self._packed(np.array([group]), products, w * qq, q[:, None], trace)
 
-    def finish(self, n: int, team: Team) -> tuple[torch.Tensor, torch.Tensor]:
+    def finish(self, n: int) -> tuple[torch.Tensor, torch.Tensor]:
         """By how much ‖XᵀY‖² exceeds its debiased form, and its mean over shuffles."""
-        team.sum(self.sums)
+        current_group().sum(self.sums)
         count, groups = len(self._slots.used), self._groups
         products, weighted = self.sums[:count], self.sums[count : 2 * count]
         trace, total, alpha, gamma, largest = self.sums[2 * count :]

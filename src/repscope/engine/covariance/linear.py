@@ -4,7 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from repscope.distributed.group import Team
+from repscope.distributed.group import (
+    alone,
+    current_group,
+    memory_budget,
+)
 from repscope.engine.alignment import Alignment
 from repscope.engine.covariance.grouped_debiasing import GroupedDebiasing, GroupRuns
 from repscope.engine.covariance.moments import multiply
@@ -29,7 +33,6 @@ def align_by_covariance(
     sizes: torch.Tensor | None,
     precision: Precision,
     known: Mapping[Pair, float],
-    team: Team,
 ) -> tuple[Alignment, int]:
     """The alignment of these pairs, and the number of passes that it took.
 
@@ -42,7 +45,7 @@ def align_by_covariance(
     whole = 1 if sizes is None else int(sizes.max())
     if not layers[0].is_replayed:  # for which one more reading costs more than any kernel
         whole = min(whole, max(_SMALL_GROUP, flops_per_row(dims, pairs) // sum(dims)))
-    plan = schedule(dims, pairs, precision.footprint, device.type, team.budget(device), whole)
+    plan = schedule(dims, pairs, precision.footprint, device.type, memory_budget(device), whole)
     groups = None if sizes is None else GroupRuns(sizes, min(whole, plan.step))
     chunks = list(groups.chunks(plan.step) if groups else spans(n, plan.step))
 
@@ -51,18 +54,19 @@ def align_by_covariance(
         slots = Slots(dims, used_by(part))
         within = GroupedDebiasing(slots, groups, precision.plain, device)
         wanted = [] if known else part
-        products = multiply(layers, slots, wanted, plan, chunks, precision, team, within.observe)
+        products = multiply(layers, slots, wanted, plan, chunks, precision, within.observe)
         total += _mirrored(products.squared_norms(len(dims), device))
         del products  # the plan has room for one set of totals at a time
-        for group in team.share(groups.large) if groups else ():
+        for group in current_group().share(groups.large) if groups else ():
             assert groups is not None
             rows = slice(int(groups.starts[group]), int(groups.stops[group]))
-            within.add_large(group, *_large_group(layers, slots, part, plan, rows, precision))
-            team.check()
+            with alone():
+                within.add_large(group, *_large_group(layers, slots, part, plan, rows, precision))
+            current_group().check()
         # Only this pass's pairs have the products of their large groups.
         done = torch.tensor(part).T
         places = torch.searchsorted(torch.tensor(slots.used), done.contiguous())
-        for out, found in zip((excess, chance), within.finish(n, team), strict=True):
+        for out, found in zip((excess, chance), within.finish(n), strict=True):
             out[done[0], done[1]] = out[done[1], done[0]] = found[places[0], places[1]]
     total, excess, chance = torch.stack([total, excess, chance]).cpu()
     for (i, j), value in known.items():

@@ -8,7 +8,10 @@ import torch
 
 from repscope.core.devices import Mapper, workers
 from repscope.core.progress import task
-from repscope.distributed.group import ALONE, Team
+from repscope.distributed.group import (
+    current_group,
+    memory_budget,
+)
 from repscope.engine.covariance.panels import Panel, Products, Slots
 from repscope.engine.covariance.schedule import Pair, Schedule, flops_per_row, schedule, used_by
 from repscope.engine.precision import Precision
@@ -30,17 +33,17 @@ class Rows(Protocol):
 
 
 def cross_products(
-    layers: Sequence[Rows], pairs: Sequence[Pair], precision: Precision, team: Team = ALONE
+    layers: Sequence[Rows], pairs: Sequence[Pair], precision: Precision
 ) -> Iterator[Products]:
     """XᵢᵀXⱼ for each pair, in as few passes as memory allows. Each lasts until the next."""
     if not pairs:
         return
     first, dims = layers[0].source, [layer.dim for layer in layers]
-    room = team.budget(first.device)
-    plan = schedule(dims, pairs, precision.footprint, first.device.type, room)
+    budget = memory_budget(first.device)
+    plan = schedule(dims, pairs, precision.footprint, first.device.type, budget)
     for part in plan.passes:
         slots, chunks = Slots(dims, used_by(part)), list(spans(first.n, plan.step))
-        products = multiply(layers, slots, part, plan, chunks, precision, team)
+        products = multiply(layers, slots, part, plan, chunks, precision)
         yield products
         products.totals.clear()
 
@@ -52,12 +55,12 @@ def multiply(
     plan: Schedule,
     chunks: Sequence[slice],
     precision: Precision,
-    team: Team = ALONE,
     observer: Observer | None = None,
 ) -> Products:
     """One pass, in which each rank reads its share of the chunks."""
+    ranks = current_group()
     sources = [layers[index].source for index in slots.used]
-    device, own = sources[0].device, team.share(chunks)
+    device, own = sources[0].device, ranks.share(chunks)
     products, count = Products(slots, pairs, plan.side), sum(r.stop - r.start for r in own)
     depth = max(1, min(plan.depth, count))
     # Rows that lie a power of two apart would compete for the same lines of the cache.
@@ -69,8 +72,8 @@ def multiply(
         layers[slots.used[place]].fill(chunk.raw(place), chunk.rows, operands[:, slots.own(place)])
 
     def add(operands: torch.Tensor, panel: Panel) -> None:
-        alone = count <= depth and team.size == 1
-        products.add(panel, panel.multiply(slots, operands, precision), last=alone)
+        last = count <= depth and ranks.size == 1
+        products.add(panel, panel.multiply(slots, operands, precision), last=last)
 
     def add_all(height: int) -> None:
         filled = buffer[first + height - precision.copies * height : first + height]
@@ -91,9 +94,9 @@ def multiply(
                 padded[-1].zero_()
                 observer(chunk.rows, padded, run)
             waiting += height
-            team.check()
+            ranks.check()
             advance(height)
         add_all(max(1, waiting))  # a rank with no rows still has its zeros to add
     products.totals = {panel: products.totals[panel] for panel in products.panels}
-    team.sum(*products.totals.values())
+    ranks.sum(*products.totals.values())
     return products

@@ -52,18 +52,18 @@ def schedule(
 
     The totals are nearly all that the job holds, so they may take twice a step's budget.
     """
-    room, on_gpu = 2 * budget, device_type == "cuda"
+    usable, on_gpu = 2 * budget, device_type == "cuda"
     # Beside the operands: their copy in order of group, and on a card three chunks in transit.
     per_number = 2.25 * itemsize + 12 * on_gpu
     width, most = sum(dims[i] for i in used_by(pairs)), CHUNK_ROWS[device_type]
     liked = max(_CHUNK_BYTES[device_type] / (width * per_number), _ENOUGH_ROWS)
-    fitting = room / (width * per_number)
+    fitting = usable / (width * per_number)
     step = depth = int(
         min(most, max(min(liked, fitting / 8), min(whole, fitting / 2), _FEWEST_ROWS))
     )
     if on_gpu:  # tensor cores finish a shallow product sooner than it is added to the totals
-        depth = max(step, int(min(most, room / 6 / width / itemsize)))
-    side = min(_PANEL_SIDE[device_type], int((room / 128) ** 0.5))
+        depth = max(step, int(min(most, usable / 6 / width / itemsize)))
+    side = min(_PANEL_SIDE[device_type], int((usable / 128) ** 0.5))
     scratch = 8 * max(side**2, *(dims[i] * dims[j] for i, j in pairs))
     per_column = math.ceil(step * per_number + (depth - step) * itemsize)
 
@@ -72,14 +72,14 @@ def schedule(
     held = peak = 0
     for i, j in pairs:
         needed = 8 * dims[i] * dims[j] + per_column * sum(dims[k] for k in {i, j} - used)
-        if not passes or held + needed > room:
+        if not passes or held + needed > usable:
             passes.append([])
             used, held = set(), scratch
             needed = 8 * dims[i] * dims[j] + per_column * sum(dims[k] for k in {i, j})
-        if held + needed > room:
+        if held + needed > usable:
             raise InputError(
                 f"The product of two layers of widths {dims[i]:,} and {dims[j]:,} needs about "
-                f"{memory.size(held + needed)} of memory, and {memory.size(room)} of the "
+                f"{memory.size(held + needed)} of memory, and {memory.size(usable)} of the "
                 f"{memory.size(3 * budget)} that is free can be used. Pool the layers to fewer "
                 "features, or use a device with more memory."
             )

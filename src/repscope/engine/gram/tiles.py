@@ -9,7 +9,10 @@ import torch
 
 from repscope.core.devices import Mapper, workers
 from repscope.core.progress import track
-from repscope.distributed.group import ALONE, Team
+from repscope.distributed.group import (
+    current_group,
+    memory_budget,
+)
 from repscope.engine.alignment import Sums
 from repscope.engine.gram.kernels import Kernel, Linear
 from repscope.engine.planner import ONE_TILE
@@ -26,8 +29,8 @@ _SIDE = {"cpu": 512, "cuda": 4096}
 def tile_side(n: int, layers: int, dtype: torch.dtype, device_type: str, budget: int) -> int:
     side = ONE_TILE if n <= ONE_TILE else _SIDE[device_type]
     # With groups, a tile of the pairs within them stands beside the stack.
-    room = min(_STACK_BYTES[device_type], budget // 2)
-    while side > 64 and layers * min(n, side) ** 2 * dtype.itemsize > room:
+    most = min(_STACK_BYTES[device_type], budget // 2)
+    while side > 64 and layers * min(n, side) ** 2 * dtype.itemsize > most:
         side //= 2
     return side
 
@@ -47,11 +50,10 @@ class Sweep:
         groups: torch.Tensor,
         dtype: torch.dtype,
         edges: Sequence[int] | None = None,
-        team: Team = ALONE,
     ) -> None:
         n, count, device = len(groups), len(kernels), kernels[0].layer.device
         self._kernels, self._groups, self._dtype = kernels, groups.to(device), dtype
-        self._codes, self._team = groups.tolist(), team
+        self._codes = groups.tolist()
         self._edges = list(edges or (0, n))
         blocks = len(self._edges) - 1
         # A centred linear kernel's rows sum to zero, so one part of each sum gives the other.
@@ -67,14 +69,14 @@ class Sweep:
         )
         self._rows_between, self._rows_within = zeros(blocks, n, count), zeros(n, count)
         self._trace = zeros(blocks, count)
-        self.side = tile_side(n, count, dtype, device.type, team.budget(device))
+        self.side = tile_side(n, count, dtype, device.type, memory_budget(device))
 
     def run(self) -> "Sweep":
-        team = self._team
+        ranks = current_group()
         strips = [s for a, b in pairwise(self._edges) for s in spans(b, self.side, a)]
         tiles = [(rows, columns) for i, rows in enumerate(strips) for columns in strips[i:]]
         # The cheap diagonal tiles go last, to fill the cores and the ranks evenly.
-        tiles = sorted(tiles, key=lambda tile: tile[0] == tile[1])[team.rank :: team.size]
+        tiles = sorted(tiles, key=lambda tile: tile[0] == tile[1])[ranks.rank :: ranks.size]
         block_of = torch.bucketize(
             torch.arange(len(self._codes)), torch.tensor(self._edges[1:]), right=True
         )
@@ -90,8 +92,8 @@ class Sweep:
                 if within:
                     within.add_to(self._within[i], self._rows_within, self._rows_within)
                 self._trace[i] += trace
-                team.check()
-        team.sum(self._between, self._within, self._rows_between, self._rows_within, self._trace)
+                ranks.check()
+        ranks.sum(self._between, self._within, self._rows_between, self._rows_within, self._trace)
         return self
 
     def sums(self, without: int | None = None) -> tuple[Sums, torch.Tensor]:

@@ -18,9 +18,13 @@ from repscope.data.activations import Activations, StoredActivations
 from repscope.data.block import Block
 from repscope.data.readers.opening import open_samples
 from repscope.data.readers.samples import Rejects
-from repscope.distributed.group import Team
-from repscope.distributed.ranks import Ranks
-from repscope.distributed.rendezvous import teaming
+from repscope.distributed.collectives import DistributedGroup
+from repscope.distributed.group import (
+    ProcessGroup,
+    current_group,
+    working_in,
+)
+from repscope.distributed.roll_call import roll_call
 from repscope.models.capture.job import Job, Options
 from repscope.models.capture.sharding import gather_blocks, merge_remarks, run_share, stretches
 from repscope.models.capture.storing import store_alone, store_together
@@ -94,24 +98,25 @@ def capture(
     folder = None if out is None else Path(out).expanduser()
     if folder and not os.path.isfile(folder):  # noqa: PTH113
         check_writable(folder / MANIFEST)
-    with teaming("capture") as ranks:
+    with roll_call("capture") as present:
         rejects = Rejects(skip_bad)
         samples = open_samples(data, rejects, column=column, root=root, labels=labels, ids=ids)
         loaded = load_model(model, processor, trust_remote_code=trust_remote_code)
-        with synchronised(model, ranks), borrowed(loaded.module, device, seed) as place:
+        with synchronised(model, present), borrowed(loaded.module, device, seed) as place:
             job = Job(loaded, samples, rejects, options, place)
-            rivalled = _rivalled(ranks, resolved := str(folder.resolve()) if folder else None)
+            rivalled = _rivalled(present, resolved := str(folder.resolve()) if folder else None)
             # Sharing reads the data twice, which a stream may not allow. A store does so anyway.
             shareable = folder is not None or samples.count is not None
-            team = team_for([job], ranks, resolved, overwrite, shareable=shareable)
-            if rivalled and team.size == 1:
+            group = agree_on([job], present, resolved, overwrite, shareable=shareable)
+            if rivalled and group.size == 1:
                 raise InputError(
                     "The ranks were given different data, options, weights or buffers (such as "
                     "batch norm's statistics) for one store. Give every rank the same model and "
                     "all of the data, and repscope divides it. Or capture each rank's own rows "
                     "without out=, and join them with rs.gather."
                 )
-            acts = _on_disk(job, team, folder, overwrite) if folder else in_memory(job, team)
+            with working_in(group):
+                acts = _on_disk(job, folder, overwrite) if folder else in_memory(job)
     acts.sources += samples.files
     return acts
 
@@ -130,7 +135,9 @@ def layer_patterns(layers: str | Sequence[str | int] | None) -> list[str] | None
     return patterns
 
 
-def team_for(jobs: Sequence[Job], ranks: Team, *more: Any, shareable: bool = True) -> Team:
+def agree_on(
+    jobs: Sequence[Job], present: ProcessGroup, *more: Any, shareable: bool = True
+) -> ProcessGroup:
     """The ranks, if they all have these jobs and ``more`` in common."""
 
     def describe() -> Any:
@@ -138,35 +145,37 @@ def team_for(jobs: Sequence[Job], ranks: Team, *more: Any, shareable: bool = Tru
             return None
         return [(job.fingerprint, job.options, job.rejects.skip) for job in jobs], more
 
-    return ranks.agreeing(describe, jobs[0].runner.device)
+    return present.agree(describe, jobs[0].runner.device)
 
 
-def in_memory(job: Job, team: Team) -> Activations:
+def in_memory(job: Job) -> Activations:
     way_out = "Write it to disk with out= (repscope capture), choose fewer layers, or pool."
-    memory.require(job.nbytes * team.on_this_machine, "The result", way_out)
+    group = current_group()
+    on_this_machine = group.gather(host := socket.gethostname()).count(host)
+    memory.require(job.nbytes * on_this_machine, "The result", way_out)
     own: dict[int, Block] = {}
     with job.progress(0) as advance:
         runs: Iterable[Iterable[tuple[Block, int]]] = [job.blocks(0, None, advance)]
-        if team.size > 1:
-            shares = stretches(job, team, 0, job.fingerprint.count)
-            runs = (run_share(job, team, stretch, advance) for stretch in shares)
+        if group.size > 1:
+            shares = stretches(job, 0, job.fingerprint.count)
+            runs = (run_share(job, stretch, advance) for stretch in shares)
         for block, done in chain.from_iterable(runs):
             own[done] = block
             if job.samples.count is None and len(own) % 64 == 0:
                 memory.require(256 * block.nbytes, "Going on with this stream", way_out)
-    merge_remarks(job, team)
-    return Activations.from_block(Block.join(gather_blocks(own, team)), job.describe())
+    merge_remarks(job)
+    return Activations.from_block(Block.join(gather_blocks(own)), job.describe())
 
 
-def _on_disk(job: Job, team: Team, folder: Path, overwrite: bool) -> Activations:
-    if isinstance(team, Ranks):
-        store_together(job, team, folder, overwrite)
+def _on_disk(job: Job, folder: Path, overwrite: bool) -> Activations:
+    if isinstance(group := current_group(), DistributedGroup):
+        store_together(job, group, folder, overwrite)
     else:
         store_alone(job, folder, overwrite)
     return StoredActivations(folder)
 
 
-def _rivalled(ranks: Team, folder: str | None) -> bool:
+def _rivalled(present: ProcessGroup, folder: str | None) -> bool:
     """Whether two ranks name the same store."""
-    places = [place for place in ranks.gather(folder and (socket.gethostname(), folder)) if place]
+    places = [place for place in present.gather(folder and (socket.gethostname(), folder)) if place]
     return len(set(places)) < len(places)

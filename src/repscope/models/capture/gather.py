@@ -12,7 +12,7 @@ from repscope.core import memory
 from repscope.core.errors import InputError, counted, listing
 from repscope.data.activations import Activations
 from repscope.data.loading import as_activations
-from repscope.distributed.rendezvous import share_work, teaming
+from repscope.distributed.roll_call import roll_call, share_work
 
 # One sample, run by two ranks in different batches, differs by less than this.
 _ROUNDING = 1e-2
@@ -53,15 +53,15 @@ def gather(acts: Any) -> Activations:
     Args:
         acts: This rank's activations, in any form. A rank with no rows passes None or empty arrays.
     """
-    with share_work(), teaming("gather") as team:
+    with share_work(), roll_call("gather") as group:
         own = None if _is_empty(acts) else as_activations(acts)
-        parts = [part for part in team.gather(None if own is None else _RankRows.of(own)) if part]
+        parts = [part for part in group.gather(None if own is None else _RankRows.of(own)) if part]
         _check(parts)
         ids, kept, original = _ids(parts)
         layers, all_alike = {}, len(parts) > 1 and bool(kept.all())
         for name in parts[0].widths:
             # A copy, since pickle would send all that a view looks into.
-            sent = team.gather(None if own is None else own[name].to("cpu", copy=True))
+            sent = group.gather(None if own is None else own[name].to("cpu", copy=True))
             blocks = [block for block in sent if block is not None]
             all_alike &= all(torch.equal(blocks[0], block) for block in blocks[1:])
             layers[name] = _without_repeats(name, torch.cat(blocks), ids, kept, original)

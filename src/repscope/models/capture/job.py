@@ -16,6 +16,7 @@ from repscope.core.progress import task
 from repscope.core.version import __version__
 from repscope.data.block import Block
 from repscope.data.readers.samples import Rejects, Samples
+from repscope.distributed.group import alone
 from repscope.models.adapters.base import Adapter, Window
 from repscope.models.adapters.choosing import choose_adapter, kind_of
 from repscope.models.capture.fingerprint import Fingerprint
@@ -147,7 +148,9 @@ class Job:
     ) -> Iterator[tuple[Block, int]]:
         """Blocks of these samples, each with the number of samples that are then done."""
         for chunk in self.feed.chunks(start, self.pipeline.batch_size, self._output_bytes, stop):
-            yield self.block(chunk, advance), chunk[-1].done
+            with alone():  # the model may call repscope itself
+                block = self.block(chunk, advance)
+            yield block, chunk[-1].done
 
     def block(self, chunk: list[Prepared], advance: Advance = lambda _: None) -> Block:
         pieces = [piece for item in chunk for piece in item.pieces]

@@ -15,7 +15,9 @@ from repscope.core.errors import InputError
 from repscope.data.block import Block
 from repscope.data.readers.digest import feed
 from repscope.data.readers.samples import Sample, Samples
-from repscope.distributed.group import Team
+from repscope.distributed.group import (
+    current_group,
+)
 from repscope.engine.column_statistics import RunningColumnStatistics
 from repscope.engine.layer import Layer, layers_from
 from repscope.engine.source import Replayed, Source, model_rounding
@@ -76,33 +78,32 @@ def expected_sources(jobs: Sequence[Job], device: torch.device) -> list[Source]:
     return [source for job in jobs for source in Replay(job, rows, ()).sources(device)]
 
 
-def first_run(
-    jobs: Sequence[Job], device: torch.device, team: Team
-) -> tuple[list[Layer], torch.Tensor]:
+def first_run(jobs: Sequence[Job], device: torch.device) -> tuple[list[Layer], torch.Tensor]:
     """Run the models side by side to profile their layers. Also gives each sample's rows."""
     firsts = list(accumulate((len(job.widths) for job in jobs), initial=0))
     statistics = RunningColumnStatistics(
         [width for job in jobs for width in job.widths.values()], device
     )
+    group = current_group()
     parts: Any = [(0, None)]
-    if team.size > 1:
-        parts = ((s.start, s.stop) for s in stretches(jobs[0], team, 0, jobs[0].fingerprint.count))
+    if group.size > 1:
+        parts = ((s.start, s.stop) for s in stretches(jobs[0], 0, jobs[0].fingerprint.count))
     marks = []
     with jobs[0].progress(0) as advance:
         for start, stop in parts:
-            for side, block, done in _in_step(jobs, start, stop, lambda n: advance(n * team.size)):
+            for side, block, done in _in_step(jobs, start, stop, lambda n: advance(n * group.size)):
                 statistics.add(
                     [statistics.measure(x.to(device)) for x in block.layers.values()], firsts[side]
                 )
                 marks += [_Mark(done, np.array(block.counts))] * (side == 0)
-                team.check()
-    marks = sorted(chain.from_iterable(team.gather(marks)), key=lambda mark: mark.done)
+                group.check()
+    marks = sorted(chain.from_iterable(group.gather(marks)), key=lambda mark: mark.done)
     for job in jobs:
-        merge_remarks(job, team)
+        merge_remarks(job)
     rows, samples = _starts(marks)
     sources = [source for job in jobs for source in Replay(job, rows, samples).sources(device)]
     sizes = torch.from_numpy(np.concatenate([mark.sizes for mark in marks]))
-    return layers_from(sources, statistics.merged(team)), sizes
+    return layers_from(sources, statistics.merged()), sizes
 
 
 def _starts(marks: Sequence[_Mark]) -> tuple[list[int], list[int]]:

@@ -6,7 +6,9 @@ from typing import Any
 
 from repscope.core.errors import InputError
 from repscope.data.block import Block
-from repscope.distributed.group import Team
+from repscope.distributed.group import (
+    current_group,
+)
 from repscope.models.capture.job import Job
 from repscope.models.feed import CHUNK_BATCHES
 
@@ -16,10 +18,10 @@ _MOST_SHARE = 1 / 64
 _PARCEL_BYTES = 2**24
 
 
-def stretches(job: Job, team: Team, start: int, count: int) -> Iterator[range]:
+def stretches(job: Job, start: int, count: int) -> Iterator[range]:
     """The numbers of the samples that this rank runs. All ranks' together cover each once."""
-    planned, taken = _plan(job, team.size, start, count), 0
-    for number in team.claims():
+    planned, taken = _plan(job, current_group().size, start, count), 0
+    for number in current_group().claims():
         stretch = next(islice(planned, number - taken, None), None)
         if stretch is None:
             return
@@ -41,11 +43,13 @@ def _plan(job: Job, ranks: int, start: int, count: int) -> Iterator[range]:
 
 
 def run_share(
-    job: Job, team: Team, stretch: range, advance: Callable[[float], None]
+    job: Job, stretch: range, advance: Callable[[float], None]
 ) -> Iterator[tuple[Block, int]]:
     """A stretch's blocks. A part of a stream must hold the samples that it held before."""
     expected = set(job.fingerprint.order[stretch.start : stretch.stop])
-    for block, done in job.blocks(stretch.start, stretch.stop, lambda n: advance(n * team.size)):
+    for block, done in job.blocks(
+        stretch.start, stretch.stop, lambda n: advance(n * current_group().size)
+    ):
         if expected and not expected.issuperset(map(str, block.ids)):
             raise InputError(
                 "The stream came in another order when it was read again, so it can be neither "
@@ -53,10 +57,10 @@ def run_share(
                 "one process, with overwrite=True (--overwrite)."
             )
         yield block, done
-        team.check()
+        current_group().check()
 
 
-def gather_blocks(own: dict[int, Block], team: Team) -> list[Block]:
+def gather_blocks(own: dict[int, Block]) -> list[Block]:
     """All ranks' blocks, in the order of their keys. Sending copies them, so a few go at a time."""
     blocks: dict[int, Block] = {}
     while True:
@@ -65,7 +69,7 @@ def gather_blocks(own: dict[int, Block], team: Team) -> list[Block]:
             key, block = own.popitem()
             parcel[key] = block
             size += block.nbytes
-        if not any(parcels := team.gather(parcel)):
+        if not any(parcels := current_group().gather(parcel)):
             return [blocks[key] for key in sorted(blocks)]
         for each in parcels:
             blocks |= each
@@ -81,7 +85,7 @@ def take_remarks(job: Job, other: dict[str, Any]) -> None:
     job.pipeline.notes[:] = dict.fromkeys([*job.pipeline.notes, *other["notes"]])
 
 
-def merge_remarks(job: Job, team: Team) -> None:
+def merge_remarks(job: Job) -> None:
     """Give every rank the remarks of all."""
-    for other in team.gather(remarks(job)):
+    for other in current_group().gather(remarks(job)):
         take_remarks(job, other)

@@ -18,9 +18,8 @@ from repscope.data.block import Block
 from repscope.data.store.manifest import Manifest
 from repscope.data.store.shards import Buffer, write_shard
 from repscope.data.store.writer import Writer, writing
-from repscope.distributed.group import ALONE
-from repscope.distributed.ranks import Ranks
-from repscope.distributed.rendezvous import in_a_job
+from repscope.distributed.collectives import DistributedGroup
+from repscope.distributed.roll_call import in_a_job
 from repscope.models.capture.job import Job
 from repscope.models.capture.resuming import reproduces
 from repscope.models.capture.sharding import remarks, run_share, stretches, take_remarks
@@ -33,9 +32,7 @@ def store_alone(job: Job, folder: Path, overwrite: bool) -> None:
             with job.progress(manifest.samples_done) as advance:
                 rest = range(manifest.samples_done, job.fingerprint.count)
                 blocks = (
-                    run_share(job, ALONE, rest, advance)
-                    if rest.start
-                    else job.blocks(advance=advance)
+                    run_share(job, rest, advance) if rest.start else job.blocks(advance=advance)
                 )
                 for block, done in blocks:
                     manifest.meta = job.describe()
@@ -43,25 +40,25 @@ def store_alone(job: Job, folder: Path, overwrite: bool) -> None:
             manifest.meta = job.describe()
 
 
-def store_together(job: Job, team: Ranks, folder: Path, overwrite: bool) -> None:
+def store_together(job: Job, group: DistributedGroup, folder: Path, overwrite: bool) -> None:
     count = job.fingerprint.count
     with ExitStack() as stack:
-        writer = stack.enter_context(_opened(job, folder, overwrite)) if team.rank == 0 else None
-        target, start = _agree_on_place(team, writer, count)
+        writer = stack.enter_context(_opened(job, folder, overwrite)) if group.rank == 0 else None
+        target, start = _agree_on_place(group, writer, count)
 
         def commit() -> bool:
-            return writer is None or _commit(job, team, writer) == count
+            return writer is None or _commit(job, group, writer) == count
 
         if start < count:
             with job.progress(start) as advance:
-                for stretch in stretches(job, team, start, count):
-                    parts = _Parts(job, team, target, stretch.start)
-                    for block, done in run_share(job, team, stretch, advance):
+                for stretch in stretches(job, start, count):
+                    parts = _Parts(job, group, target, stretch.start)
+                    for block, done in run_share(job, stretch, advance):
                         parts.add(block, done)
                         commit()
                     parts.close(stretch.stop)
-                team.wait(commit)
-    team.gather(None)  # no rank opens the store before it is complete
+                group.wait(commit)
+    group.gather(None)  # no rank opens the store before it is complete
 
 
 @contextmanager
@@ -78,7 +75,7 @@ def _opened(job: Job, folder: Path, overwrite: bool) -> Iterator[Writer]:
         yield writer
 
 
-def _agree_on_place(team: Ranks, writer: Writer | None, count: int) -> tuple[Path, int]:
+def _agree_on_place(group: DistributedGroup, writer: Writer | None, count: int) -> tuple[Path, int]:
     """The folder that is being filled, and the first sample that it lacks."""
     said = None
     if writer:
@@ -86,8 +83,8 @@ def _agree_on_place(team: Ranks, writer: Writer | None, count: int) -> tuple[Pat
         said = writer.folder / f".{uuid.uuid4().hex}{PARTIAL}", start
         if start < count:
             write_atomically(said[0], b"")
-    marker, start = team.gather(said)[0] or (Path(), count)
-    seen = team.gather(start == count or marker.exists())
+    marker, start = group.gather(said)[0] or (Path(), count)
+    seen = group.gather(start == count or marker.exists())
     if writer:
         marker.unlink(missing_ok=True)
     if not all(seen):
@@ -101,9 +98,9 @@ def _agree_on_place(team: Ranks, writer: Writer | None, count: int) -> tuple[Pat
 class _Parts(Buffer):
     """One stretch's rows as files, each announced under the number of its first sample."""
 
-    def __init__(self, job: Job, team: Ranks, folder: Path, start: int) -> None:
+    def __init__(self, job: Job, group: DistributedGroup, folder: Path, start: int) -> None:
         super().__init__(start)
-        self._job, self._team, self._folder, self._start = job, team, folder, start
+        self._job, self._group, self._folder, self._start = job, group, folder, start
 
     def save(self, block: Block, samples_done: int) -> None:
         name = uuid.uuid4().hex
@@ -117,15 +114,15 @@ class _Parts(Buffer):
             self._announce(stop)
 
     def _announce(self, stop: int, **files: Any) -> None:
-        self._team.post(str(self._start), {"stop": stop, **files, **remarks(self._job)})
+        self._group.post(str(self._start), {"stop": stop, **files, **remarks(self._job)})
         self._start = stop
 
 
-def _commit(job: Job, team: Ranks, writer: Writer) -> int:
+def _commit(job: Job, group: DistributedGroup, writer: Writer) -> int:
     """Add to the manifest every part that continues it, and say how far it then reaches."""
     manifest = writer.manifest
     before = manifest.samples_done
-    while part := team.take(str(manifest.samples_done)):
+    while part := group.take(str(manifest.samples_done)):
         if "shard" in part:
             writer.adopt(part["shard"], _paths(writer.folder, part["name"]))
         manifest.samples_done = part["stop"]

@@ -18,8 +18,7 @@ from torch import nn
 from torch.nn.functional import softplus
 
 from repscope.analyses.information.variables import Points, as_variable
-from repscope.core.budget import sent
-from repscope.core.devices import pick_device
+from repscope.core.devices import pick_device, sent
 from repscope.core.errors import InputError, UndefinedError, check_count, counted
 from repscope.core.estimate import Estimate
 from repscope.core.randomness import private_generators

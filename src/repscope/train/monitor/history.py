@@ -14,7 +14,7 @@ from repscope.analyses.geometry.geometry import geometry
 from repscope.core.errors import UndefinedError
 from repscope.core.results import Result
 from repscope.data.activations import Activations
-from repscope.distributed.rendezvous import share_work
+from repscope.distributed.roll_call import share_work
 from repscope.engine.precision import exact_products
 from repscope.losses import cka
 from repscope.train.monitor.alarms import RULES, Alarm, Peaks

@@ -11,7 +11,6 @@ import torch
 from repscope.analyses.similarity.comparison import ComparisonJob, ComparisonSettings
 from repscope.core.errors import InputError, UndefinedError
 from repscope.core.progress import track
-from repscope.distributed.group import ALONE, Team
 from repscope.engine.covariance.schedule import Pair
 from repscope.engine.source import Source
 
@@ -25,7 +24,7 @@ class Statistic(ABC):
     A pair for which they do not exist is scored on the ``UndefinedError`` that says why. The
     resampling methods start afresh each time; a subclass that can do better overrides them.
 
-    All ranks of the study's team construct and ``evaluate`` together. Each resamples alone.
+    In a shared call, all ranks construct and ``evaluate`` together. Each resamples alone.
     """
 
     most_rows: ClassVar[int | None] = None
@@ -46,14 +45,14 @@ class Statistic(ABC):
         comparison, count = self.comparison, len(self.comparison.layers)
         for order in track(orders, "Permuting"):
             layers = comparison.layers + [layer.shuffled(order) for layer in comparison.layers]
-            both = replace(comparison, layers=layers, edges=None, team=ALONE)
+            both = replace(comparison, layers=layers, edges=None)
             narrow, names = both.narrowed([(i, j + count) for i, j in comparison.pairs])
             grid = type(self)(narrow).evaluate(score)
             yield {(i, j - count): grid[pair] for pair, (i, j) in names.items()}
 
     def leaving_out(self, blocks: Sequence[int], score: Score) -> Iterator[Grid]:
         """The grid without each of these blocks of the study in turn."""
-        comparison = replace(self.comparison, team=ALONE)
+        comparison = self.comparison
         rows, edges = torch.arange(comparison.n), list(pairwise(comparison.edges or ()))
         for start, stop in track([edges[block] for block in blocks], "Leaving out blocks"):
             rest, names = comparison.subset(torch.cat([rows[:start], rows[stop:]])).live()
@@ -75,7 +74,6 @@ class Statistic(ABC):
         layers: Sequence[Source],
         pairs: Sequence[Pair],
         settings: ComparisonSettings,
-        team: Team,
     ) -> None:
         """Refuse, before any row is read, what no plan fits in memory."""
 

@@ -9,6 +9,7 @@ import torch
 from repscope.analyses.similarity.comparison import ComparisonJob
 from repscope.analyses.similarity.statistics.base import Grid, Score, Statistic
 from repscope.core.errors import InputError, counted
+from repscope.distributed.group import map_shared
 from repscope.engine.covariance.moments import cross_products
 from repscope.engine.covariance.panels import Products
 from repscope.engine.covariance.schedule import Pair
@@ -52,9 +53,7 @@ class Correlations(Statistic):
     def __init__(self, comparison: ComparisonJob) -> None:
         super().__init__(comparison)
         layers = comparison.layers
-        squares = summed(
-            layers, lambda i, raw: layers[i].centre(raw).square_().sum(0), comparison.team
-        )
+        squares = summed(layers, lambda i, raw: layers[i].centre(raw).square_().sum(0))
         self.layers = list(map(Standardised, layers, squares))
 
     @classmethod
@@ -73,7 +72,7 @@ class Correlations(Statistic):
             return score(NeuronPair(x, y, products[pair].clamp(-1, 1).cpu()))
 
         precision = without_half(comparison.precision)
-        for products in cross_products(self.layers, comparison.pairs, precision, comparison.team):
+        for products in cross_products(self.layers, comparison.pairs, precision):
             pairs = list(products)
-            grid |= zip(pairs, comparison.team.map(partial(visit, products), pairs), strict=True)
+            grid |= zip(pairs, map_shared(partial(visit, products), pairs), strict=True)
         return grid

@@ -3,7 +3,7 @@
 import torch
 
 from repscope.analyses.geometry.rowwise import unit_rows
-from repscope.core.budget import require
+from repscope.core.devices import require
 from repscope.core.errors import UndefinedError
 from repscope.engine.layer import Layer
 

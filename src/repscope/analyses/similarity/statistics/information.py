@@ -1,14 +1,13 @@
 """An estimate of mutual information for each pair of layers."""
 
 from dataclasses import dataclass
-from itertools import starmap
 
 from repscope.analyses.information.estimating import estimate
 from repscope.analyses.information.settings import EstimatorSettings
 from repscope.analyses.information.variables import Points
 from repscope.analyses.similarity.statistics.base import Grid, Score, Statistic
 from repscope.core.errors import InputError, UndefinedError
-from repscope.core.progress import track
+from repscope.distributed.group import map_shared
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,6 @@ class Estimates(Statistic):
             return InformationPair(found.value, (found.low, found.high), note)
 
         keys = comparison.unordered_pairs
-        found = comparison.team.divide(
-            lambda own: starmap(pair, track(own, "Mutual information")), keys
-        )
+        found = map_shared(lambda key: pair(*key), keys, "Mutual information")
         pairs = dict(zip(keys, found, strict=True))
         return {(i, j): score(pairs[min(i, j), max(i, j)]) for i, j in comparison.pairs}

@@ -16,6 +16,7 @@ from repscope.analyses.similarity.statistics.base import (
     first_failure,
 )
 from repscope.core.devices import workers
+from repscope.distributed.group import divide
 from repscope.engine import planner
 from repscope.engine.alignment import Alignment, align, row_effects
 from repscope.engine.gram import kernels
@@ -69,7 +70,7 @@ class KernelStatistic(Statistic):
             if not comparison.layers[
                 0
             ].is_replayed:  # their means were only as good as float32 needs
-                comparison.layers[:] = checked_layers(comparison.layers, comparison.team)
+                comparison.layers[:] = checked_layers(comparison.layers)
             self.alignment = self.compute()
         self.record["arithmetic"] = self.precision.name
 
@@ -98,15 +99,13 @@ class KernelStatistic(Statistic):
     ) -> list[Any]:
         """``prepare(layer, hold)`` for these layers side by side, or the reason why it fails."""
         comparison = self.comparison
-        hold = planner.may_hold(comparison.layers, self.precision, comparison.room)
+        hold = planner.may_hold(comparison.layers, self.precision, comparison.budget)
         with workers(comparison.device, len(layers), flops) as run:
             return list(run(lambda layer: attempt(prepare, layer, hold), layers))
 
     def compute(self) -> Alignment:
         comparison, dtype = self.comparison, self.precision.result
-        self.sweep = Sweep(
-            self.kernels, comparison.codes, dtype, comparison.edges, comparison.team
-        ).run()
+        self.sweep = Sweep(self.kernels, comparison.codes, dtype, comparison.edges).run()
         return align(*self.sweep.sums())
 
     def evaluate(self, score: Score) -> Grid:
@@ -158,7 +157,7 @@ class KernelStatistic(Statistic):
     def fits_held(self) -> bool:
         comparison, (xs, ys) = self.comparison, self.comparison.sides()
         matrices = 2 * len(xs) + len(ys) + 2
-        return matrices * comparison.n**2 * self.precision.result.itemsize <= comparison.room
+        return matrices * comparison.n**2 * self.precision.result.itemsize <= comparison.budget
 
     def _grid(self, alignment: Alignment, units: int, score: Score) -> Grid:
         biased, debiased = alignment.biased.tolist(), alignment.debiased.tolist()
@@ -197,7 +196,7 @@ class GaussianKernels(KernelStatistic):
             return kernels.Bandwidth.of(layer, self.precision, hold, comparison.settings.threshold)
 
         flops = planner.Shape.of(comparison.layers, []).gram_cost
-        found = comparison.team.divide(lambda own: self.each(width, own, flops), comparison.layers)
+        found = divide(lambda own: self.each(width, own, flops), comparison.layers)
         self._widths = dict(zip(comparison.layers, found, strict=True))
         return super().compute()
 

@@ -7,7 +7,9 @@ import torch
 from repscope.analyses.similarity.comparison import ComparisonSettings
 from repscope.analyses.similarity.statistics.base import Grid, Score, Statistic
 from repscope.analyses.similarity.statistics.kernels import KernelStatistic
-from repscope.distributed.group import Team
+from repscope.distributed.group import (
+    memory_budget,
+)
 from repscope.engine import bfloat16, planner
 from repscope.engine.alignment import Alignment
 from repscope.engine.covariance.linear import align_by_covariance
@@ -34,13 +36,12 @@ class LinearKernels(KernelStatistic):
         layers: Sequence[Source],
         pairs: Sequence[Pair],
         settings: ComparisonSettings,
-        team: Team,
     ) -> None:
-        shape, room = planner.Shape.of(layers, pairs), team.budget(layers[0].device)
+        shape, budget = planner.Shape.of(layers, pairs), memory_budget(layers[0].device)
         if settings.route == "covariance":
-            shape.check(settings.precision_for(layers), room)
+            shape.check(settings.precision_for(layers), budget)
         elif settings.route == "auto":
-            shape.route(settings.precision_for(layers), room)
+            shape.route(settings.precision_for(layers), budget)
 
     def first_precision(self) -> Precision:
         if self.comparison.settings.kernel is None:
@@ -64,7 +65,7 @@ class LinearKernels(KernelStatistic):
             return super().compute()
         may_split = self.precision is SINGLE and comparison.settings.precision == "auto"
         may_split &= comparison.device.type == "cpu" and not comparison.known
-        if may_split and all(comparison.team.gather(bfloat16.pays(self._shape.covariance_cost))):
+        if may_split and bfloat16.pays(self._shape.covariance_cost):
             self.precision = bfloat16.BFLOAT16
         pairs = comparison.unordered_pairs
         alignment, self.record["passes"] = align_by_covariance(
@@ -73,7 +74,6 @@ class LinearKernels(KernelStatistic):
             comparison.sizes,
             self.precision,
             comparison.known,
-            comparison.team,
         )
         return alignment
 
@@ -84,7 +84,9 @@ class LinearKernels(KernelStatistic):
         dx, dy = (sum(layer.dim for layer in side) for side in (left, right))
         gathering = comparison.n**2 * (2 * len(comparison.pairs) + _GATHER * len(ys))
         afresh = self._shape.covariance_cost + _FIXED_WORK * len(comparison.layers)
-        held = 8 * (comparison.n * (dx + dy) + dx * dy) * torch.get_num_threads() <= comparison.room
+        held = (
+            8 * (comparison.n * (dx + dy) + dx * dy) * torch.get_num_threads() <= comparison.budget
+        )
         plain_rows = not (comparison.grouped or comparison.settings.kernel)
         if plain_rows and held and 2 * comparison.n * dx * dy < gathering:
             products = permuted_covariances(left, right, orders, without_half(self.precision))
@@ -105,4 +107,4 @@ class LinearKernels(KernelStatistic):
         if comparison.known and not comparison.edges:
             return "covariance"
         # One sweep of tiles gives every leave-one-out value; covariances start afresh.
-        return self._shape.route(self.precision, comparison.room, len(comparison.edges or [0]))
+        return self._shape.route(self.precision, comparison.budget, len(comparison.edges or [0]))

@@ -15,9 +15,9 @@ from repscope.analyses.similarity.statistics.base import (
     first_failure,
 )
 from repscope.analyses.similarity.statistics.directions import directions
-from repscope.core.budget import sent, strip_rows
+from repscope.core.devices import sent, strip_rows
 from repscope.core.errors import UndefinedError, counted
-from repscope.core.progress import track
+from repscope.distributed.group import map_shared
 from repscope.engine.covariance.schedule import Pair
 from repscope.engine.layer import Layer
 from repscope.engine.source import spans
@@ -42,9 +42,7 @@ class Neighbours(Statistic):
     def __init__(self, comparison: ComparisonJob) -> None:
         super().__init__(comparison)
         find = partial(attempt, _nearest, k=comparison.settings.k)
-        self._found = comparison.team.divide(
-            lambda own: map(find, track(own, "Finding neighbours")), comparison.layers
-        )
+        self._found = map_shared(find, comparison.layers, "Finding neighbours")
 
     def evaluate(self, score: Score) -> Grid:
         return next(self.shuffled([torch.arange(self.comparison.n)], score))

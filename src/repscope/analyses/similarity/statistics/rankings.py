@@ -16,7 +16,7 @@ from repscope.analyses.similarity.statistics.base import (
 )
 from repscope.analyses.similarity.statistics.directions import directions
 from repscope.core import memory
-from repscope.core.budget import CPU, fits_gpu
+from repscope.core.devices import CPU, fits_gpu
 from repscope.core.errors import UndefinedError
 from repscope.core.progress import track
 from repscope.engine.gram.tiles import inner_products

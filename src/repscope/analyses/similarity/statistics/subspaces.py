@@ -15,7 +15,9 @@ from repscope.analyses.similarity.comparison import ComparisonJob, ComparisonSet
 from repscope.analyses.similarity.statistics.base import Grid, Score, Statistic
 from repscope.core.devices import workers
 from repscope.core.progress import track
-from repscope.distributed.group import Team
+from repscope.distributed.group import (
+    divide,
+)
 from repscope.engine.covariance.moments import cross_products
 from repscope.engine.covariance.schedule import Pair
 from repscope.engine.decomposing import check_spectra, decompose_all
@@ -158,11 +160,11 @@ class Subspaces(Statistic):
         layers, replayed = comparison.layers, comparison.layers[0].is_replayed
         # Float32 would send nearly equal layers back to their rows, each for a run of the models.
         self.precision: Precision = DOUBLE if replayed else without_half(comparison.precision)
-        self.bases = list(map(Basis, decompose_all(layers, team=comparison.team)))
+        self.bases = list(map(Basis, decompose_all(layers)))
         whitened = sum(layer.n * min(layer.n, layer.dim) for layer in layers)
         # Held bases let each core take a whole pair. Tall layers stream instead.
-        room = min(comparison.room, 2**30 if comparison.device.type == "cpu" else 2**62)
-        self._held = not replayed and whitened * self.precision.operand.itemsize <= room
+        budget = min(comparison.budget, 2**30 if comparison.device.type == "cpu" else 2**62)
+        self._held = not replayed and whitened * self.precision.operand.itemsize <= budget
         if self._held:
             with workers(comparison.device, len(layers), self._flops(len(layers))) as run:
                 list(run(lambda basis: basis.hold(self.precision.operand), self.bases))
@@ -174,19 +176,16 @@ class Subspaces(Statistic):
         layers: Sequence[Source],
         pairs: Sequence[Pair],
         settings: ComparisonSettings,
-        team: Team,
     ) -> None:
-        check_spectra(layers, "auto", True, team)
+        check_spectra(layers, "auto", True)
 
     def evaluate(self, score: Score) -> Grid:
         comparison, grid = self.comparison, Grid()
         pairs = comparison.unordered_pairs
         crossed = [] if self._held else [(i, j) for i, j in pairs if i != j]
         direct: Grid = {pair: None for pair in pairs if self._held or pair[0] == pair[1]}
-        for part in chain(
-            [direct], cross_products(self.bases, crossed, self.precision, comparison.team)
-        ):
-            found = comparison.team.divide(partial(self._scored, part, score), list(part))
+        for part in chain([direct], cross_products(self.bases, crossed, self.precision)):
+            found = divide(partial(self._scored, part, score), list(part))
             for pair, (norm, cells) in zip(part, found, strict=True):
                 comparison.known[pair] = norm
                 grid |= cells
@@ -230,7 +229,9 @@ class Subspaces(Statistic):
     def _batch_size(self) -> int:
         # A pair holds about a dozen float64 matrices while it is decomposed.
         each = 96 * max(basis.rank for basis in self.bases) ** 2
-        return max(1, self.comparison.room // each) if self.comparison.device.type == "cuda" else 1
+        return (
+            max(1, self.comparison.budget // each) if self.comparison.device.type == "cuda" else 1
+        )
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
         if not self._held:
