@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.sparse import csr_array
 
 from repscope.core.errors import InputError, counted, listing
+from repscope.core.text import column_key
 from repscope.data.activations import Activations
 from repscope.engine.layer import Layer
 from repscope.stats.copies import find_repeats, join
@@ -88,6 +90,33 @@ def find_groups(acts: Activations, layers: Sequence[Layer], groups: Any) -> Inde
     usable = given == pd.Series(given).groupby(copies).transform("first").to_numpy()
     rule = _rule([f"each group of {str(column.name)!r}", *together])
     return IndependentGroups(given, given, copies, usable, "group", rule)
+
+
+def group_codes(
+    sides: Sequence[Activations], orders: Sequence[torch.Tensor | None], groups: Any
+) -> np.ndarray | None:
+    """Each row's group, in the first side's order. A sample's rows always share one."""
+
+    def in_order(values: Any, order: torch.Tensor | None) -> np.ndarray:
+        return pd.factorize(
+            np.asarray(values) if order is None else np.asarray(values)[order.numpy()]
+        )[0]
+
+    paired = list(zip(sides, orders, strict=True))
+    samples = next((in_order(s.samples, o) for s, o in paired if s.samples is not None), None)
+    if groups is None:
+        return samples
+    owner, order = paired[0]
+    if isinstance(groups, str):
+        named = (p for p in paired if column_key(groups) in map(column_key, p[0].labels))
+        owner, order = next(named, paired[0])
+    codes = in_order(owner.column(groups, "groups"), order)
+    if samples is not None and pd.Series(codes).groupby(samples).nunique().max() > 1:
+        raise InputError(
+            "groups splits the rows of one sample, which depend on each other. Give all rows "
+            "with the same id the same group."
+        )
+    return codes
 
 
 def count_distinct(values: np.ndarray, within: np.ndarray) -> np.ndarray:

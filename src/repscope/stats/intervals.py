@@ -67,6 +67,26 @@ def resampled_interval(
     return _around(statistic(np.ones_like(units)), math.hypot(margin, _Z / len(units)))
 
 
+def jackknife_interval(
+    values: np.ndarray, left_out: np.ndarray, limits: tuple[float, float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """95% intervals from the values with each block left out in turn: blocks by cells."""
+    blocks = len(left_out)
+    quantile = stdtrit(blocks - 1, _QUANTILE)
+
+    def around(centre: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        reach = quantile * math.sqrt(blocks - 1) * draws.std(0)
+        return np.stack([centre - reach, centre + reach])
+
+    low, high = around(values, left_out)
+    if limits[1] == 1:
+        # Near 1 a score's spread shrinks with its distance from 1, which Fisher's z undoes.
+        centre, draws = (np.arctanh(v.clip(-1 + 1e-12, 1 - 1e-12)) for v in (values, left_out))
+        z_low, z_high = np.tanh(around(centre, draws))
+        low, high = np.minimum(low, z_low), np.maximum(high, z_high)
+    return np.minimum(low.clip(*limits), values), np.maximum(high.clip(*limits), values)
+
+
 def _ratio(top: np.ndarray, bottom: np.ndarray, units: np.ndarray) -> tuple[float, float]:
     """Σtop / Σbottom, and its margin of error by the delta method."""
     units = np.unique(units, return_inverse=True)[1]

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 import repscope as rs
-from repscope.analyses.similarity import resampling
 from repscope.analyses.similarity.catalogue import MEASURES
 from repscope.analyses.similarity.comparison import ComparisonSettings
 from repscope.analyses.similarity.row_alignment import align_rows
 from repscope.analyses.similarity.statistics import linear
 from repscope.analyses.similarity.statistics.base import Statistic
 from repscope.data.loading import as_activations
+from repscope.stats.shuffles import draw_shuffles
 from tests import plain
 
 SIZES = {
@@ -29,7 +29,7 @@ def grouped_noise(rng, groups, dim):
     )
 
 
-def study_of(x, y, groups=None, **options):
+def comparison_of(x, y, groups=None, **options):
     comparison = align_rows(
         [as_activations(x), as_activations(y)], groups, ComparisonSettings(), **options
     ).comparison([], [])
@@ -112,13 +112,15 @@ def test_groups_may_not_split_a_sample(rng):
 @pytest.mark.parametrize("sizes", [[1] * 40, *SIZES.values()], ids=["rows", *SIZES])
 def test_shuffles_move_whole_groups_and_shortcuts_match_recomputing(rng, sizes):
     groups = np.repeat(np.arange(len(sizes)), sizes)
-    shuffles = resampling.shuffles(study_of(*plain.related(rng, 40, 4, 3), groups), 5)
-    codes = shuffles.comparison.codes
+    whole = comparison_of(*plain.related(rng, 40, 4, 3), groups)
+    shuffles = draw_shuffles(whole.group_sizes, 5, seed=0)
+    tested = whole.subset(torch.from_numpy(shuffles.rows))
+    codes = tested.codes
     for order in shuffles.orders:
         assert sorted(order.tolist()) == list(range(len(codes)))
         assert torch.equal(codes[order][:, None] == codes[order], codes[:, None] == codes)
     for name in ("cka", "cka_debiased", "cka_rbf", "distance_correlation", "cca", "bures", "rsa"):
-        statistic, formula = MEASURES[name].needs(shuffles.comparison), MEASURES[name].formula
+        statistic, formula = MEASURES[name].needs(tested), MEASURES[name].formula
         quick = [grid[0, 1] for grid in statistic.shuffled(shuffles.orders, formula)]
         afresh = [grid[0, 1] for grid in Statistic.shuffled(statistic, shuffles.orders, formula)]
         assert quick == pytest.approx(afresh, abs=1e-9), name
@@ -127,7 +129,7 @@ def test_shuffles_move_whole_groups_and_shortcuts_match_recomputing(rng, sizes):
 @pytest.mark.parametrize("sizes", [[1] * 40, SIZES["unequal"]], ids=["rows", "groups"])
 def test_one_sweep_gives_each_leave_one_out_value(rng, sizes):
     groups = np.repeat(np.arange(len(sizes)), sizes)
-    comparison = study_of(*plain.related(rng, 40), groups, blocks=True)
+    comparison = comparison_of(*plain.related(rng, 40), groups, blocks=True)
     for name in ("cka", "cka_debiased", "distance_correlation"):
         statistic, formula = MEASURES[name].needs(comparison), MEASURES[name].formula
         assert statistic.sweep is not None

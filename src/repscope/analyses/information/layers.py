@@ -23,7 +23,6 @@ from repscope.analyses.information.variables import (
     as_variable,
     check_same_rows,
 )
-from repscope.analyses.similarity.row_alignment import group_codes
 from repscope.core.devices import pick_device
 from repscope.core.errors import InputError, listing
 from repscope.core.estimate import Estimate, nats_per
@@ -35,6 +34,7 @@ from repscope.distributed.group import map_shared
 from repscope.distributed.roll_call import shared
 from repscope.engine.layer import Layer, open_layers
 from repscope.engine.source import ALL
+from repscope.stats.groups import group_codes
 
 _COLUMNS = ("value", "low", "high", "method", "lower_bound")
 

@@ -12,11 +12,9 @@ from repscope.analyses.information.sample import PairedSample
 from repscope.analyses.information.settings import FORMULAS, EstimatorSettings
 from repscope.analyses.information.variables import Points, Variable, joint_codes
 from repscope.analyses.information.variational import commonest, linear_fits
-from repscope.analyses.similarity import comparison, resampling
 from repscope.core.devices import sent
 from repscope.core.progress import track
-from repscope.engine.layer import checked_layer
-from repscope.engine.source import ALL, Source
+from repscope.stats.shuffles import corrected_p_values, draw_shuffles
 
 # With fewer rows or groups than these, giving half to a critic costs more power than it brings.
 _FEWEST_ROWS_TO_SPLIT, _FEWEST_UNITS_TO_SPLIT = 1000, 40
@@ -37,7 +35,9 @@ def permutation_test(sample: PairedSample, settings: EstimatorSettings) -> Test:
     enough = sample.n >= _FEWEST_ROWS_TO_SPLIT and sample.unit_count >= _FEWEST_UNITS_TO_SPLIT
     split = enough and sample.points and settings.method not in (*FORMULAS, "ksg")
     tested = rows[(rng.permutation(sample.unit_count) % 2 == 0)[sample.units]] if split else rows
-    kept, shuffles = _shuffles(tested, sample.units[tested], settings)
+    groups = joint_codes(sample.units[tested])
+    shuffles = draw_shuffles(np.bincount(groups), settings.permutations, settings.seed)
+    kept = tested[groups.argsort(kind="stable")][shuffles.rows]
     if not sample.points:
         statistics = [_counts(sample, kept)]
     elif settings.method in FORMULAS:
@@ -55,26 +55,7 @@ def permutation_test(sample: PairedSample, settings: EstimatorSettings) -> Test:
 
     found = [[each(order) for each in statistics] for order in track(shuffles.orders, "Permuting")]
     draws = np.array([torch.stack(column).tolist() for column in zip(*found, strict=True)]).T
-    return Test(float(resampling.corrected_p_values(draws).min()), shuffles.notes)
-
-
-def _shuffles(
-    rows: np.ndarray, units: np.ndarray, settings: EstimatorSettings
-) -> tuple[np.ndarray, resampling.Shuffles]:
-    """The shuffles that ``compare`` uses, on a layer that holds only the rows' numbers."""
-    units = joint_codes(units)
-    by_unit = units.argsort(kind="stable")
-    numbers = checked_layer(
-        Source("rows", torch.from_numpy(rows[by_unit, None]), torch.device("cpu"), None)
-    )
-    lined_up = comparison.ComparisonJob(
-        [numbers],
-        [],
-        torch.from_numpy(np.bincount(units)),
-        comparison.ComparisonSettings(seed=settings.seed),
-    )
-    shuffles = resampling.shuffles(lined_up, settings.permutations)
-    return shuffles.comparison.layers[0].raw(ALL)[:, 0].numpy(), shuffles
+    return Test(float(corrected_p_values(draws).min()), shuffles.notes)
 
 
 def _counts(sample: PairedSample, rows: np.ndarray) -> Statistic:

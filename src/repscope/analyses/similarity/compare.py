@@ -8,7 +8,6 @@ from typing import Any
 from repscope.analyses.similarity.catalogue import choose_measures
 from repscope.analyses.similarity.comparison import ComparisonSettings
 from repscope.analyses.similarity.repeats import repeats_note
-from repscope.analyses.similarity.resampling import FEWEST_FOR_INTERVALS
 from repscope.analyses.similarity.result import Comparison
 from repscope.analyses.similarity.row_alignment import align_rows
 from repscope.analyses.similarity.scoring import score_comparison
@@ -18,6 +17,8 @@ from repscope.core.errors import InputError, UndefinedError, check_count, listin
 from repscope.core.registry import Measure
 from repscope.data.activations import Activations
 from repscope.data.loading import as_activations
+
+FEWEST_FOR_INTERVALS = 6
 
 
 def compare(

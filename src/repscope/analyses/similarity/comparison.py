@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 
 from repscope.core.errors import InputError, check_choice, check_count, unknown
@@ -107,6 +108,10 @@ class ComparisonJob:
     def codes(self) -> torch.Tensor:
         """Each row's group, where a row with none is its own."""
         return torch.arange(self.n) if self.sizes is None else torch.repeat_interleave(self.sizes)
+
+    @property
+    def group_sizes(self) -> np.ndarray:
+        return np.ones(self.n, dtype=np.int64) if self.sizes is None else self.sizes.numpy()
 
     @property
     def grouped(self) -> bool:

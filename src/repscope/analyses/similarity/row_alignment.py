@@ -6,13 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from repscope.analyses.similarity.comparison import ComparisonJob, ComparisonSettings
-from repscope.core.errors import InputError
 from repscope.core.registry import Measure
-from repscope.core.text import column_key
 from repscope.data.activations import Activations
 from repscope.data.joining import join
 from repscope.distributed.roll_call import shared
@@ -21,6 +18,7 @@ from repscope.engine.layer import checked_layers, sources_of
 from repscope.engine.precision import exact_products
 from repscope.engine.scanning import resident
 from repscope.engine.source import Source
+from repscope.stats.groups import group_codes
 
 # The jackknife leaves out this many blocks in turn: enough for t to be near its limit.
 BLOCKS = 20
@@ -97,30 +95,3 @@ def align_rows(
     notes += [note for found in joins for note in found.notes]
     grouped = torch.from_numpy(sizes) if len(sizes) < len(sides[0]) else None
     return RowAlignment(sides, sources, grouped, edges, settings, tuple(dict.fromkeys(notes)))
-
-
-def group_codes(
-    sides: Sequence[Activations], orders: Sequence[torch.Tensor | None], groups: Any
-) -> np.ndarray | None:
-    """Each row's group, in the first side's order. A sample's rows always share one."""
-
-    def in_order(values: Any, order: torch.Tensor | None) -> np.ndarray:
-        return pd.factorize(
-            np.asarray(values) if order is None else np.asarray(values)[order.numpy()]
-        )[0]
-
-    paired = list(zip(sides, orders, strict=True))
-    samples = next((in_order(s.samples, o) for s, o in paired if s.samples is not None), None)
-    if groups is None:
-        return samples
-    owner, order = paired[0]
-    if isinstance(groups, str):
-        named = (p for p in paired if column_key(groups) in map(column_key, p[0].labels))
-        owner, order = next(named, paired[0])
-    codes = in_order(owner.column(groups, "groups"), order)
-    if samples is not None and pd.Series(codes).groupby(samples).nunique().max() > 1:
-        raise InputError(
-            "groups splits the rows of one sample, which depend on each other. Give all rows "
-            "with the same id the same group."
-        )
-    return codes

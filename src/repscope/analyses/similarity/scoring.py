@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from repscope.analyses.similarity import resampling
 from repscope.analyses.similarity.comparison import ComparisonJob
 from repscope.analyses.similarity.statistics.base import Grid, Statistic
 from repscope.core.errors import UndefinedError
@@ -18,6 +17,8 @@ from repscope.distributed.group import (
 )
 from repscope.engine.covariance.schedule import Pair
 from repscope.engine.layer import CONSTANT
+from repscope.stats.intervals import jackknife_interval
+from repscope.stats.shuffles import Shuffles, corrected_p_values, draw_shuffles, mismatches
 
 T = TypeVar("T")
 
@@ -51,8 +52,10 @@ def score_comparison(
     if not names or not measures:
         return scores
 
-    shuffles = resampling.shuffles(narrow, permutations) if permutations else None
-    if shuffles:
+    shuffles, tested = None, narrow
+    if permutations:
+        shuffles = draw_shuffles(narrow.group_sizes, permutations, narrow.settings.seed)
+        tested = narrow.subset(torch.from_numpy(shuffles.rows)) if shuffles.notes else narrow
         scores.notes += shuffles.notes
     for kind in sorted(dict.fromkeys(m.needs for m in measures), key=lambda kind: kind.priority):
         family = _MeasureGroup(
@@ -63,7 +66,7 @@ def score_comparison(
         if shuffles and narrow.grouped:
             family.mismatch(statistic, rows)
         if shuffles:
-            family.permute(statistic, shuffles, rows)
+            family.permute(statistic, tested, shuffles, rows)
         # An estimate brings its own interval.
         if narrow.edges and not any(measure.estimated for measure in family.measures):
             family.jackknife(statistic, rows)
@@ -89,16 +92,20 @@ class _MeasureGroup:
         """Fill in the chance levels that groups leave without a closed form."""
         cells = [cell for pair in self.pairs for cell in rows[pair]]
         if any(math.isnan(cell["chance"]) and not math.isnan(cell["value"]) for cell in cells):
-            orders = resampling.mismatches(statistic.comparison)
+            orders = mismatches(
+                statistic.comparison.group_sizes, statistic.comparison.settings.seed
+            )
             draws = self._collect(lambda own: statistic.shuffled(own, self._values), orders)
             for cell, chance in zip(cells, draws.mean(0).flat, strict=True):
                 if math.isnan(cell["chance"]) and not math.isnan(cell["value"]):
                     cell["chance"] = chance
 
-    def permute(self, statistic: Statistic, shuffles: resampling.Shuffles, rows: Grid) -> None:
+    def permute(
+        self, statistic: Statistic, tested: ComparisonJob, shuffles: Shuffles, rows: Grid
+    ) -> None:
         # Cutting groups to one size can leave a layer constant.
-        comparison, names = shuffles.comparison.live()
-        if names and shuffles.comparison is not statistic.comparison:
+        comparison, names = tested.live()
+        if names and tested is not statistic.comparison:
             statistic = type(statistic)(comparison)
 
         def grids(orders: Sequence[torch.Tensor]) -> Iterator[Grid]:
@@ -108,7 +115,7 @@ class _MeasureGroup:
         draws = self._collect(grids, shuffles.orders)
         for place, measure in enumerate(self.measures):
             values = draws[:, :, place]
-            p_values = resampling.corrected_p_values(-values if measure.distance else values)
+            p_values = corrected_p_values(-values if measure.distance else values)
             for pair, p_value, chance in zip(self.pairs, p_values, values[1:].mean(0), strict=True):
                 cell = rows[pair][place]
                 if not math.isnan(cell["value"]):
@@ -123,7 +130,7 @@ class _MeasureGroup:
         for place, measure in enumerate(self.measures):
             cells = [rows[pair][place] for pair in self.pairs]
             values = np.array([cell["value"] for cell in cells])
-            bounds = resampling.interval(values, draws[:, :, place], measure.range)
+            bounds = jackknife_interval(values, draws[:, :, place], measure.range)
             for cell, low, high in zip(cells, *bounds, strict=True):
                 cell |= {"low": low, "high": high}
                 if math.isnan(low) and not math.isnan(cell["value"]):
