@@ -1,6 +1,6 @@
 """CKA against pytorch-cka and ckatorch, side by side: python -m benchmarks.cka
 
-With --device cuda it runs the two cases that are sized for an 80 GB card.
+With --device cuda it runs the two cases that are sized for an 80 GB GPU.
 """
 
 import numpy as np

@@ -43,7 +43,7 @@ def rng():
 
 @pytest.fixture
 def simulated():
-    """A simulated CUDA card, for tests that read its meters or set its size."""
+    """A simulated CUDA GPU, for tests that read its meters or set its size."""
     with simulate() as meters:
         yield meters
 

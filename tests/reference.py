@@ -63,6 +63,11 @@ def prose(value):
     return re.sub(r"^(Args|Attributes|Options|Raises|Returns):\n", r"\1:\n\n", text, flags=re.M)
 
 
+def is_built_by_users(kind):
+    """False for results and errors, which users only receive."""
+    return not (issubclass(kind, rs.Result | Exception) or hasattr(kind, "__dataclass_fields__"))
+
+
 def members(kind):
     for name, member in vars(kind).items():
         bound = getattr(kind, name, None)
@@ -71,20 +76,20 @@ def members(kind):
         if isinstance(member, property | cached_property):
             yield name, member
         elif inspect.isroutine(bound):
-            yield call(name, bound), bound
+            yield name, bound
 
 
 def entry(name, value):
     lines = [f"### {name}"]
-    made_for_users = inspect.isclass(value) and issubclass(value, rs.Result | Exception)
-    if not (made_for_users or hasattr(value, "__dataclass_fields__")):
+    if not inspect.isclass(value) or is_built_by_users(value):
         signature = textwrap.fill(call(f"rs.{name}", value), 96, subsequent_indent="    ")
         lines.append(f"```text\n{signature}\n```")
     lines.append(prose(value))
     if inspect.isclass(value) and (own := list(members(value))):
         summaries = (" ".join(prose(member).split("\n\n")[0].split()) for _, member in own)
         items = (
-            f"- `.{use}` {said}".strip() for (use, _), said in zip(own, summaries, strict=True)
+            f"- `.{call(name, member) if callable(member) else name}` {said}"
+            for (name, member), said in zip(own, summaries, strict=True)
         )
         lines += ["Members:", "\n".join(items)]
     return "\n\n".join(filter(None, lines))

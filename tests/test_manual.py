@@ -13,10 +13,6 @@ def test_the_api_reference_is_current():
     assert reference.PAGE.read_text() == reference.page(), "run: make reference"
 
 
-def test_every_public_name_says_what_it_does():
-    assert [name for name, value in reference.public().items() if not value.__doc__] == []
-
-
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []

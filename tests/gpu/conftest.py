@@ -15,11 +15,11 @@ def same_table():
 
 @pytest.fixture
 def on(gpu):
-    """Puts an array on the card."""
+    """Puts an array on the GPU."""
     return partial(torch.as_tensor, device=gpu)
 
 
 @pytest.fixture
 def mostly_on_gpu(simulated):
-    """Whether the card has done all but a hundredth of torch's products."""
+    """Whether the GPU has done all but a hundredth of torch's products."""
     return lambda: simulated.flops["cuda"] > 100 * simulated.flops["cpu"]

@@ -1,6 +1,6 @@
-"""A simulated CUDA card, so that the GPU path is tested on machines without one.
+"""A simulated CUDA GPU, so that the GPU path is tested on machines without one.
 
-Every tensor stays in main memory, but a storage can be marked as on the card. Marked tensors say
+Every tensor stays in main memory, but a storage can be marked as on the GPU. Marked tensors say
 that they are on ``cuda:0``, and calls that CUDA refuses are refused. This shows placement and
 arithmetic, never speed. It does not see into ``backward`` or the scratch space of a kernel, and
 its streams run in order, so it cannot show a race between them.
@@ -77,7 +77,7 @@ def _is_gpu(device):
 
 
 class Gpu(TorchFunctionMode):
-    """The card and its meters. Set ``size`` to try a small one."""
+    """The GPU and its meters. Set ``size`` to try a small one."""
 
     def __init__(self, size=2**33):
         super().__init__()
@@ -89,7 +89,7 @@ class Gpu(TorchFunctionMode):
 
     def reset(self):
         self.peak = self.allocated  # bytes held at once
-        self.uploaded = self.downloaded = 0  # bytes copied to the card, and from it
+        self.uploaded = self.downloaded = 0  # bytes copied to the GPU, and from it
         self.syncs = 0  # times that the host waited for a result
         self.stalls = 0  # times that it waited to upload, as it does without non_blocking
         self.flops = Counter()  # of torch's matrix products, under "cuda" and "cpu"
@@ -156,7 +156,7 @@ class Gpu(TorchFunctionMode):
             raise RuntimeError("`driver` other than `gels` is not supported on CUDA")
 
     def _place(self, result, unless=()):
-        """Mark the tensors in a result as on the card, and count their bytes until they die."""
+        """Mark the tensors in a result as on the GPU, and count their bytes until they die."""
         for tensor in _tensors(result):
             storage = _storage(tensor)
             if not hasattr(storage, "gpu_bytes"):
@@ -194,7 +194,7 @@ class Gpu(TorchFunctionMode):
 
     @contextmanager
     def _drawing(self, here, generator):
-        """The card has a stream of random numbers of its own."""
+        """The GPU has a stream of random numbers of its own."""
         if generator is not None and isinstance(generator, _GpuGenerator) != here:
             raise RuntimeError(f"Expected a '{'cuda' if here else 'cpu'}' device for the generator")
         if generator is not None or not here:
@@ -210,7 +210,7 @@ class Gpu(TorchFunctionMode):
 
     @contextmanager
     def _autocast(self):
-        """Work on the card follows CUDA's autocast switch, not the CPU's."""
+        """Work on the GPU follows CUDA's autocast switch, not the CPU's."""
         before = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
         torch.set_autocast_enabled("cpu", torch.is_autocast_enabled("cuda"))
         torch.set_autocast_dtype("cpu", torch.get_autocast_dtype("cuda"))
@@ -318,7 +318,7 @@ class _GpuGenerator(_Generator):
     device = CUDA
 
     def manual_seed(self, seed):
-        return super().manual_seed(seed ^ 0x5EED)  # a card draws other numbers from the same seed
+        return super().manual_seed(seed ^ 0x5EED)  # a GPU draws other numbers from the same seed
 
 
 class _EitherGenerator(type):
@@ -362,10 +362,10 @@ def _runtime(gpu):
         "is_current_stream_capturing": always(False),
         "device_count": always(1),
         "current_device": always(0),
-        "get_device_name": always("Simulated card"),
+        "get_device_name": always("Simulated GPU"),
         "get_device_capability": always((9, 0)),
         "get_device_properties": lambda *_: SimpleNamespace(
-            name="Simulated card", total_memory=gpu.size, major=9, minor=0
+            name="Simulated GPU", total_memory=gpu.size, major=9, minor=0
         ),
         "mem_get_info": lambda *_: (gpu.size - gpu.allocated, gpu.size),
         "memory_allocated": lambda *_: gpu.allocated,
@@ -390,7 +390,7 @@ def _runtime(gpu):
 
 @contextmanager
 def simulate(size=2**33):
-    """Plug in a card, for this thread and for those started meanwhile."""
+    """Plug in a GPU, for this thread and for those started meanwhile."""
     gpu, start = Gpu(size), threading.Thread.start
 
     group = torch._C._group_tensors_by_device_and_dtype

@@ -58,7 +58,7 @@ def test_models_compared_on_the_fly_agree_with_the_cpu(gpu):
     assert_close(found, expected)
 
 
-def test_nan_on_the_card_is_named(gpu):
+def test_nan_on_the_gpu_is_named(gpu):
     x = torch.randn(100, 3)
     x[64, 2] = torch.nan
     with pytest.raises(rs.InputError, match="NaN at row 64, column 2"):
@@ -66,7 +66,7 @@ def test_nan_on_the_card_is_named(gpu):
 
 
 @pytest.mark.parametrize("measure", ["cka_debiased", "cca"])
-def test_a_store_larger_than_the_card_streams_through_it(simulated, rng, tmp_path, measure):
+def test_a_store_larger_than_the_gpu_streams_through_it(simulated, rng, tmp_path, measure):
     a, b = stacks(rng, 20_000)
     ids = np.arange(20_000) // 25
     stores = [

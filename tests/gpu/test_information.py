@@ -46,7 +46,7 @@ def test_critics_give_the_cpus_numbers(gpu, rng, method, classes):
         rs.mutual_information(x, y, method, permutations=9, device=device)
         for device in ("cpu", gpu)
     )
-    # A real card may give a singular vector the other sign, and training then starts elsewhere.
+    # A real GPU may give a singular vector the other sign, and training then starts elsewhere.
     assert numbers(found) == pytest.approx(numbers(expected), abs=0.03)
 
 
@@ -60,7 +60,7 @@ def test_information_by_layer_gives_the_cpus_table(gpu, on, rng, same_table):
 
 @pytest.mark.parametrize("method", ["gaussian", "copula", "infonce"])
 @pytest.mark.parametrize("classes", [False, True])
-def test_estimates_and_their_shuffles_run_on_the_card(rng, mostly_on_gpu, method, classes):
+def test_estimates_and_their_shuffles_run_on_the_gpu(rng, mostly_on_gpu, method, classes):
     found = rs.mutual_information(*sides(rng, 1000, classes), method, permutations=19)
     assert found.p_value == 0.05
     assert mostly_on_gpu()
@@ -79,7 +79,7 @@ def test_more_shuffles_and_steps_add_no_waits(simulated, rng, monkeypatch):
 
 
 @pytest.mark.parametrize("width", [1, 3, 12])
-def test_a_small_card_counts_the_neighbours_that_the_cpu_does(simulated, rng, monkeypatch, width):
+def test_a_small_gpu_counts_the_neighbours_that_the_cpu_does(simulated, rng, monkeypatch, width):
     x = rng.normal(size=(500, width))
     others = x[:, :1] + rng.normal(size=(500, 1)), Classes("y", np.r_[5, np.arange(499) % 5])
     expected = [neighbours.pointwise(x, y, (3, 6)) for y in others]
@@ -90,7 +90,7 @@ def test_a_small_card_counts_the_neighbours_that_the_cpu_does(simulated, rng, mo
     assert (simulated.syncs, simulated.stalls) == (2, 0)
 
 
-def test_ties_on_a_card_break_apart_and_keep_the_order(gpu, rng):
+def test_ties_on_a_gpu_break_apart_and_keep_the_order(gpu, rng):
     x = np.repeat(rng.integers(3, size=(2000, 1)), 2, 1)
     scores = as_variable(x, "x", False, torch.device(gpu), (0,)).normal.columns
     low, high = scores[x[:, 0] == 0], scores[x[:, 0] > 0]
@@ -98,19 +98,19 @@ def test_ties_on_a_card_break_apart_and_keep_the_order(gpu, rng):
     assert abs(np.corrcoef(low.T)[0, 1]) < 0.15
 
 
-def test_a_sides_frames_leave_the_card_free_between_uses(simulated, rng):
+def test_a_sides_frames_leave_the_gpu_free_between_uses(simulated, rng):
     side = as_variable(rng.normal(size=(1000, 8)), "x", False, torch.device("cuda"), (0,))
     assert all(frame.white().is_cuda for frame in (side.standard, side.normal))
     assert simulated.allocated < 1000 * 8  # one column
 
 
-def test_a_side_too_large_for_the_card_is_refused(simulated, rng):
+def test_a_side_too_large_for_the_gpu_is_refused(simulated, rng):
     simulated.size = 10**6
     with pytest.raises(rs.InputError, match=r"GPU's memory.*device='cpu'"):
         rs.mutual_information(rng.normal(size=(1000, 50)), rng.normal(size=1000))
 
 
-def test_counts_take_tensors_on_the_card(on, rng):
+def test_counts_take_tensors_on_the_gpu(on, rng):
     x, y, z = rng.integers(3, size=(3, 100))
     shares = rng.dirichlet(np.ones(4), 2)
     for function, arguments in (

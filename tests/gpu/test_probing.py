@@ -49,14 +49,14 @@ def test_component_probes_give_the_cpus_table(on, rows, same_table):
     same_table(rs.probe_components(on(rows), on(labels), **options), expected, 1e-4)
 
 
-def test_a_probe_fitted_on_the_card_reads_rows_from_anywhere(on, rows):
+def test_a_probe_fitted_on_the_gpu_reads_rows_from_anywhere(on, rows):
     probe = rs.probe({"x": on(rows)}, rows[:, 0] > 0, split=SPLIT).probes("x")[0]
     for given in (rows, on(rows)):
         assert probe.scores(given) == pytest.approx(rows @ probe.weight.T + probe.bias)
 
 
 @pytest.mark.parametrize("kind", ["linear", "mlp", "attention"])
-def test_probes_train_on_the_card(mostly_on_gpu, rows, kind):
+def test_probes_train_on_the_gpu(mostly_on_gpu, rows, kind):
     rs.probe(tokens(rows), "label", split=SPLIT, kind=kind)
     assert mostly_on_gpu()
 
@@ -72,7 +72,7 @@ def test_a_networks_steps_never_wait(simulated, rows, monkeypatch, kind):
     assert len(waits) == 1
 
 
-def test_a_layer_too_large_for_the_card_is_refused(simulated, rng):
+def test_a_layer_too_large_for_the_gpu_is_refused(simulated, rng):
     rows = rng.normal(size=(20_000, 100))
     simulated.size = rows.nbytes
     with pytest.raises(rs.InputError, match="GPU's memory"):
@@ -95,7 +95,7 @@ def test_reliance_gives_the_cpus_table_and_hands_the_model_back(on, rng, positio
     model(x)
     expected = rs.reliance(model, x, cue, target, "0", device="cpu").table
     found = rs.reliance(model, on(x), on(cue), on(target), "0", groups=on(np.arange(96))).table
-    # The random controls follow the signs of singular vectors, which a real card may flip.
+    # The random controls follow the signs of singular vectors, which a real GPU may flip.
     kept = ["decodable", "decodable_after", "flipped", "swap_flipped", "shift"]
     assert found[kept].to_numpy() == pytest.approx(expected[kept].to_numpy(), abs=1e-6)
     assert found.verdict.equals(expected.verdict)
@@ -114,14 +114,14 @@ def test_reliance_waits_no_longer_for_more_random_draws(simulated, rng, monkeypa
     assert simulated.flops["cuda"] > 5 * simulated.flops["cpu"]
 
 
-def test_scores_may_be_on_the_card_or_a_list_of_tensors(on, rng, same_table):
+def test_scores_may_be_on_the_gpu_or_a_list_of_tensors(on, rng, same_table):
     positive, negative = rng.normal(1, 1, 30), rng.normal(size=40)
     listed = list(on(positive).requires_grad_())
     assert rs.eer(listed, on(negative)) == rs.eer(positive, negative)
     same_table(rs.det(on(positive), on(negative)), rs.det(positive, negative))
 
 
-def test_labels_may_be_a_list_of_tensors_on_the_card(on, rows, same_table):
+def test_labels_may_be_a_list_of_tensors_on_the_gpu(on, rows, same_table):
     labels = (rows[:, 0] > 0).astype(int)
     expected = rs.probe(rows, labels, split=SPLIT)
     same_table(rs.probe(on(rows), list(on(labels)), split=SPLIT), expected)

@@ -20,13 +20,13 @@ def test_ranks_and_neighbours_give_the_cpus_table(gpu, on, rng, same_table):
     same_table(rs.compare(*placed, BY_ANGLE, 19, groups=on(groups)), expected)
 
 
-def test_tied_pairs_share_a_rank_on_the_card(gpu, rng, same_table):
+def test_tied_pairs_share_a_rank_on_the_gpu(gpu, rng, same_table):
     a, b = models(rng)
     same_table(*(rs.compare(a, b, "rsa", device=device) for device in (gpu, "cpu")))
 
 
 @pytest.mark.parametrize("measure", BY_ANGLE)
-def test_little_comes_back_from_the_card(simulated, mostly_on_gpu, rng, measure):
+def test_little_comes_back_from_the_gpu(simulated, mostly_on_gpu, rng, measure):
     rs.compare(*models(rng), measure, 9, k=30)
     assert mostly_on_gpu()
     assert simulated.downloaded < 120 * 30 * 8  # one layer's neighbours
@@ -42,7 +42,7 @@ def test_a_shuffle_of_all_pairs_of_layers_waits_once(simulated, rng):
 
 
 @pytest.mark.parametrize("measure", BY_ANGLE)
-def test_a_card_too_small_for_all_pairs_gives_the_same(simulated, rng, same_table, measure):
+def test_a_gpu_too_small_for_all_pairs_gives_the_same(simulated, rng, same_table, measure):
     a, b = (rng.normal(size=(400, 6)) for _ in "ab")
     simulated.size = 4 * 400**2
     same_table(*(rs.compare(a, b, measure, 4, device=device) for device in ("cuda", "cpu")))

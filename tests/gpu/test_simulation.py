@@ -1,4 +1,4 @@
-"""The simulated card's rules. With a real card, the same tests check them against CUDA."""
+"""The simulated GPU's rules. With a real GPU, the same tests check them against CUDA."""
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
@@ -17,20 +17,20 @@ REFUSED = {
     "host module": lambda x: nn.Linear(3, 2)(x),
     "host targets": lambda x: nn.functional.cross_entropy(x, torch.arange(3)),
     "host output": lambda x: torch.mm(x, x, out=torch.empty(3, 3)),
-    "card index": lambda x: torch.ones(3)[x.argmax(0)],
+    "GPU index": lambda x: torch.ones(3)[x.argmax(0)],
     "gather": lambda x: x.gather(0, torch.zeros(1, 3, dtype=torch.long)),
     "scattering host values": lambda x: x.__setitem__([0, 1], torch.ones(2, 3)),
     "numpy": lambda x: x.numpy(),
     "asarray": np.asarray,
     "list of scalars": lambda x: np.array([x.sum(), x.sum()]),
     "host generator": lambda x: x.normal_(generator=torch.Generator()),
-    "card generator": lambda x: torch.randn(3, generator=torch.Generator(x.device)),
+    "GPU generator": lambda x: torch.randn(3, generator=torch.Generator(x.device)),
     "integer product": lambda x: x.long() @ x.long(),
     "driver": lambda x: torch.linalg.lstsq(x, x, driver="gelsd"),
     "histogram": lambda x: torch.histogram(x, 3),
     "narrowing product": lambda x: torch.mm(x, x, out_dtype=torch.float16),
     "pinning": lambda x: x.pin_memory(),
-    "absent card": lambda x: x.to("cuda:99"),
+    "absent GPU": lambda x: x.to("cuda:99"),
 }
 STAY = {
     "host scalar": lambda x: torch.tensor(2.0) * x,
@@ -58,7 +58,7 @@ def test_mistakes_are_refused(gpu, mistake):
 
 
 @pytest.mark.parametrize("call", STAY)
-def test_results_stay_on_the_card(gpu, call):
+def test_results_stay_on_the_gpu(gpu, call):
     result = STAY[call](torch.eye(3, device=gpu))
     assert result.is_cuda
     assert result.device == torch.device("cuda:0")
@@ -94,7 +94,7 @@ def test_a_module_trains_as_on_the_cpu(gpu, fused):
     torch.testing.assert_close(second.cpu().state_dict(), first.state_dict())
 
 
-def test_the_card_draws_from_its_own_generator(gpu):
+def test_the_gpu_draws_from_its_own_generator(gpu):
     host = torch.get_rng_state()
     with torch.random.fork_rng([0]):
         first = torch.rand(4, device=gpu)

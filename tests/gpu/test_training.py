@@ -44,7 +44,7 @@ def test_capture_gives_the_cpus_rows_and_hands_the_model_back(on, encoder, image
 
 @pytest.mark.parametrize("critic", ["dot", "concat"])
 def test_deep_infomax_takes_the_cpus_steps(gpu, encoder, images, critic):
-    # Without the prior, nothing is drawn from the card's own generator.
+    # Without the prior, nothing is drawn from the GPU's own generator.
     design = {"alpha": 1, "gamma": 0, "critic": critic, "critic_units": 8, "local_layer": "1"}
     found, expected = (
         rs.DeepInfoMax(**design, encoder=copy.deepcopy(encoder), device=device)
@@ -73,7 +73,7 @@ def test_mixed_precision_resumes_saves_and_loads(gpu, encoder, images, tmp_path,
     torch.testing.assert_close(*codes, atol=1e-2, rtol=0)
 
 
-def test_the_papers_encoder_trains_on_the_card(simulated, mostly_on_gpu, images):
+def test_the_papers_encoder_trains_on_the_gpu(simulated, mostly_on_gpu, images):
     waits = []
     for epochs in (1, 3):
         simulated.reset()

@@ -125,7 +125,7 @@ def test_too_little_disk_is_refused_before_the_work(tmp_path, monkeypatch):
 
 KILLED_AT_EACH_WRITE = """
 import itertools, os, signal, sys, torch, repscope as rs
-from repscope.capturing.api import capture
+from repscope.models.capture.capture import capture
 from repscope.data.store import shards
 
 torch.set_num_threads(1)

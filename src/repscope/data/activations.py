@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import groupby
-from numbers import Integral
 from operator import itemgetter
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +15,7 @@ import torch
 
 from repscope.core import memory
 from repscope.core.errors import InputError, counted, listing, unknown
+from repscope.core.globs import layer_patterns, matching
 from repscope.core.jsonable import plain
 from repscope.core.text import column_key
 from repscope.core.version import __version__
@@ -164,17 +163,13 @@ class Activations:
         They are named as for ``rs.capture``: by name, by glob, as 5 for ``hidden_states.5``, or as
         -1 for the last.
         """
-        asked = [layers] if isinstance(layers, str | Integral) else () if layers is None else layers
-        names: list[str] = []
-        for each in map(str, cast(Sequence[Any], asked)):
-            matches = (
-                []
-                if each in self._matrices
-                else [n for n in self._matrices if fnmatchcase(n, each)]
-            )
-            names += matches or [self._named(each)]
-        if not names:
+        if layers is None or (isinstance(layers, list | tuple) and not layers):
             return self
+        names = [
+            name
+            for pattern in layer_patterns(layers) or ()
+            for name in matching(pattern, self._matrices) or [self._named(pattern)]
+        ]
         chosen = copy(self)
         chosen._matrices = {name: self._matrices[name] for name in names}
         return chosen
@@ -296,7 +291,7 @@ class StoredActivations(Activations):
 
 
 def _checksum(matrix: Matrix) -> Any:
-    """Sums of the bits by row and by column, which a card makes at the speed of reading."""
+    """Sums of the bits by row and by column, which a GPU makes at the speed of reading."""
     if isinstance(matrix, StoredLayer):
         return matrix.identity
     whole = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[matrix.dtype.itemsize]

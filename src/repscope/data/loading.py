@@ -12,11 +12,13 @@ import pandas as pd
 import safetensors
 import safetensors.torch
 import torch
+from typing_extensions import TypeAliasType
 
 from repscope.core import memory
 from repscope.core.errors import InputError, listing
 from repscope.core.files import is_result
 from repscope.core.text import natural_key
+from repscope.core.types import ArrayLike, FilePath
 from repscope.data.activations import Activations, StoredActivations
 from repscope.data.store.manifest import is_store
 from repscope.data.tables.reading import FILE_COLUMNS, ID_COLUMNS, read_cells
@@ -24,6 +26,11 @@ from repscope.data.tables.values import typed_column
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "group", "groups", "split", "speaker")
 _TABLES = (".csv", ".tsv")
+
+# Activations, the path of a store or file, a dict or list of arrays, or one array.
+ActivationsLike = TypeAliasType(
+    "ActivationsLike", Activations | FilePath | Mapping[str, ArrayLike] | ArrayLike
+)
 
 
 def load(path: str | PathLike[str]) -> Activations:

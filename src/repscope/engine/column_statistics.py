@@ -70,7 +70,7 @@ class RunningColumnStatistics:
 
     @property
     def known_to_be_spoilt(self) -> bool:
-        """Whether NaN or infinity has turned up. A card is not stopped to ask."""
+        """Whether NaN or infinity has turned up. A GPU is not stopped to ask."""
         return not (self._figures.is_cuda or self._figures[2].isfinite().all())
 
     def merged(self) -> list[ColumnStatistics]:
@@ -102,7 +102,7 @@ def column_statistics(sources: Sequence[Source], rough: bool) -> list[ColumnStat
     ``rough`` lets means be off by a millionth of their column's range.
     """
     if sources[0].device.type == "cuda":
-        # A card is not asked whether a column is far from zero until the end, and may start again.
+        # A GPU is not asked whether a column is far from zero until the end, and may start again.
         rough = rough and all(source.on_gpu for source in sources)
     found = _one_pass(sources, rough)
     for index, source in enumerate(sources):

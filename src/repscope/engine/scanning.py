@@ -97,7 +97,7 @@ def _replayed(sources: Sequence[Source], chunks: Sequence[slice]) -> Iterator[Ch
 
 
 def _uploaded(sources: Sequence[Source], chunks: Sequence[slice]) -> Iterator[Chunk]:
-    """While the card works on one chunk, the next is copied to it, and the one after is read."""
+    """While the GPU works on one chunk, the next is copied to it, and the one after is read."""
     device = sources[0].device
     computing, copying = torch.cuda.current_stream(device), torch.cuda.Stream(device)
 
@@ -106,7 +106,7 @@ def _uploaded(sources: Sequence[Source], chunks: Sequence[slice]) -> Iterator[Ch
 
     def start_reading(rows: slice) -> dict[int, Future[torch.Tensor]]:
         height = rows.stop - rows.start
-        # Only a copy from pinned memory can run beside the card's work.
+        # Only a copy from pinned memory can run beside the GPU's work.
         return {
             i: pool.submit(
                 fill, s, rows, torch.empty(height, s.dim, dtype=s.dtype, pin_memory=True)

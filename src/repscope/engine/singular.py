@@ -1,4 +1,4 @@
-"""Decompositions of many small matrices: side by side on a CPU, and as batches on a card."""
+"""Decompositions of many small matrices: side by side on a CPU, and as batches on a GPU."""
 
 from collections.abc import Sequence
 

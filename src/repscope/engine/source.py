@@ -87,7 +87,7 @@ class Source:
         return self.read(rows, columns).to(self.device)
 
     def row_blocks(self, least: int = 1) -> Iterator[slice]:
-        # A card has no cache to stay in, and each call costs it as much as megabytes do.
+        # A GPU has no cache to stay in, and each call costs it as much as megabytes do.
         block = 16 * BLOCK if self.device.type == "cuda" else BLOCK
         return spans(self.n, max(least, block // self.dim))
 

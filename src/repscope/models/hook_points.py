@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from torch import nn
 
 from repscope.core.errors import InputError, unknown
+from repscope.core.globs import matching
 from repscope.models.loading import wrapped_name
 
 HIDDEN = "hidden_states"
@@ -85,11 +85,8 @@ def choose_hook_points(
             for hook_point in hook_points
             if where in (hook_point.name, hook_point.module)
         ]
-        matches = exact or [
-            hook_point
-            for hook_point in hook_points
-            if _matches(hook_point.module or hook_point.name, where)
-        ]
+        fitting = set(matching(where, (point.module or point.name for point in hook_points)))
+        matches = exact or [p for p in hook_points if (p.module or p.name) in fitting]
         if not matches and where in modules:
             raise InputError(
                 f"The module {where!r} never runs on this data, or returns no tensor. If it only "
@@ -121,14 +118,6 @@ def running_order(hook_points: Sequence[HookPoint], calls: Sequence[str]) -> lis
 
     ordered = sorted(hook_points, key=moment)
     return None if ordered == list(hook_points) else [hook_point.name for hook_point in ordered]
-
-
-def _matches(name: str, pattern: str) -> bool:
-    """A ``*`` stays within one dotted level; ``**`` or a leading ``*`` crosses levels."""
-    if not fnmatchcase(name, pattern):
-        return False
-    crosses = "**" in pattern or (pattern.startswith("*") and pattern != "*")
-    return crosses or name.count(".") == pattern.count(".")
 
 
 def _children(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:

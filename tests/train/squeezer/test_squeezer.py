@@ -126,7 +126,7 @@ def test_a_saved_squeezer_gives_the_same_answers(curve, bent, tmp_path):
     with pytest.raises(rs.InputError, match="checksum"):
         Squeezer.load(path)
     with pytest.raises(rs.InputError, match="not a Neural Information Squeezer"):
-        Squeezer.load(EXAMPLES / "version-1.safetensors")
+        Squeezer.load(EXAMPLES.parent / "deep_infomax/version-1.safetensors")
 
 
 def test_a_version_1_file_still_predicts_its_system():

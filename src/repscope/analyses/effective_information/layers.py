@@ -28,9 +28,9 @@ from repscope.analyses.effective_information.stages import (
     find_stages,
 )
 from repscope.core.errors import InputError, check_choice, check_count
+from repscope.core.globs import layer_patterns
 from repscope.core.progress import track
 from repscope.engine.precision import exact_products
-from repscope.models.capture.capture import layer_patterns
 from repscope.models.loading import load_model
 from repscope.models.session import borrowed
 

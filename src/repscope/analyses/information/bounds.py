@@ -39,7 +39,7 @@ class InfoNCE(Bound):
     name = "infonce"
 
     def objective(self, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        # Not ``losses.infonce``, whose check for NaN would make each step wait for the card.
+        # Not ``losses.infonce``, whose check for NaN would make each step wait for the GPU.
         return (u @ v.mT).log_softmax(-1).diagonal(dim1=-2, dim2=-1).mean() + math.log(u.shape[-2])
 
     def terms(self, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:

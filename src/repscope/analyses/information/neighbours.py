@@ -26,7 +26,7 @@ from repscope.engine.source import BLOCK, spans
 MOST_DIMENSIONS = 6
 # Past this many dimensions a tree visits nearly all pairs, and slower than a plain scan does.
 _MOST_FOR_TREES = 10
-# A card scans all pairs up to this many rows, doubled for each dimension. The scan's cost for a
+# A GPU scans all pairs up to this many rows, doubled for each dimension. The scan's cost for a
 # row grows with the rows, and a tree's with the dimensions, so the tree wins in the end.
 _ROWS_FOR_GPUS = 2**13
 # Pairs times dimensions that such a scan gets through in about a minute.

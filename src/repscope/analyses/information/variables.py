@@ -72,7 +72,7 @@ class Frame:
     def white(self, most: int | None = None) -> torch.Tensor:
         """The principal components, largest first, each with unit variance, on the device.
 
-        Between uses they stay in main memory, so that a card need not hold those of many layers.
+        Between uses they stay in main memory, so that a GPU need not hold those of many layers.
         """
         return devices.sent(self._principal[0][:, :most], self.layer.device)
 

@@ -18,12 +18,12 @@ from repscope.analyses.reliance.result import COLUMNS, Reliance
 from repscope.analyses.reliance.setups import Setup, arrange
 from repscope.analyses.reliance.verdict import INCONCLUSIVE
 from repscope.core.errors import check_count, counted
+from repscope.core.globs import layer_patterns
 from repscope.data.activations import Activations
 from repscope.data.readers.samples import Rejects
 from repscope.distributed.group import map_shared
 from repscope.distributed.roll_call import shared
 from repscope.engine.precision import exact_products
-from repscope.models.capture.capture import layer_patterns
 from repscope.models.capture.fingerprint import Fingerprint
 from repscope.models.capture.job import Options
 from repscope.models.loading import Model, is_spread, load_model

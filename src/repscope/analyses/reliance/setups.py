@@ -4,7 +4,6 @@ import inspect
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import pandas as pd
 from torch import nn
 
 from repscope.core.errors import InputError, unknown
+from repscope.core.globs import matching
 from repscope.data.activations import Activations, as_table
 from repscope.data.loading import as_activations, is_array_file, read_arrays
 from repscope.data.readers.opening import open_samples
@@ -91,10 +91,7 @@ def _over_stored(
         columns = {**acts.labels, **as_table(labels)}
         relabelled = Activations(matrices, columns, acts.ids, meta=acts.meta)
         relabelled.sources, acts = acts.sources, relabelled
-    named = {
-        pattern: [name for name in acts.layers if name == pattern or fnmatchcase(name, pattern)]
-        for pattern in layers or ["*"]
-    }
+    named = {pattern: matching(pattern, acts.layers) for pattern in layers or ["**"]}
     rows = range(len(acts))
     if len(acts.layers) == 1 and not any(named.values()) and layers != [INPUT]:
         return acts, [Setup(head, _rows(acts, acts.layers[0], rejects), rows, layers)]

@@ -15,6 +15,7 @@ from repscope.analyses.similarity.result import Comparison
 from repscope.analyses.similarity.scoring import score_comparison
 from repscope.analyses.similarity.tabulating import comparison_result, grid_pairs
 from repscope.core.errors import InputError, listing
+from repscope.core.globs import layer_patterns
 from repscope.core.registry import Measure
 from repscope.data.readers.opening import open_samples
 from repscope.data.readers.samples import Rejects
@@ -26,7 +27,7 @@ from repscope.distributed.group import (
 from repscope.distributed.roll_call import roll_call
 from repscope.engine.layer import measuring_device
 from repscope.engine.precision import exact_products
-from repscope.models.capture.capture import agree_on, in_memory, layer_patterns
+from repscope.models.capture.capture import agree_on, in_memory
 from repscope.models.capture.job import Job, Options
 from repscope.models.capture.replay import expected_sources, first_run, steady
 from repscope.models.loading import load_model

@@ -25,7 +25,7 @@ class Plan:
         passes: How many readings of the rows make products. One more finds the means.
         flops: The operations in the products, over all ranks.
         stores: The size of both models' activations, in float32.
-        traffic: What is read from those stores, or moved to the cards, over all ranks.
+        traffic: What is read from those stores, or moved to the GPUs, over all ranks.
         memory: The most that the engine holds on each device.
         free: The memory that it was planned for.
         merged: What each rank contributes to the sums across ranks, if there are several.

@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from itertools import dropwhile
 from os import PathLike
 from pathlib import Path
@@ -16,6 +15,7 @@ import clevercsv
 import pandas as pd
 
 from repscope.core.errors import InputError, listing, unknown
+from repscope.core.globs import matching
 from repscope.core.text import column_key
 from repscope.data.tables.headers import NUMBER, SNIFFED, Row, filled, find_start
 from repscope.data.tables.text import DecodedText, read_text
@@ -42,9 +42,7 @@ class Cells:
         """The columns that these names and globs select, each once."""
         found: dict[str, None] = {}
         for pattern in patterns:
-            key = column_key(pattern)
-            names = [key] if key in self.table else [c for c in self.table if fnmatchcase(c, key)]
-            if not names:
+            if not (names := matching(column_key(pattern), self.table, nested=False)):
                 raise unknown(f"column, in {self.path.name},", pattern, self.table)
             found |= dict.fromkeys(names)
         return list(found)

@@ -140,7 +140,7 @@ def _panels(slots: Slots, pairs: Sequence[Pair], side: int) -> list[Panel]:
         else:
             panels.append(strip)
     for x in used_by([pair for pair in pairs if pair[0] == pair[1]]):
-        # A batch computes both triangles, which pays only on a card or for narrow layers.
+        # A batch computes both triangles, which pays only on a GPU or for narrow layers.
         alike = panels and panels[-1].own and slots.dims[x - 1] == slots.dims[x] <= side // 4
         if alike and (xs := grown(panels[-1].xs, x)):
             panels[-1] = Panel(xs, xs)

@@ -53,7 +53,7 @@ def schedule(
     The totals are nearly all that the job holds, so they may take twice a step's budget.
     """
     usable, on_gpu = 2 * budget, device_type == "cuda"
-    # Beside the operands: their copy in order of group, and on a card three chunks in transit.
+    # Beside the operands: their copy in order of group, and on a GPU three chunks in transit.
     per_number = 2.25 * itemsize + 12 * on_gpu
     width, most = sum(dims[i] for i in used_by(pairs)), CHUNK_ROWS[device_type]
     liked = max(_CHUNK_BYTES[device_type] / (width * per_number), _ENOUGH_ROWS)

@@ -4,7 +4,6 @@ import os
 import socket
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import torch
 from repscope.core import memory
 from repscope.core.errors import InputError
 from repscope.core.files import MANIFEST, check_writable
+from repscope.core.globs import layer_patterns
 from repscope.data.activations import Activations, StoredActivations
 from repscope.data.block import Block
 from repscope.data.readers.opening import open_samples
@@ -119,20 +119,6 @@ def capture(
                 acts = _on_disk(job, folder, overwrite) if folder else in_memory(job)
     acts.sources += samples.files
     return acts
-
-
-def layer_patterns(layers: str | Sequence[str | int] | None) -> list[str] | None:
-    if layers is None:
-        return None
-    listed = (
-        [layers] if isinstance(layers, str) or not isinstance(layers, Iterable) else list(layers)
-    )
-    if not all(isinstance(layer, str | Integral) for layer in listed):
-        raise InputError("layers takes a list of names, as in model.named_modules(), or globs.")
-    patterns = [str(layer) for layer in listed]
-    if not patterns:
-        raise InputError("layers is empty. Name some, or leave it out for the default ones.")
-    return patterns
 
 
 def agree_on(

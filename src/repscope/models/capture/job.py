@@ -131,7 +131,7 @@ class Job:
         }
 
     def keep_on(self, device: torch.device) -> None:
-        """Leave the rows on a card that will use them, in chunks that suit its memory."""
+        """Leave the rows on a GPU that will use them, in chunks that suit its memory."""
         self._home = device
         if device.type == "cuda":
             self.feed.chunk_bytes = budget(device) // 16

@@ -187,7 +187,7 @@ class Loop:
             except InputError as error:
                 # The shapes were checked at the start, which leaves scores that are not finite.
                 raise self._diverged("The loss", self.step + 1) from error
-        # One read for all, and before the step, so that a card works while the next batch is made.
+        # One read for all, and before the step, so that a GPU works while the next batch is made.
         absent = loss.new_full((), math.nan)
         parts = [absent if part is None else part.detach() for part in (loss, *terms)]
         total, *values = torch.stack(parts).tolist()

@@ -9,9 +9,9 @@ import pandas as pd
 from torch import nn
 
 from repscope.core.errors import InputError, check_count, counted
+from repscope.core.globs import layer_patterns
 from repscope.core.text import printable
 from repscope.data.readers.samples import Rejects
-from repscope.models.capture.capture import layer_patterns
 from repscope.models.capture.job import Options
 from repscope.models.loading import load_model
 from repscope.train.monitor import batch

@@ -57,7 +57,7 @@ class Neighbours(Statistic):
             yield {pair: score(failure or pairs[pair]) for pair, failure in failures.items()}
 
     def _overlaps(self, pairs: list[Pair], order: torch.Tensor) -> list[int]:
-        """All are counted before any is read, so that a card is waited for once."""
+        """All are counted before any is read, so that a GPU is waited for once."""
         order = sent(order, self.comparison.layers[0].device)
         places, counts = order.argsort(), {}
         for j in {j for _, j in pairs}:

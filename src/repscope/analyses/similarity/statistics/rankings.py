@@ -35,7 +35,7 @@ class Rankings(Statistic):
         n, dtype = comparison.n, without_half(comparison.precision).result
         pairs = n * (n - 1) // 2
         needed = pairs * (len(comparison.layers) * dtype.itemsize + 56)
-        # A card also holds a layer's directions, and its sort needs more scratch space.
+        # A GPU also holds a layer's directions, and its sort needs more scratch space.
         extra = 24 * pairs + 8 * n * max(layer.dim for layer in comparison.layers)
         place = self._place(needed, extra, f"rsa on {n:,} rows")
         self._upper = torch.ones(n, n, dtype=torch.bool, device=place).triu(1)
@@ -71,7 +71,7 @@ class Rankings(Statistic):
             }
 
     def _place(self, needed: int, extra_on_gpu: int, what: str) -> torch.device:
-        """The layers' card if it has the room, and main memory otherwise."""
+        """The layers' GPU if it has the room, and main memory otherwise."""
         if fits_gpu(device := self.comparison.layers[0].device, needed + extra_on_gpu):
             return device
         memory.require(needed, what, "Use fewer rows or fewer layers.")

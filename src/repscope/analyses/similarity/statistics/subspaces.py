@@ -78,7 +78,7 @@ class Basis:
 class SubspacePair:
     """Two bases and their overlap, with the decompositions that measures share.
 
-    A card decomposes many matrices faster together, so one is made for a whole ``batch`` at once.
+    A GPU decomposes many matrices faster together, so one is made for a whole ``batch`` at once.
     """
 
     def __init__(
