@@ -1,11 +1,16 @@
 """The errors that users see, and the phrases they share."""
 
 import difflib
+import inspect
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import wraps
 from importlib import import_module
 from numbers import Integral
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _LIBRARIES = ("repscope", "torch", "transformers", "accelerate", "contextlib")
 
@@ -53,6 +58,19 @@ def check_choice(what: str, name: object, known: Collection[str]) -> None:
 def check_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def checks_options(function: Callable[P, T]) -> Callable[P, T]:
+    """Answer a mistyped keyword with the nearest ones that the function has."""
+    known = inspect.signature(function).parameters.keys() - {"self"}
+
+    @wraps(function)
+    def checked(*arguments: P.args, **options: P.kwargs) -> T:
+        for name in options.keys() - known:
+            raise unknown("option", name, sorted(known))
+        return function(*arguments, **options)
+
+    return checked
 
 
 def calling_line() -> tuple[str, int]:
