@@ -1,4 +1,4 @@
-"""Which rows depend on each other, and dealing them into folds without parting them."""
+"""Which rows depend on each other."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.sparse import csr_array
 
 from repscope.core.errors import InputError, counted, listing
 from repscope.core.text import column_key
 from repscope.data.activations import Activations
 from repscope.engine.layer import Layer
 from repscope.stats.copies import find_repeats, join
+from repscope.stats.counts import count_distinct
+from repscope.stats.folds import assign_class_folds, assign_folds  # noqa: F401
 from repscope.stats.labels import Target, encode
-
-_ATTEMPTS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,56 +116,6 @@ def group_codes(
             "with the same id the same group."
         )
     return codes
-
-
-def count_distinct(values: np.ndarray, within: np.ndarray) -> np.ndarray:
-    """For each number in ``within``, how many different ``values`` its rows have."""
-    return np.bincount(pd.DataFrame({"v": values, "w": within}).drop_duplicates()["w"])
-
-
-def assign_folds(
-    units: np.ndarray, strata: np.ndarray, folds: int, rng: np.random.Generator
-) -> np.ndarray:
-    """A fold for each row, with units whole and each stratum spread as evenly as they allow.
-
-    Units go, largest first, to the fold that holds least of their strata. scikit-learn's
-    ``StratifiedGroupKFold`` has the same aim, and is too slow when every row is a unit.
-    """
-    units = np.unique(units, return_inverse=True)[1]
-    sizes, totals = np.bincount(units), np.bincount(strata)
-    shares = csr_array((1 / totals[strata], (units, strata)))
-    order = rng.permutation(len(sizes))
-    order = order[np.argsort(-sizes[order], kind="stable")]
-    held, filled = np.zeros((len(totals), folds)), np.zeros(folds)
-    chosen = np.empty(len(sizes), dtype=np.int64)
-    for unit in order:
-        span = slice(shares.indptr[unit], shares.indptr[unit + 1])
-        own, share = shares.indices[span], shares.data[span]
-        # A fold's size only breaks ties, which fills every fold before any gets a second unit.
-        chosen[unit] = fold = (share @ held[own] / share.sum() + 1e-9 * filled).argmin()
-        held[own, fold] += share
-        filled[fold] += sizes[unit] / len(units)
-    return chosen[units]
-
-
-def assign_class_folds(
-    units: IndependentGroups,
-    strata: np.ndarray,
-    target: Target,
-    folds: int,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Folds with each class of ``target`` in two or more of them. Unusable rows get −1."""
-    rows = units.usable
-    dealt = np.full(len(rows), -1)
-    for _ in range(_ATTEMPTS):
-        dealt[rows] = assign_folds(units.of_row[rows], strata[rows], folds, rng)
-        if target.is_numeric or count_distinct(dealt[rows], target.values[rows]).min() > 1:
-            return dealt
-    raise InputError(
-        f"The {counted(units.count, units.noun)} cannot be dealt into {folds} folds so that each "
-        f"class of {target.name!r} is in two of them. Merge or leave out the rarest classes."
-    )
 
 
 def left_out_note(kept: np.ndarray) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 import repscope as rs
-from repscope.analyses.detection.eer import Ranking, auc
+from repscope.stats.roc import Ranking, auc
 
 tied_scores = st.lists(st.integers(-3, 3), min_size=1, max_size=12)
 

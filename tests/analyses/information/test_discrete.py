@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import mutual_info_score
 
 import repscope as rs
-from repscope.analyses.information.counting import jackknife
+from repscope.stats.counts import jackknife
 
 seeds = st.integers(0, 10_000)
 

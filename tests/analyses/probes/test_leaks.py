@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import repscope as rs
 from repscope.analyses.probes.splits import Round, Split
-from repscope.stats.groups import assign_folds
+from repscope.stats.folds import assign_folds
 
 
 @pytest.fixture

@@ -4,37 +4,10 @@ import math
 
 import numpy as np
 import scipy
-from scipy.special import xlogy
 
 from repscope.analyses.information.raw_estimate import RawEstimate, reach_of_mean
-from repscope.analyses.information.variables import MEASUREMENT_HINT, Classes, joint_codes
-
-# Past this share of rows in cells that only one unit visits, no correction can be trusted.
-SPARSE = 0.15
-
-
-def plug_in(codes: np.ndarray) -> float:
-    """The entropy of the observed frequencies. It is too low, by about (K − 1)/2n."""
-    shares = np.bincount(codes) / len(codes)
-    return float(-xlogy(shares, shares).sum()) + 0.0
-
-
-def miller_madow(codes: np.ndarray) -> float:
-    return plug_in(codes) + int(codes.max()) / (2 * len(codes))
-
-
-def jackknife(codes: np.ndarray, units: np.ndarray | None = None) -> float:
-    """The entropy, less the bias that leaving out each unit in turn reveals."""
-    units = np.arange(len(codes)) if units is None else units
-    n, sizes = len(codes), np.bincount(units)
-    if len(sizes) == 1 or codes.max() == 0:
-        return plug_in(codes)
-    counts = np.bincount(codes)
-    own, total = _own_counts(codes, units), counts[codes]
-    lost = np.bincount(units, (xlogy(total, total) - xlogy(total - own, total - own)) / own)
-    # With n·H = n ln n − Σ c ln c, these are the pseudo-values n·H − (n − m)·H′, which have the
-    # right weights for units of unequal size m (Busing et al. 1999).
-    return float((n * math.log(n) - xlogy(n - sizes, n - sizes) - lost).sum() / n)
+from repscope.analyses.information.variables import MEASUREMENT_HINT
+from repscope.stats.counts import SPARSE, Classes, jackknife, joint_codes, lone_share, own_counts
 
 
 def table_information(x: Classes, y: Classes, units: np.ndarray) -> RawEstimate:
@@ -43,7 +16,7 @@ def table_information(x: Classes, y: Classes, units: np.ndarray) -> RawEstimate:
     pointwise = np.log(counts[0] / counts[1] * x.n / counts[2])
     reach = reach_of_mean(pointwise, units)
     others = [
-        count - _own_counts(codes, units)
+        count - own_counts(codes, units)
         for count, codes in zip(counts, (cells, x.codes, y.codes), strict=True)
     ]
     if (others[0] == 0).mean() > SPARSE:
@@ -66,17 +39,6 @@ def entropy_ceiling(side: Classes, units: np.ndarray) -> float:
     surprise = np.log(side.n / side.counts[side.codes])
     ceiling = jackknife(side.codes, units) + reach_of_mean(surprise, units)
     return ceiling if lone else min(ceiling, math.log(len(side.counts)))
-
-
-def lone_share(codes: np.ndarray, units: np.ndarray) -> float:
-    """The share of rows whose class occurs in no other unit."""
-    return float((np.bincount(codes)[codes] == _own_counts(codes, units)).mean())
-
-
-def _own_counts(codes: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """For each row, how many rows of its unit share its class."""
-    pairs = joint_codes(units, codes)
-    return np.bincount(pairs)[pairs]
 
 
 def _smoothed_bound(others: list[np.ndarray], units: np.ndarray) -> RawEstimate:

@@ -15,28 +15,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.special import digamma, entr, rel_entr
 
-from repscope.analyses.information import counting
-from repscope.analyses.information.variables import (
+from repscope.core.errors import InputError, UndefinedError, check_choice, counted
+from repscope.core.estimate import nats_per
+from repscope.stats.counts import (
+    CORRECTIONS,
     as_classes,
     as_columns,
     check_same_rows,
     joint_codes,
+    plug_in,
 )
-from repscope.core.errors import InputError, UndefinedError, check_choice, counted
-from repscope.core.estimate import nats_per
-from repscope.data.arrays import as_tensor
+from repscope.stats.distributions import as_probabilities, is_distribution
 
-CORRECTIONS: dict[str, Callable[[np.ndarray], float]] = {
-    "jackknife": counting.jackknife,
-    "miller_madow": counting.miller_madow,
-    "none": counting.plug_in,
-}
 _X, _Y, _Z = range(3)
-# Probabilities typed to three decimals, or held in half precision, miss 1 by about this much.
-_SLACK = 5e-3
 
 
 def entropy(x: Any, *, correction: str = "jackknife", unit: str = "nats") -> float:
@@ -141,28 +134,13 @@ def _joint(given: dict[str, Any], correction: str) -> _Entropies:
         return _Entropies(marginal, [marginal(axis) for axis in range(table.ndim)])
 
     sides = [as_classes(_samples(value, name), name) for name, value in given.items()]
-    check_same_rows(*sides)
+    check_same_rows({side.name: side.n for side in sides})
     # With no class seen only once, there is no sign of any that the sample missed.
     complete = sides[0].counts.min() > 1
     return _Entropies(
         lambda *axes: CORRECTIONS[correction](joint_codes(*(sides[i].codes for i in axes))),
-        [counting.plug_in(side.codes) for side in sides],
+        [plug_in(side.codes) for side in sides],
         math.log(len(sides[0].counts)) if complete else math.inf,
-    )
-
-
-def is_distribution(value: Any) -> bool:
-    if isinstance(value, torch.Tensor):
-        return value.is_floating_point()
-    if isinstance(value, Mapping):
-        return all(np.ndim(share) == 0 for share in value.values())
-    if isinstance(value, pd.DataFrame):
-        return all(map(pd.api.types.is_float_dtype, value.dtypes))
-    if hasattr(value, "dtype"):
-        return pd.api.types.is_float_dtype(value.dtype)
-    return isinstance(value, list | tuple) and any(
-        isinstance(item, float) or (not isinstance(item, int | str) and is_distribution(item))
-        for item in value
     )
 
 
@@ -174,20 +152,6 @@ def _samples(value: Any, name: str) -> pd.DataFrame:
             "codes to integers; for measurements, use rs.mutual_information."
         )
     return table
-
-
-def as_probabilities(value: Any, name: str) -> np.ndarray:
-    value = pd.Series(value) if isinstance(value, Mapping) else value
-    table = as_tensor(value, name).double().cpu().numpy()
-    table = table[:, 0] if isinstance(value, pd.Series) else table
-    if not np.isfinite(table).all() or (table < 0).any():
-        raise InputError(f"{name} holds NaN, infinity or a negative number, so is no distribution.")
-    if abs(table.sum() - 1) > _SLACK:
-        raise InputError(
-            f"{name} is read as a distribution, and sums to {table.sum():.6g}, not 1. Divide "
-            "counts by their total, or pass samples as integers, text or booleans."
-        )
-    return table / table.sum()
 
 
 def _kl_of_distributions(p: Any, q: Any) -> float:

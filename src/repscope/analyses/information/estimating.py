@@ -24,6 +24,7 @@ from repscope.analyses.information.variational import linear_fits
 from repscope.core.errors import InputError
 from repscope.core.estimate import Estimate, nats_per
 from repscope.engine.precision import exact_products
+from repscope.stats.counts import lone_share, plug_in
 
 FEWEST_GROUPS = 4
 _FEWEST_ROWS_OF_CLASSES = 4
@@ -124,14 +125,14 @@ def _read(sample: PairedSample, settings: EstimatorSettings) -> RawEstimate:
 
 
 def _confined(classes: Classes, units: np.ndarray) -> bool:
-    return counting.lone_share(classes.codes, units) > 0.5
+    return lone_share(classes.codes, units) > 0.5
 
 
 def _within_limits(
     reading: RawEstimate, given: PairedSample, used: PairedSample
 ) -> tuple[RawEstimate, float, float]:
     """The reading and its interval, kept between zero and the entropy of any discrete side."""
-    entropies = [counting.plug_in(side.codes) for side in (*given.classes, *used.classes)]
+    entropies = [plug_in(side.codes) for side in (*given.classes, *used.classes)]
     entropy = min(entropies, default=math.inf)
     ceilings = [counting.entropy_ceiling(side, used.units) for side in used.classes]
     capped = replace(reading, value=min(reading.value, entropy))

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from repscope.analyses.information.counting import plug_in
 from repscope.analyses.information.estimating import check_size, estimate
 from repscope.analyses.information.sample import PairedSample
 from repscope.analyses.information.settings import SUBSAMPLE, EstimatorSettings
@@ -21,7 +20,6 @@ from repscope.analyses.information.variables import (
     Points,
     Variable,
     as_variable,
-    check_same_rows,
 )
 from repscope.core.devices import pick_device
 from repscope.core.errors import InputError, listing
@@ -34,6 +32,7 @@ from repscope.distributed.group import map_shared
 from repscope.distributed.roll_call import shared
 from repscope.engine.layer import Layer, open_layers
 from repscope.engine.source import ALL
+from repscope.stats.counts import check_same_rows, plug_in
 from repscope.stats.groups import group_codes
 
 _COLUMNS = ("value", "low", "high", "method", "lower_bound")
@@ -101,7 +100,7 @@ def information(
     codes = group_codes([acts], [None], groups)
     opened = open_layers(acts, place, names=layers)
     first = Points(opened[0], (seed, 0))
-    check_same_rows(first, *about.values())
+    check_same_rows({each.name: each.n for each in (first, *about.values())})
     check_size(PairedSample.of(first, about[""], codes))
 
     def measured(layer: Layer) -> dict[str, Estimate | InputError]:

@@ -9,13 +9,12 @@ from repscope.analyses.information.estimating import estimate
 from repscope.analyses.information.settings import SUBSAMPLE, EstimatorSettings
 from repscope.analyses.information.variables import (
     Variable,
-    as_classes,
     as_variable,
-    check_same_rows,
 )
 from repscope.core.devices import pick_device
 from repscope.core.errors import InputError
 from repscope.core.estimate import Estimate
+from repscope.stats.counts import as_classes, check_same_rows
 
 
 def mutual_information(
@@ -62,7 +61,7 @@ def mutual_information(
     place = pick_device(device)
     first = as_variable(x, "x", kinds[0], place, (seed, 0))
     second = as_variable(y, "y", kinds[1], place, (seed, 1))
-    check_same_rows(first, second)
+    check_same_rows({"x": first.n, "y": second.n})
     return estimate(first, second, _group_codes(groups, first), settings, unit)
 
 
@@ -70,5 +69,5 @@ def _group_codes(groups: Any, side: Variable) -> np.ndarray | None:
     if groups is None:
         return None
     classes = as_classes(groups, "groups")
-    check_same_rows(side, classes)
+    check_same_rows({side.name: side.n, "groups": classes.n})
     return classes.codes

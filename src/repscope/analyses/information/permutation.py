@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from repscope.analyses.information import neighbours
-from repscope.analyses.information.counting import plug_in
 from repscope.analyses.information.sample import PairedSample
 from repscope.analyses.information.settings import FORMULAS, EstimatorSettings
 from repscope.analyses.information.variables import Points, Variable, joint_codes
 from repscope.analyses.information.variational import commonest, linear_fits
 from repscope.core.devices import sent
 from repscope.core.progress import track
+from repscope.stats.counts import plug_in
 from repscope.stats.shuffles import corrected_p_values, draw_shuffles
 
 # With fewer rows or groups than these, giving half to a critic costs more power than it brings.

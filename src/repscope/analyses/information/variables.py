@@ -10,12 +10,12 @@ import torch
 from scipy.special import ndtri
 
 from repscope.core import devices, memory
-from repscope.core.errors import InputError, counted
 from repscope.data.activations import Activations
 from repscope.data.arrays import as_matrix
 from repscope.engine.decomposing import decompose
 from repscope.engine.layer import Layer, checked_layer, open_layers
 from repscope.engine.source import ALL, Source, spans
+from repscope.stats.counts import Classes, as_classes, as_columns, is_numeric_array, joint_codes
 
 # Up to this width a side keeps its own axes. A wider one is seen through its principal components.
 NARROW = 64
@@ -25,29 +25,6 @@ _SCREENED_COLUMNS = 16
 _ROUNDING_MARGIN = 32
 
 MEASUREMENT_HINT = "Integers are read as classes; if they are measurements, pass them as floats."
-
-
-@dataclass(frozen=True, eq=False)
-class Classes:
-    """A discrete variable, as codes from 0 with none skipped."""
-
-    name: str
-    codes: np.ndarray
-
-    @property
-    def n(self) -> int:
-        return len(self.codes)
-
-    @cached_property
-    def counts(self) -> np.ndarray:
-        return np.bincount(self.codes)
-
-    @property
-    def constant(self) -> bool:
-        return len(self.counts) == 1
-
-    def take(self, rows: np.ndarray) -> "Classes":
-        return Classes(self.name, pd.factorize(self.codes[rows])[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,7 +176,7 @@ def as_variable(
     """Text, booleans and one column of integers are classes, unless ``discrete`` says otherwise."""
     if isinstance(value, pd.Series) and len(value) and np.ndim(value.iloc[0]):
         value = value.tolist()  # a column of embeddings
-    if not _is_numeric_array(value):
+    if not is_numeric_array(value):
         table = as_columns(value, name)
         text = [key for key in table if not pd.api.types.is_numeric_dtype(table[key])]
         counts = table.shape[1] == 1 and table.dtypes.iloc[0].kind in "biu"
@@ -210,59 +187,6 @@ def as_variable(
     if discrete or (discrete is None and matrix.shape[1] == 1 and not matrix.is_floating_point()):
         return as_classes(matrix, name)
     return Points(open_layers(Activations({name: matrix}), device)[0], seed)
-
-
-def as_classes(value: Any, name: str) -> Classes:
-    """Each distinct value, or distinct row of several columns, as a class."""
-    table = as_columns(value, name)
-    try:
-        return Classes(name, joint_codes(*(table[key] for key in table)))
-    except TypeError as error:
-        raise InputError(
-            f"{name} has cells that are lists, not single values. Stack them into an array."
-        ) from error
-
-
-def as_columns(value: Any, name: str) -> pd.DataFrame:
-    """Anything with a row for each sample, as a table in which nothing is missing."""
-    if _is_numeric_array(value):
-        matrix = as_matrix(value, name).cpu()
-        value = (matrix.double() if matrix.is_floating_point() else matrix).numpy()
-    try:
-        table = pd.DataFrame(value).infer_objects()
-    except (ValueError, TypeError) as error:
-        raise InputError(
-            f"{name} must be an array or a table with a row for each sample, not this "
-            f"{type(value).__name__}."
-        ) from error
-    if table.empty:
-        raise InputError(f"{name} is empty. It needs a row for each sample.")
-    if len(missing := np.flatnonzero((table.isna() | table.isin([np.inf, -np.inf])).any(axis=1))):
-        raise InputError(
-            f"{name} is missing, NaN or infinite in {counted(len(missing), 'row')}, the first "
-            f"being row {missing[0]} (counting from 0). Fill them in, or leave them out."
-        )
-    return table.set_axis(range(table.shape[1]), axis=1) if table.columns.has_duplicates else table
-
-
-def check_same_rows(first: Variable, *others: Variable) -> None:
-    for other in others:
-        if other.n != first.n:
-            raise InputError(
-                f"{first.name} has {first.n} rows and {other.name} has {other.n}. They must have "
-                "one for each of the same samples."
-            )
-
-
-def joint_codes(*columns: Any) -> np.ndarray:
-    """A number from 0 for each distinct combination of the columns' values."""
-    codes = pd.factorize(columns[0])[0]
-    for column in columns[1:]:
-        if codes.max() + 1 == len(codes):
-            break
-        more, distinct = pd.factorize(column)
-        codes = pd.factorize(codes * len(distinct) + more)[0]
-    return codes
 
 
 def normal_scores(values: np.ndarray) -> np.ndarray:
@@ -285,15 +209,6 @@ def _scores_on_gpu(values: np.ndarray, orders: np.ndarray, gpu: torch.device) ->
         ranked = order.gather(1, scores[part].gather(1, order).argsort(stable=True))
         scores[part].scatter_(1, ranked, quantiles.expand_as(ranked))
     return scores.T.cpu().numpy()
-
-
-def _is_numeric_array(value: Any) -> bool:
-    """Whether to read it as a tensor. A vector of integers goes by pandas, which keeps uint64."""
-    if isinstance(value, list | tuple):
-        return bool(value) and isinstance(value[0], np.ndarray | torch.Tensor)
-    if isinstance(value, np.ndarray):
-        return value.dtype.kind in ("fc" if value.ndim == 1 else "biufc")
-    return torch.is_tensor(value) or hasattr(value, "toarray")
 
 
 def _with_indicators(table: pd.DataFrame, text: list[Any], name: str) -> pd.DataFrame:

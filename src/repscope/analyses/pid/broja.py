@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
-from repscope.analyses.information.variables import joint_codes
 from repscope.analyses.pid.outcomes import Outcomes, adder
 from repscope.core.errors import InputError
+from repscope.stats.counts import joint_codes
 
 # Each step solves a dense system with an equation for each (a, t) and (b, t) that occurs.
 MOST_EQUATIONS = 3000

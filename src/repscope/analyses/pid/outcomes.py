@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import entr
 
-from repscope.analyses.information.variables import joint_codes
+from repscope.stats.counts import joint_codes
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,24 +9,21 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from repscope.analyses.information.counting import SPARSE
-from repscope.analyses.information.discrete import (
-    CORRECTIONS,
-    as_probabilities,
-    discrete_mutual_information,
-    is_distribution,
-)
-from repscope.analyses.information.variables import (
-    as_classes,
-    as_columns,
-    check_same_rows,
-    joint_codes,
-)
 from repscope.analyses.pid import broja, williams_beer
 from repscope.analyses.pid.outcomes import Outcomes
 from repscope.analyses.pid.result import PARTS, Decomposition
 from repscope.core.errors import InputError, UndefinedError, check_choice, check_count
 from repscope.core.progress import track
+from repscope.stats.counts import (
+    CORRECTIONS,
+    SPARSE,
+    as_classes,
+    as_columns,
+    check_same_rows,
+    counted_information,
+    joint_codes,
+)
+from repscope.stats.distributions import as_probabilities, is_distribution
 
 METHODS = {"broja": "broja", "williams_beer": "williams_beer", "imin": "williams_beer"}
 _NAMES = ("a", "b", "target")
@@ -142,7 +139,7 @@ def _codes(*variables: Any) -> list[np.ndarray]:
                 "into a few bins, as pandas.qcut does."
             )
         sides.append(as_classes(table, name))
-    check_same_rows(*sides)
+    check_same_rows({side.name: side.n for side in sides})
     return [side.codes for side in sides]
 
 
@@ -242,8 +239,7 @@ def _corrected(
     a, b, target = codes
     correction = "jackknife" if correction == "none" else correction
     informations = [
-        discrete_mutual_information(source, target, correction=correction)
-        for source in (a, b, joint_codes(a, b))
+        counted_information(source, target, correction) for source in (a, b, joint_codes(a, b))
     ]
     return np.array([[*informations, 2 * counted[3] - resamples[:, 3].mean()]])
 

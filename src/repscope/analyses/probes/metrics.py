@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from repscope.analyses.detection.eer import Ranking, auc
-from repscope.stats.groups import count_distinct
+from repscope.stats.counts import count_distinct
 from repscope.stats.intervals import r2_interval, share_interval
 from repscope.stats.labels import Target
+from repscope.stats.roc import Ranking, auc
 
 
 def headline(target: Target) -> str:

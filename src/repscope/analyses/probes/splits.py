@@ -6,12 +6,9 @@ import numpy as np
 import pandas as pd
 
 from repscope.core.errors import InputError, counted, listing
-from repscope.stats.groups import (
-    IndependentGroups,
-    assign_class_folds,
-    assign_folds,
-    count_distinct,
-)
+from repscope.stats.counts import count_distinct
+from repscope.stats.folds import assign_class_folds, assign_folds
+from repscope.stats.groups import IndependentGroups
 from repscope.stats.labels import QUANTITIES, Target
 
 _TEST, _DEV, _TRAIN = range(3)
@@ -132,7 +129,7 @@ def given_split(
             "have one. Add more, or mark some rows 'dev'."
         )
     parts[train] = 1 + assign_folds(
-        units.of_row[train], _strata(target)[train], _fold_count(folds, count), rng
+        units.of_row[train], _strata(target.take(train)), _fold_count(folds, count), rng
     )
     inner = tuple(np.unique(parts[train]).tolist())
     return Split(parts, (Round(frozenset(inner), _TEST, inner),), description)
@@ -177,5 +174,5 @@ def _check_training(target: Target, train: np.ndarray, test: np.ndarray) -> None
         )
 
 
-def _strata(target: Target) -> np.ndarray:
-    return np.zeros(len(target.values), np.int64) if target.is_numeric else target.values
+def _strata(target: Target) -> np.ndarray | None:
+    return None if target.is_numeric else target.values

@@ -1,0 +1,159 @@
+"""Discrete variables: reading them as integer codes, and estimating entropy from their counts."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import xlogy
+
+from repscope.core.errors import InputError, counted
+from repscope.data.arrays import as_matrix
+
+# Past this share of rows in cells that only one group visits, no correction can be trusted.
+SPARSE = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """A discrete variable, as codes from 0 with none skipped."""
+
+    name: str
+    codes: np.ndarray
+
+    @property
+    def n(self) -> int:
+        return len(self.codes)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes)
+
+    @property
+    def constant(self) -> bool:
+        return len(self.counts) == 1
+
+    def take(self, rows: np.ndarray) -> "Classes":
+        return Classes(self.name, pd.factorize(self.codes[rows])[0])
+
+
+def as_classes(value: Any, name: str) -> Classes:
+    """Each distinct value, or distinct row of several columns, as a class."""
+    table = as_columns(value, name)
+    try:
+        return Classes(name, joint_codes(*(table[key] for key in table)))
+    except TypeError as error:
+        raise InputError(
+            f"{name} has cells that are lists, not single values. Stack them into an array."
+        ) from error
+
+
+def as_columns(value: Any, name: str) -> pd.DataFrame:
+    """Anything with a row for each sample, as a table in which nothing is missing."""
+    if is_numeric_array(value):
+        matrix = as_matrix(value, name).cpu()
+        value = (matrix.double() if matrix.is_floating_point() else matrix).numpy()
+    try:
+        table = pd.DataFrame(value).infer_objects()
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"{name} must be an array or a table with a row for each sample, not this "
+            f"{type(value).__name__}."
+        ) from error
+    if table.empty:
+        raise InputError(f"{name} is empty. It needs a row for each sample.")
+    if len(missing := np.flatnonzero((table.isna() | table.isin([np.inf, -np.inf])).any(axis=1))):
+        raise InputError(
+            f"{name} is missing, NaN or infinite in {counted(len(missing), 'row')}, the first "
+            f"being row {missing[0]} (counting from 0). Fill them in, or leave them out."
+        )
+    return table.set_axis(range(table.shape[1]), axis=1) if table.columns.has_duplicates else table
+
+
+def is_numeric_array(value: Any) -> bool:
+    """Whether to read it as a tensor. A vector of integers goes by pandas, which keeps uint64."""
+    if isinstance(value, list | tuple):
+        return bool(value) and isinstance(value[0], np.ndarray | torch.Tensor)
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in ("fc" if value.ndim == 1 else "biufc")
+    return torch.is_tensor(value) or hasattr(value, "toarray")
+
+
+def check_same_rows(rows: Mapping[str, int]) -> None:
+    """Refuse variables that differ in length, given each one's name and number of rows."""
+    first, *others = rows
+    for other in others:
+        if rows[other] != rows[first]:
+            raise InputError(
+                f"{first} has {rows[first]} rows and {other} has {rows[other]}. They must have "
+                "one for each of the same samples."
+            )
+
+
+def joint_codes(*columns: Any) -> np.ndarray:
+    """A number from 0 for each distinct combination of the columns' values."""
+    codes = pd.factorize(columns[0])[0]
+    for column in columns[1:]:
+        if codes.max() + 1 == len(codes):
+            break
+        more, distinct = pd.factorize(column)
+        codes = pd.factorize(codes * len(distinct) + more)[0]
+    return codes
+
+
+def count_distinct(values: np.ndarray, by: np.ndarray) -> np.ndarray:
+    """For each number in ``by``, how many different ``values`` its rows have."""
+    return np.bincount(pd.DataFrame({"values": values, "by": by}).drop_duplicates()["by"])
+
+
+def plug_in(codes: np.ndarray) -> float:
+    """The entropy of the observed frequencies. It is too low, by about (K − 1)/2n."""
+    shares = np.bincount(codes) / len(codes)
+    return float(-xlogy(shares, shares).sum()) + 0.0
+
+
+def miller_madow(codes: np.ndarray) -> float:
+    return plug_in(codes) + int(codes.max()) / (2 * len(codes))
+
+
+def jackknife(codes: np.ndarray, groups: np.ndarray | None = None) -> float:
+    """The entropy, less the bias that leaving out each group in turn reveals."""
+    groups = np.arange(len(codes)) if groups is None else groups
+    n, sizes = len(codes), np.bincount(groups)
+    if len(sizes) == 1 or codes.max() == 0:
+        return plug_in(codes)
+    counts = np.bincount(codes)
+    own, total = own_counts(codes, groups), counts[codes]
+    lost = np.bincount(groups, (xlogy(total, total) - xlogy(total - own, total - own)) / own)
+    # With n·H = n ln n − Σ c ln c, these are the pseudo-values n·H − (n − m)·H′, which have the
+    # right weights for groups of unequal size m (Busing et al. 1999).
+    return float((n * math.log(n) - xlogy(n - sizes, n - sizes) - lost).sum() / n)
+
+
+def lone_share(codes: np.ndarray, groups: np.ndarray) -> float:
+    """The share of rows whose class occurs in no other group."""
+    return float((np.bincount(codes)[codes] == own_counts(codes, groups)).mean())
+
+
+def own_counts(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each row, how many rows of its group share its class."""
+    pairs = joint_codes(groups, codes)
+    return np.bincount(pairs)[pairs]
+
+
+CORRECTIONS: dict[str, Callable[[np.ndarray], float]] = {
+    "jackknife": jackknife,
+    "miller_madow": miller_madow,
+    "none": plug_in,
+}
+
+
+def counted_information(x: np.ndarray, y: np.ndarray, correction: str) -> float:
+    """I(X; Y) in nats, kept between 0 and the observed entropy of either side."""
+    entropy = CORRECTIONS[correction]
+    value = entropy(x) + entropy(y) - entropy(joint_codes(x, y))
+    return min(max(0.0, value), plug_in(x), plug_in(y))
