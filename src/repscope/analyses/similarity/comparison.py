@@ -82,7 +82,7 @@ class ComparisonJob:
         pairs: Indices into ``layers``: x, then y.
         sizes: The length of each run of dependent rows, or None if all are independent.
         edges: The boundaries of the jackknife's blocks, if there are to be intervals.
-        measures: The names of all measures asked for.
+        formulas: Those of all measures asked for.
         known: Each ‖XᵀY‖² that one statistic has found and another may reuse.
         ranks: What ``meta`` says about the ranks that share the work.
     """
@@ -92,7 +92,7 @@ class ComparisonJob:
     sizes: torch.Tensor | None
     settings: ComparisonSettings
     edges: list[int] | None = None
-    measures: tuple[str, ...] = ()
+    formulas: tuple[Callable[[Any], float], ...] = ()
     known: dict[Pair, float] = field(default_factory=dict)
     ranks: dict[str, int] = field(default_factory=dict)
 

@@ -106,6 +106,7 @@ def compare_models(
             sources=sources,
             names=(names[a], names[b]),
             within_one_model=False,
+            declarations={chosen.name: chosen.declaration},
         )
         for (a, b), pairs in grids.items()
     }

@@ -1,50 +1,82 @@
 """The result of ``rs.compare``."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
 
 from repscope.core.errors import check_choice
-from repscope.core.registry import lookup
+from repscope.core.registry import Declaration
 from repscope.core.results import Result
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Comparison(Result):
-    """A row for each measure and pair of layers.
+    """How alike each layer of one side is to each layer of the other.
 
-    ``plot`` draws ``"heatmap"`` or ``"curves"``, for the first measure or for ``measure=``.
+    ``table`` has a row for each measure and pair: ``layer_a``, ``layer_b``, ``measure``, ``value``,
+    ``chance``, on request ``p_value``, ``low`` and ``high``, and ``note``. ``plot`` draws
+    ``"heatmap"`` or ``"curves"``, for the first measure or for ``measure=``.
+
+    Attributes:
+        names: What the two sides are called.
+        within_one_model: Whether one side was compared with itself.
+        declarations: What is known about each measure, by name.
     """
 
     names: tuple[str, str]
     within_one_model: bool
+    declarations: Mapping[str, Declaration]
 
     @property
     def measures(self) -> list[str]:
-        return list(self.table.measure.unique())
+        """The names of the measures that were computed. The first is the headline."""
+        return list(self.declarations)
+
+    def measure(self, name: str | None = None) -> Declaration:
+        """Look up what was declared about a measure.
+
+        Args:
+            name: One of ``measures``. By default the first.
+
+        Returns:
+            Its ``name``, ``summary``, ``range``, ``citation``, whether it is a ``distance``, and
+            the rest of what ``repscope.extend.measure`` takes.
+        """
+        check_choice("computed measure", name := name or self.measures[0], self.measures)
+        return self.declarations[name]
 
     def matrix(self, measure: str | None = None, column: str = "value") -> pd.DataFrame:
-        """Layers of a by layers of b: a measure's values, or another column such as ``chance``."""
+        """Lay one measure out as a grid.
+
+        Args:
+            measure: One of ``measures``. By default the first.
+            column: Another of the table's columns to show, such as ``"chance"`` or ``"p_value"``.
+
+        Returns:
+            A row for each layer of a, and a column for each layer of b.
+        """
         rows = self._rows(measure)
         check_choice("column", column, list(rows.columns[3:]))
         grid = rows.pivot(index="layer_a", columns="layer_b", values=column)
         return grid.loc[rows.layer_a.unique(), rows.layer_b.unique()]
 
     def best_matches(self, measure: str | None = None) -> pd.DataFrame:
-        """For each layer of a, the table's row for the most similar layer of b.
+        """Find each layer's most similar layer of b or, in one model, its most similar other one.
 
-        Within one model, that is the most similar other layer.
+        Args:
+            measure: One of ``measures``. By default the first.
+
+        Returns:
+            The table's row for that pair, indexed by the layers of a.
         """
         rows = self._rows(measure)
         layers = pd.Index(rows.layer_a.unique(), name="layer_a")
         if self.within_one_model:
             rows = rows[rows.layer_a != rows.layer_b]
-        lowest_first = lookup(measure or self.measures[0]).distance
-        ranked = rows.sort_values("value", ascending=lowest_first, kind="stable")
+        ranked = rows.sort_values("value", ascending=self.measure(measure).distance, kind="stable")
         best = ranked.drop_duplicates("layer_a").set_index("layer_a").reindex(layers)
         return best.assign(layer_b=best.layer_b.where(best.value.notna()))
 
     def _rows(self, measure: str | None) -> pd.DataFrame:
-        measure = measure or self.measures[0]
-        check_choice("computed measure", measure, self.measures)
-        return self.table[self.table.measure == measure]
+        return self.table[self.table.measure == self.measure(measure).name]

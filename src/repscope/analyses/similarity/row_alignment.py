@@ -49,11 +49,12 @@ class RowAlignment:
             settings = replace(self.settings, device="auto")
             rows = [source.order for source in self.sources], self.sizes, self.edges
             numbers = [side.checksums() for side in self.sides]
-            return numbers, rows, pairs, [m.name for m in measures], settings, more
+            return numbers, rows, pairs, [m.formula.__name__ for m in measures], settings, more
 
         numbers = sum(source.n * source.dim for source in self.sources)
-        # Two ranks' kernel functions cannot be shown to be the same.
-        describe, device = None if self.settings.kernel else job, self.sources[0].device
+        # Two ranks' own functions cannot be shown to be the same.
+        own = self.settings.kernel or not all(measure.built_in for measure in measures)
+        describe, device = None if own else job, self.sources[0].device
         with shared("compare", describe, device, numbers) as ranks, exact_products():
             yield replace(self.comparison(pairs, measures), ranks=ranks)
 

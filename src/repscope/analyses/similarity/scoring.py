@@ -48,7 +48,7 @@ def score_comparison(
                 )
             scores.cells[measure.name, pair] = {"value": math.nan, "chance": math.nan, "note": note}
     measures = [measure for measure in measures if comparison.n >= measure.fewest_rows]
-    narrow, names = replace(comparison, measures=tuple(m.name for m in measures)).live()
+    narrow, names = replace(comparison, formulas=tuple(m.formula for m in measures)).live()
     if not names or not measures:
         return scores
 
@@ -67,8 +67,7 @@ def score_comparison(
             family.mismatch(statistic, rows)
         if shuffles:
             family.permute(statistic, tested, shuffles, rows)
-        # An estimate brings its own interval.
-        if narrow.edges and not any(measure.estimated for measure in family.measures):
+        if narrow.edges and not kind.estimates:
             family.jackknife(statistic, rows)
         for pair, cells in rows.items():
             for measure, cell in zip(family.measures, cells, strict=True):

@@ -49,6 +49,7 @@ def comparison_result(
         notes=tuple(notes),
         names=_side_names(records),
         within_one_model=len(records) == 1,
+        declarations={measure.name: measure.declaration for measure in measures},
     )
 
 

@@ -5,9 +5,10 @@ from functools import cache
 
 import numpy as np
 
+from repscope.analyses.similarity.declaring import measure
 from repscope.analyses.similarity.statistics.subspaces import Basis, SubspacePair, Subspaces
 from repscope.core.errors import UndefinedError
-from repscope.core.registry import ANY_MAP, RIGID, measure
+from repscope.core.registry import ANY_MAP, RIGID
 
 
 def _saturated(name: str, rank: int, n: int) -> UndefinedError:

@@ -2,6 +2,7 @@
 
 import math
 
+from repscope.analyses.similarity.declaring import measure
 from repscope.analyses.similarity.statistics.kernels import (
     DistanceKernels,
     GaussianKernels,
@@ -9,7 +10,7 @@ from repscope.analyses.similarity.statistics.kernels import (
 )
 from repscope.analyses.similarity.statistics.linear import LinearKernels
 from repscope.core.errors import UndefinedError
-from repscope.core.registry import RIGID, measure
+from repscope.core.registry import RIGID
 
 _KORNBLITH = "Kornblith et al. 2019"
 

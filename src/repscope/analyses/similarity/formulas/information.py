@@ -3,8 +3,9 @@
 import math
 
 from repscope.analyses.information.settings import FEWEST_ROWS
+from repscope.analyses.similarity.declaring import measure
 from repscope.analyses.similarity.statistics.information import Estimates, InformationPair
-from repscope.core.registry import ANY_MAP, measure
+from repscope.core.registry import ANY_MAP
 
 
 @measure(
@@ -12,7 +13,6 @@ from repscope.core.registry import ANY_MAP, measure
     range=(0, math.inf),
     invariances=ANY_MAP,
     citation="Shannon 1948",
-    estimated=True,
     fewest_rows=FEWEST_ROWS,
     chance=lambda pair: 0.0,
 )

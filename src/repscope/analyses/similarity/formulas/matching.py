@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from repscope.analyses.similarity.declaring import measure
 from repscope.analyses.similarity.statistics.correlations import Correlations, NeuronPair
 from repscope.core.errors import optional
-from repscope.core.registry import measure
 
 
 def best_pairing(pair: NeuronPair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

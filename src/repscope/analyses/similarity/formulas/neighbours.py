@@ -2,8 +2,9 @@
 
 import math
 
+from repscope.analyses.similarity.declaring import measure
 from repscope.analyses.similarity.statistics.neighbours import NeighbourPair, Neighbours
-from repscope.core.registry import RIGID, measure
+from repscope.core.registry import RIGID
 
 
 @measure(

@@ -1,7 +1,7 @@
 """Representational similarity analysis."""
 
+from repscope.analyses.similarity.declaring import measure
 from repscope.analyses.similarity.statistics.rankings import Rankings
-from repscope.core.registry import measure
 
 
 @measure(

@@ -2,8 +2,9 @@
 
 import math
 
+from repscope.analyses.similarity.declaring import measure
 from repscope.analyses.similarity.statistics.subspaces import SubspacePair, Subspaces
-from repscope.core.registry import RIGID, measure
+from repscope.core.registry import RIGID
 
 
 @measure(needs=Subspaces, range=(0, 1), invariances=RIGID, citation="Harvey et al. 2023")

@@ -30,6 +30,9 @@ class Statistic(ABC):
     most_rows: ClassVar[int | None] = None
     # Whether it reads rows only in order, a few times, so that they need not be kept.
     streams: ClassVar[bool] = False
+    # Whether it is an estimate, not an exact formula. That brings its own interval, its invariances
+    # hold only in the limit, and "all" leaves it out.
+    estimates: ClassVar[bool] = False
     # Statistics run in this order, so that one can leave work for a later one.
     priority: ClassVar[int] = 1
 

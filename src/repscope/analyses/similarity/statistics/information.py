@@ -18,6 +18,8 @@ class InformationPair:
 
 
 class Estimates(Statistic):
+    estimates = True
+
     def evaluate(self, score: Score) -> Grid:
         comparison = self.comparison
         settings = EstimatorSettings(seed=comparison.settings.seed)

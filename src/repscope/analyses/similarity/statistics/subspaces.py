@@ -15,6 +15,7 @@ from repscope.analyses.similarity.comparison import ComparisonJob, ComparisonSet
 from repscope.analyses.similarity.statistics.base import Grid, Score, Statistic
 from repscope.core.devices import workers
 from repscope.core.progress import track
+from repscope.core.registry import lookup
 from repscope.distributed.group import (
     divide,
 )
@@ -104,7 +105,7 @@ class SubspacePair:
     @cached_property
     def canonical(self) -> tuple[torch.Tensor, torch.Tensor | None]:
         """The canonical correlations and, if any measure wants them, x's variates in its basis."""
-        left = "pwcca" in self._statistic.comparison.measures
+        left = lookup("pwcca").formula in self._statistic.comparison.formulas
         values, vectors = self._singular(
             "overlap", lambda p: (p.overlap, min(p.overlap.shape)), left
         )
