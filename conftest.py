@@ -4,12 +4,21 @@ import pytest
 from sybil import Sybil
 from sybil.parsers.markdown import PythonCodeBlockParser, SkipParser
 
+from repscope.core.registry import MEASURES
+
 
 @pytest.fixture(scope="module")
 def empty_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("page"))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _forgets_users_measures():
+    yield
+    for name in [name for name, measure in MEASURES.items() if not measure.built_in]:
+        del MEASURES[name]
 
 
 pytest_collect_file = Sybil(

@@ -23,7 +23,7 @@ GPU_CASES = {"grid": (24, 10_240, 768), "long": (12, 262_144, 768)}
 
 
 def product_rate(device):
-    """The machine's own matrix-product rate, in the arithmetic that repscope uses there."""
+    """The machine's own matrix-product rate, in the precision that repscope uses there."""
     size, dtype = (8192, torch.float16) if "cuda" in device else (2048, torch.float32)
     a = torch.randn(size, size, device=device, dtype=dtype)
     out = torch.empty_like(a)

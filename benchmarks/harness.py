@@ -31,12 +31,12 @@ def machine(device="cpu"):
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     cpu = next((line.split(": ")[1] for line in lines if "model name" in line), platform.machine())
-    unit = (
+    instructions = (
         torch.cuda.get_device_name()
         if "cuda" in device
         else torch.backends.cpu.get_cpu_capability()
     )
-    return f"{cpu}, {unit}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+    return f"{cpu}, {instructions}, {torch.get_num_threads()} threads, torch {torch.__version__}"
 
 
 def timed(function, repeats=1):

@@ -69,43 +69,50 @@ def pwcca(x, y):
     return np.average(rho, weights=np.abs((basis(x) @ u).T @ centred(x)).sum(1))
 
 
-def unit(x):
+def normalised(x):
     return centred(x) / np.linalg.norm(centred(x))
 
 
 def bures(x, y):
     # Rotating a layer into at most n columns changes no singular value of the product.
-    a, b = (np.linalg.qr(unit(z).T, mode="r").T for z in (x, y))
+    a, b = (np.linalg.qr(normalised(z).T, mode="r").T for z in (x, y))
     return min(1, np.linalg.norm(a.T @ b, "nuc"))
 
 
 def gulp(x, y, ridge=0.01):
     px, py = (
-        z @ np.linalg.solve(z.T @ z + ridge * np.eye(z.shape[1]), z.T) for z in map(unit, (x, y))
+        z @ np.linalg.solve(z.T @ z + ridge * np.eye(z.shape[1]), z.T)
+        for z in map(normalised, (x, y))
     )
     return ((px - py) ** 2).sum()
 
 
+def nearest(z, k):
+    far = spatial.distance.cdist(double(z), double(z), "cosine") + np.diag([np.inf] * len(z))
+    return map(set, far.argsort(1)[:, :k])
+
+
 def mutual_knn(x, y, k=10):
-    def nearest(z):
-        far = spatial.distance.cdist(double(z), double(z), "cosine") + np.diag([np.inf] * len(z))
-        return far.argsort(1)[:, :k]
-
-    return np.mean([len({*a} & {*b}) / k for a, b in zip(nearest(x), nearest(y), strict=True)])
+    return np.mean([len(a & b) / k for a, b in zip(nearest(x, k), nearest(y, k), strict=True)])
 
 
-def unit_correlations(x, y):
+def jaccard(x, y, k=10):
+    pairs = zip(nearest(x, k), nearest(y, k), strict=True)
+    return np.mean([len(a & b) / len(a | b) for a, b in pairs])
+
+
+def neuron_correlations(x, y):
     return np.corrcoef(centred(x).T, centred(y).T)[: double(x).shape[1], double(x).shape[1] :]
 
 
 def neuron_matching(x, y):
-    c = unit_correlations(x, y)
+    c = neuron_correlations(x, y)
     return c[optimize.linear_sum_assignment(-c)].mean()
 
 
 def soft_matching(x, y):
-    """Transport between uniform weights is an assignment between copies of the units."""
-    c = unit_correlations(x, y)
+    """Transport between uniform weights is an assignment between copies of the neurons."""
+    c = neuron_correlations(x, y)
     common = np.lcm(*c.shape)
     c = c.repeat(common // c.shape[0], 0).repeat(common // c.shape[1], 1)
     return c[optimize.linear_sum_assignment(-c)].mean()
@@ -124,7 +131,7 @@ MEASURES = {
     "cka_rbf": lambda x, y, **o: cosine(doubly(rbf(x, **o)), doubly(rbf(y, **o))),
     "cka_rbf_debiased": lambda x, y: debiased(rbf(x), rbf(y)),
     "distance_correlation": lambda x, y: cosine(doubly(distances(x)), doubly(distances(y))) ** 0.5,
-    "linear_regression": lambda x, y: ((basis(y).T @ unit(x)) ** 2).sum(),
+    "linear_regression": lambda x, y: ((basis(y).T @ normalised(x)) ** 2).sum(),
     "cca": lambda x, y: correlations(x, y).mean(),
     "cca_r2": lambda x, y: (correlations(x, y) ** 2).mean(),
     "svcca": lambda x, y, variance_kept=0.99: correlations(x, y, variance_kept).mean(),
@@ -136,6 +143,7 @@ MEASURES = {
     "gulp": gulp,
     "rsa": rsa,
     "mutual_knn": mutual_knn,
+    "jaccard": jaccard,
     "neuron_matching": neuron_matching,
     "soft_matching": soft_matching,
 }

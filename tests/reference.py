@@ -25,6 +25,7 @@ SECTIONS = {
     ),
     "Training": ("train", "losses"),
     "Many processes": ("models.capture.gather", "distributed"),
+    "Extending": ("extend",),
     "Results, reports and errors": ("",),
 }
 # Members that only the library's own packages call. Leaving them out keeps them free to change.
@@ -43,7 +44,8 @@ INTERNAL = {
 
 def public():
     named = {name: getattr(rs, name) for name in rs.__all__}
-    named |= {f"losses.{name}": getattr(rs.losses, name) for name in rs.losses.__all__}
+    for module in ("losses", "extend"):
+        named |= {f"{module}.{n}": getattr(named[module], n) for n in named[module].__all__}
     return {name: value for name, value in named.items() if callable(value)}
 
 
@@ -100,6 +102,7 @@ def page():
     ordered = sorted(public().items(), key=lambda item: (inspect.isclass(item[1]), item[0]))
     for name, value in ordered:
         module = value.__module__.removeprefix("repscope.")
+        module = name if name.startswith("extend.") else module
         title = next(title for title, homes in SECTIONS.items() if module.startswith(homes))
         sections[title][name] = entry(name, value)
     index = [f"| {title} | `{'`, `'.join(names)}` |" for title, names in sections.items()]

@@ -72,7 +72,7 @@ def test_it_says_what_it_takes_returns_and_raises(name):
         "None",
     ):
         assert section(text, "Returns")
-    if name in NAMES:
+    if name in NAMES and parameters(value):
         assert section(text, "Raises")
 
 

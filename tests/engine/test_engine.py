@@ -131,10 +131,10 @@ def test_values_that_repeat_keep_the_promise_where_plain_bfloat16_does_not(rng, 
 
 
 @pytest.mark.parametrize(("gain", "precision"), [(2, "bfloat16"), (1, "float32")])
-def test_bfloat16_units_are_used_only_if_a_trial_finds_them_faster(monkeypatch, gain, precision):
+def test_bfloat16_is_used_only_if_a_trial_finds_it_faster(monkeypatch, gain, precision):
     assert bfloat16._gain.__wrapped__() > 0
     monkeypatch.setattr(bfloat16, "_WORTH_A_TRIAL", 0)
-    monkeypatch.setattr(bfloat16, "_has_units", lambda: True)
+    monkeypatch.setattr(bfloat16, "_has_amx", lambda: True)
     monkeypatch.setattr(bfloat16, "_gain", lambda: gain)
     x = torch.randn(2000, 8)
     assert rs.compare(x, x.relu()).meta["arithmetic"] == precision

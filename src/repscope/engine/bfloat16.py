@@ -1,4 +1,4 @@
-"""Products on a CPU's bfloat16 units (AMX), at nearly float32's precision.
+"""Products in a CPU's bfloat16 instructions (AMX), at nearly float32's precision.
 
 Plain bfloat16 moves CKA by 6e-5, and by more on rows with few distinct values, against a promise of
 1e-5. So each number is split into two bfloat16 parts, and three of their four products are summed.
@@ -69,17 +69,17 @@ BFLOAT16 = SplitPrecision("bfloat16", torch.float32, torch.float32)
 
 def pays(flops: float) -> bool:
     """Whether every rank's CPU would do that much work sooner in ``BFLOAT16`` than in float32."""
-    faster = flops >= _WORTH_A_TRIAL and _has_units() and _gain() >= _LEAST_GAIN
+    faster = flops >= _WORTH_A_TRIAL and _has_amx() and _gain() >= _LEAST_GAIN
     return all(current_group().gather(faster))
 
 
-def _has_units() -> bool:
+def _has_amx() -> bool:
     return bool(torch.cpu._is_amx_tile_supported())
 
 
 @cache
 def _gain() -> float:
-    """Having the units is not enough: a virtual machine or a build of torch may not use them."""
+    """Having AMX is not enough: a virtual machine or a build of torch may not use it."""
 
     def seconds(precision: Precision) -> float:
         times = []

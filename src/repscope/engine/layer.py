@@ -9,6 +9,7 @@ import torch
 
 from repscope.core.devices import pick_device
 from repscope.core.errors import InputError
+from repscope.core.types import Layers
 from repscope.data.activations import Activations
 from repscope.engine.column_statistics import ColumnStatistics, column_statistics
 from repscope.engine.precision import is_narrow
@@ -16,7 +17,7 @@ from repscope.engine.source import ALL, Source, model_rounding
 
 CONSTANT = "is constant: all its rows are alike"
 
-# One input, run in different batches, differs by up to this many eps: in most units, and in any.
+# One input, run in different batches, differs by up to this many eps: in most neurons, and in any.
 _TYPICAL_NOISE, _WORST_NOISE = 32, 256
 
 
@@ -94,7 +95,7 @@ def sources_of(
     acts: Activations,
     device: str | torch.device = "auto",
     order: torch.Tensor | None = None,
-    names: str | Sequence[str] | None = None,
+    names: Layers | None = None,
 ) -> list[Source]:
     """Layers that have not been read yet. ``order`` picks and arranges the rows."""
     place, rounding = measuring_device(device), model_rounding(acts.meta)
@@ -108,7 +109,7 @@ def open_layers(
     acts: Activations,
     device: str | torch.device = "auto",
     order: torch.Tensor | None = None,
-    names: str | Sequence[str] | None = None,
+    names: Layers | None = None,
 ) -> list[Layer]:
     return checked_layers(sources_of(acts, device, order, names))
 
@@ -118,7 +119,7 @@ def checked_layer(source: Source) -> Layer:
 
 
 def checked_layers(sources: Sequence[Source], rough: bool = False) -> list[Layer]:
-    """Check and profile layers that have the same number of rows, in one pass."""
+    """Check layers that have the same number of rows, and find their means, in one pass."""
     return layers_from(sources, column_statistics(sources, rough))
 
 
@@ -157,15 +158,15 @@ def layers_from(sources: Sequence[Source], statistics: Sequence[ColumnStatistics
 
 
 def _only_rounding(width: np.ndarray, magnitude: np.ndarray, eps: float) -> bool:
-    """Whether units with these ranges and sizes differ by no more than rounding."""
+    """Whether neurons with these ranges and sizes differ by no more than rounding."""
     if width.max() > _WORST_NOISE * eps * magnitude.max():
         return False
     width, magnitude = width[width > 0], magnitude[width > 0]
     if not len(width):
         return True
-    # A unit that is a near-zero sum of large terms carries the noise of those terms.
+    # A neuron that is a near-zero sum of large terms carries the noise of those terms.
     steps = width / magnitude.clip(min=np.quantile(magnitude, 0.5, method="lower")) / eps
-    if eps > 1e-4:  # half-precision rounding swamps the arithmetic's
+    if eps > 1e-4:  # half-precision rounding swamps that of the sums
         return bool(steps.max() <= 1)
     typical = np.quantile(steps, 0.5, method="lower")
     return bool(typical <= _TYPICAL_NOISE and steps.max() <= _WORST_NOISE)

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from repscope.core.errors import InputError
 from repscope.engine.covariance.schedule import Pair, schedule
 from repscope.engine.precision import Precision
 from repscope.engine.source import Source
 
-ROUTES = ("auto", "gram", "covariance")
+Route = Literal["auto", "gram", "covariance"]
+ROUTES = get_args(Route)
 
 # Moving one entry of a tile, or one of a chunk, through memory, in floating-point operations.
 _TILE_OVERHEAD = {"cpu": 40, "cuda": 800}

@@ -1,4 +1,4 @@
-"""The three arithmetics, and the rule for choosing one."""
+"""The three precisions, and the rule for choosing one."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -27,7 +27,7 @@ class Precision:
 
     @property
     def plain(self) -> "Precision":
-        """The arithmetic for chunks as they are filled, before ``operands`` has seen them."""
+        """The precision for chunks as they are filled, before ``operands`` has seen them."""
         return self
 
     def operands(self, chunk: torch.Tensor, run: Mapper) -> AbstractContextManager[torch.Tensor]:
@@ -45,8 +45,8 @@ class Precision:
         multiply = torch.mm if a.ndim == 2 else torch.bmm
         if a.is_cuda and self.operand != self.result:
             return multiply(a, b.mT, out_dtype=self.result, out=out)
-        # A product of two float16 numbers is exact in float32, so on a CPU this is the tensor
-        # cores' arithmetic too.
+        # A product of two float16 numbers is exact in float32, so on a CPU this rounds as
+        # tensor cores do.
         return multiply(a.to(self.result), b.to(self.result).mT, out=out)
 
     def gram(self, a: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:

@@ -67,7 +67,7 @@ def tolerance(layer: Layer, squares: torch.Tensor, eps: float) -> float:
     n, dim = layer.n, layer.dim
     typical = (squares / n + (layer.mean * layer.scale).square()).sqrt()
     typical = typical[squares > 0] if squares.any() else typical
-    # A huge unit's rounding can add one direction; it must not drown all the others.
+    # A huge neuron's rounding can add one direction; it must not drown all the others.
     usual = typical.clamp(max=4 * float(typical.median())) if eps > EPS32 else typical
     stored = 0.4 * eps * (math.sqrt(n) * usual.max() + usual.norm())
     computed = 4 * min(eps, EPS32) * typical.norm() * (math.sqrt(n / dim) + 1)
@@ -77,4 +77,6 @@ def tolerance(layer: Layer, squares: torch.Tensor, eps: float) -> float:
 
 def column_blocks(layer: Layer) -> Iterator[torch.Tensor]:
     """Blocks whose ``block.T @ block`` add up to XXᵀ."""
-    return (layer.centred(ALL, units).T for units in spans(layer.dim, max(2048, BLOCK // layer.n)))
+    return (
+        layer.centred(ALL, features).T for features in spans(layer.dim, max(2048, BLOCK // layer.n))
+    )

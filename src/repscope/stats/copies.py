@@ -26,7 +26,16 @@ _LARGEST_SHARE = 0.1
 
 
 def find_repeats(layers: Sequence[Layer], samples: np.ndarray) -> np.ndarray:
-    """A number for each row, shared by all rows of samples that are copies of each other."""
+    return find_copies(layers, samples)
+
+
+def find_copies(layers: Sequence[Layer], samples: np.ndarray | None = None) -> np.ndarray:
+    """A number for each row, from 0, shared by all rows of samples that are copies of each other.
+
+    Args:
+        samples: Each row's sample, where a sample has several rows.
+    """
+    samples = np.arange(layers[0].n) if samples is None else samples
     generator = torch.Generator().manual_seed(0)
     sketches = [_sketch(layer, samples, generator) for layer in layers if not layer.constant]
     if not sketches:
@@ -36,6 +45,18 @@ def find_repeats(layers: Sequence[Layer], samples: np.ndarray) -> np.ndarray:
         return each[0][samples]
     telling = [sets for sets in each if np.bincount(sets).max() <= _LARGEST_SHARE * len(sets)]
     return join(_alike(np.sum(sketches, axis=0) / len(sketches) ** 0.5), *telling)[samples]
+
+
+def rounding_tolerance(layer: Layer, squared_norms: torch.Tensor) -> torch.Tensor:
+    """For each centred row, its part of the squared distance within which two rows are one point.
+
+    Neighbours' distances need this stricter rule: ``find_copies`` would merge a tight cluster.
+    """
+    typical = float(squared_norms.median())
+    raw_length = typical**0.5 + float(layer.mean.norm()) * layer.scale
+    rounding = min((32 * layer.eps * raw_length) ** 2, 1e-9 * typical)
+    # A distance that comes from inner products is no more precise than they are.
+    return 1e-14 * squared_norms + rounding / 2
 
 
 def join(*partitions: np.ndarray) -> np.ndarray:
@@ -68,14 +89,13 @@ def _sketch(layer: Layer, samples: np.ndarray, generator: torch.Generator) -> np
 
 def _alike(sketch: np.ndarray) -> np.ndarray:
     # Exact copies go first: a tree cannot split them.
-    _, first, inverse = np.unique(
-        np.round(sketch / _EQUAL), axis=0, return_index=True, return_inverse=True
-    )
+    cells = np.ascontiguousarray(np.round(sketch / _EQUAL) + 0.0).view(f"V{8 * _PROJECTIONS}")
+    _, first, inverse = np.unique(cells[:, 0], return_index=True, return_inverse=True)
     points = sketch[first]
     spread = np.linalg.svd(points - points.mean(0), compute_uv=False)
-    roomy = len(points) > _PROJECTIONS and spread[-1] > _LEAST_SPREAD * spread[0]
+    spread_out = len(points) > _PROJECTIONS and spread[-1] > _LEAST_SPREAD * spread[0]
     distances, neighbours = KDTree(points).query(
-        points, k=8, distance_upper_bound=_ALIKE if roomy else 4 * _EQUAL
+        points, k=8, distance_upper_bound=_ALIKE if spread_out else 4 * _EQUAL
     )
     near = np.isfinite(distances)
     return join(_connect(near.nonzero()[0], neighbours[near], len(points))[inverse])

@@ -102,7 +102,7 @@ def test_equal_rows_are_total_collapse_and_never_a_silent_one(x):
     assert "alike" in found.note
 
 
-def test_a_large_constant_unit_does_not_hide_small_live_ones(rng):
+def test_a_large_constant_neuron_does_not_hide_small_live_ones(rng):
     found = row(np.c_[np.full(50, 1e9), rng.normal(size=(50, 2))].astype("f4"))
     assert found["rank"] == 2
     assert found.collapse == "none"
@@ -116,7 +116,7 @@ def test_the_rank_tolerance_suits_the_dtype(rng, dtype, route):
     assert row(torch.randn(200, 20).to(dtype), route=route)["rank"] == 20
 
 
-def test_one_huge_unit_does_not_collapse_a_float16_layer(rng):
+def test_one_huge_neuron_does_not_collapse_a_float16_layer(rng):
     x = rng.normal(size=(400, 64)) + np.eye(64)[0] * 3000
     assert row(np.float16(x))[["rank", "collapse"]].tolist() == [64, "none"]
 

@@ -201,3 +201,19 @@ def test_shuffled_products_give_what_shuffled_kernels_give(
         tables.append(rs.compare(*sides, permutations=50, groups=groups).table)
     assert tables[0].p_value.nunique() > 1
     assert tables[0].p_value.tolist() == tables[1].p_value.tolist()
+
+
+@pytest.mark.parametrize("k", [1, 2, 4])
+def test_jaccards_chance_is_the_mean_over_all_permutations(rng, k):
+    x, y = plain.related(rng, 6, 3, 3)
+    every = [plain.jaccard(x, y[list(p)], k) for p in itertools.permutations(range(6))]
+    assert rs.compare(x, y, "jaccard", k=k).table.chance[0] == pytest.approx(np.mean(every))
+
+
+def test_jaccard_of_cliques_is_what_counting_gives():
+    rows = np.arange(132)
+    # Each row has ten neighbours. In y, five rows of each clique of 11 move to the next.
+    x, y = (np.eye(12)[cliques] for cliques in (rows // 11, (rows // 11 + (rows % 11 > 5)) % 12))
+    # Six rows of a clique keep five neighbours, and the other five keep four.
+    expected = (6 * 5 / 15 + 5 * 4 / 16) / 11
+    assert rs.similarity(x, y, "jaccard") == pytest.approx(expected)

@@ -27,7 +27,7 @@ def test_the_plain_formulas_cover_every_exact_measure(rng):
 def test_matches_the_peers_reference_values(shared, case, route):
     pairs = np.load(shared / "reference/pairs.npz")
     expected = json.loads((shared / "reference/similarity.json").read_text())[case]
-    found = values(pairs[f"{case}_x"], pairs[f"{case}_y"], route=route)
+    found = values(pairs[f"{case}_x"], pairs[f"{case}_y"], list(expected), route=route)
     assert found == pytest.approx(expected, abs=1e-8, rel=0)
 
 
@@ -38,7 +38,7 @@ def test_each_measure_alone_matches_its_formula(rng, name, widths):
     assert rs.similarity(x, y, name) == pytest.approx(plain.MEASURES[name](x, y), abs=1e-9)
 
 
-def with_outlier_unit(x):
+def with_outlier_neuron(x):
     x = x.copy()
     x[:, 0] += 3000
     return x
@@ -47,7 +47,7 @@ def with_outlier_unit(x):
 AWKWARD = {
     "plus 100": lambda x: np.float32(x + 100),
     "plus 1e4": lambda x: np.float32(x + 1e4),
-    "one unit near 3000": lambda x: np.float32(with_outlier_unit(x)),
+    "one neuron near 3000": lambda x: np.float32(with_outlier_neuron(x)),
     "float16 near 1000": lambda x: np.float16(8 * x + 1000),
     "bfloat16": lambda x: torch.tensor(x).bfloat16(),
     "int8": lambda x: np.int8(np.clip(20 * x, -127, 127)),
@@ -65,7 +65,9 @@ AWKWARD = {
 def test_awkward_numbers_give_the_float64_answer(rng, kind, route):
     x, y = map(AWKWARD[kind], plain.related(rng, 150))
     # Rankings are left out: with offsets this large the plain formulas lose them to rounding.
-    for name, value in values(x, y, set(NAMES) - {"rsa", "mutual_knn"}, route=route).items():
+    for name, value in values(
+        x, y, set(NAMES) - {"rsa", "mutual_knn", "jaccard"}, route=route
+    ).items():
         tolerance = 1e-5 if name in ("cka", "cka_debiased") else 1e-4
         assert value == pytest.approx(plain.MEASURES[name](x, y), abs=tolerance, rel=1e-5), name
 
@@ -108,8 +110,8 @@ def test_one_huge_row_sends_debiasing_to_float64(rng, route, precision):
 
 
 @pytest.mark.parametrize("route", ["gram", "covariance"])
-@pytest.mark.parametrize("kind", ["plus 1e4", "one unit near 3000", "float32 times 1e20"])
-def test_tensor_core_arithmetic_keeps_its_promise(rng, route, kind):
+@pytest.mark.parametrize("kind", ["plus 1e4", "one neuron near 3000", "float32 times 1e20"])
+def test_tensor_core_precision_keeps_its_promise(rng, route, kind):
     x, y = map(AWKWARD[kind], plain.related(rng, 600, 64, 48))
     result = rs.compare(x, y, route=route, precision="half")
     errors = [
@@ -151,6 +153,7 @@ def test_wide_layers_of_low_rank(rng):
         ("cka_rbf", {"threshold": 0.4}),
         ("svcca", {"variance_kept": 0.8}),
         ("mutual_knn", {"k": 3}),
+        ("jaccard", {"k": 3}),
         ("gulp", {"ridge": 0.5}),
     ],
 )
@@ -200,7 +203,7 @@ def test_canonical_directions_give_variates_with_those_correlations(rng):
     assert np.cov(u.T) == pytest.approx(np.eye(8), abs=1e-9)
 
 
-def test_the_pairing_recovers_a_permutation_past_a_dead_unit(rng):
+def test_the_pairing_recovers_a_permutation_past_a_dead_neuron(rng):
     x, order = rng.normal(size=(100, 6)), rng.permutation(6)
     y = np.column_stack([np.zeros(100), x[:, order]])
     pairing = rs.match_neurons(x, y).sort_values("unit_y")
@@ -208,4 +211,4 @@ def test_the_pairing_recovers_a_permutation_past_a_dead_unit(rng):
         order.tolist(),
         [1, 2, 3, 4, 5, 6],
     )
-    assert "1 constant unit" in rs.compare(x, y, "neuron_matching").table.note[0]
+    assert "1 constant neuron" in rs.compare(x, y, "neuron_matching").table.note[0]

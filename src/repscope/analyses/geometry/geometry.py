@@ -18,14 +18,13 @@ from repscope.analyses.geometry.spectral import (
 )
 from repscope.core import memory
 from repscope.core.errors import InputError, check_choice, check_count
-from repscope.data.loading import as_activations
-from repscope.distributed.group import (
-    map_shared,
-)
+from repscope.core.types import Device, Label, Layers
+from repscope.data.loading import ActivationsLike, as_activations
+from repscope.distributed.group import map_shared
 from repscope.distributed.roll_call import shared
 from repscope.engine.decomposing import check_spectra, decompose_all
 from repscope.engine.layer import Layer, checked_layers, sources_of
-from repscope.engine.planner import ROUTES
+from repscope.engine.planner import ROUTES, Route
 from repscope.engine.precision import exact_products
 from repscope.engine.scanning import summed
 from repscope.engine.spectrum import Spectrum
@@ -53,26 +52,41 @@ COLUMNS = (
 
 
 def geometry(
-    acts: Any,
+    acts: ActivationsLike,
     *,
-    layers: Sequence[str] | None = None,
-    color: Any = None,
+    layers: Layers | None = None,
+    color: Label | None = None,
     subsample: int = 4096,
     seed: int = 0,
-    route: str = "auto",
-    device: str | torch.device = "auto",
+    route: Route = "auto",
+    device: Device = "auto",
 ) -> Geometry:
     """Measure each layer's size, rank, isotropy, intrinsic dimension and collapse.
 
     Args:
         acts: Activations, a path, a dict or list of arrays, or one array.
-        layers: The layers to measure, by name. All of them by default.
+        layers: The layers to measure, by name, number or glob. All of them by default.
         color: A label's name or an array, to colour the PCA scatter by.
         subsample: The most rows that ``distance_mean``, ``cosine_centred_std``, ``twonn`` and
             ``mle`` use. Every other column uses every row.
         seed: Picks that subsample.
         route: ``"gram"`` or ``"covariance"``, to overrule the planner.
         device: Where to compute. ``"auto"`` takes a GPU if there is one.
+
+    Returns:
+        A ``Geometry``, whose table has a row for each layer. A number that does not exist is NaN,
+        with the reason in ``note``.
+
+    Raises:
+        InputError: If there is only one row, a layer holds NaN, a name is unknown, or the job does
+            not fit in memory.
+
+    Example:
+        >>> import numpy as np, repscope as rs
+        >>> x = np.random.default_rng(0).normal(size=(200, 8))
+        >>> table = rs.geometry({"full": x, "flat": x[:, :2] @ x[:2]}).table
+        >>> table[["rank", "collapse"]].to_dict("index")
+        {'full': {'rank': 8, 'collapse': 'none'}, 'flat': {'rank': 2, 'collapse': 'dimensional'}}
     """
     check_choice("route", route, ROUTES)
     check_count("subsample", subsample, least=2)

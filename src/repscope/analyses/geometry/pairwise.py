@@ -10,6 +10,7 @@ from repscope.engine.gram.kernels import Linear, whole
 from repscope.engine.layer import Layer
 from repscope.engine.precision import DOUBLE
 from repscope.engine.source import spans
+from repscope.stats.copies import rounding_tolerance
 
 NEIGHBOURS = 20
 _STRIP = 128
@@ -20,12 +21,9 @@ def pairwise_columns(layer: Layer, notes: list[str]) -> dict[str, float]:
     n = layer.n
     gram = whole(Linear(layer, DOUBLE), torch.float64)
     norms = gram.diagonal().clone()
-    typical = float(norms.median())
     has_direction = norms > 1e-24 * norms.mean()
     inverse = torch.where(has_direction, norms.rsqrt(), 0)
-    # One input run in two batches gives rows that differ by rounding. Those are repeats too.
-    raw_length = math.sqrt(typical) + float(layer.mean.norm()) * layer.scale
-    rounding = min((32 * layer.eps * raw_length) ** 2, 1e-9 * typical)
+    tolerance = rounding_tolerance(layer, norms)
 
     distance_sum = cosine_sum = cosine_squares = 0.0
     repeat = torch.zeros(n, dtype=torch.bool, device=layer.device)
@@ -35,9 +33,8 @@ def pairwise_columns(layer: Layer, notes: list[str]) -> dict[str, float]:
         cosines.tril_(rows.start - 1)
         cosine_sum += float(cosines.sum())
         cosine_squares += float(cosines.square_().sum())
-        lengths = norms[rows, None] + norms
-        strip.mul_(-2).add_(lengths)
-        same = strip <= lengths.mul_(1e-14).add_(rounding)
+        strip.mul_(-2).add_(norms[rows, None] + norms)
+        same = strip[:, : rows.stop] <= tolerance[rows, None] + tolerance[: rows.stop]
         repeat[rows] = same.tril(rows.start - 1).any(1)
         distance_sum += float(strip.clamp_(min=0).sqrt_().sum())
 

@@ -38,7 +38,13 @@ class PCA:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Geometry(Result):
-    """A row for each layer. The methods give one layer's arrays, in float64.
+    """The shape of each layer's cloud of rows. The methods give one layer's arrays, in float64.
+
+    ``table`` has a row for each layer, with its size (``n``, ``dim``), its scale (``norm_mean``,
+    ``distance_mean``, ``variance``), its angles (``cosine_mean``, ``cosine_centred_std``,
+    ``isoscore``), its ranks (``rank``, ``max_rank``, ``effective_rank``, ``effective_rank_eigen``,
+    ``participation_ratio``, ``stable_rank``), its intrinsic dimension (``twonn``, ``mle``), and
+    ``collapse``, which is ``"none"``, ``"dimensional"`` or ``"total"``.
 
     ``plot`` draws ``"curves"`` (``columns=``), ``"spectra"`` or ``"pca"`` (``layer=``, ``color=``).
     """
@@ -49,22 +55,56 @@ class Geometry(Result):
     color: Any = None
 
     def mean(self, layer: str) -> np.ndarray:
+        """Give a layer's mean row.
+
+        Args:
+            layer: The layer's name.
+
+        Returns:
+            A value for each feature.
+        """
         return self._layer(layer).mean.cpu().numpy().copy()
 
     def covariance(self, layer: str) -> np.ndarray:
-        """Features by features, with n − 1."""
+        """Give a layer's covariance, over n − 1.
+
+        Args:
+            layer: The layer's name.
+
+        Returns:
+            Features by features.
+        """
         found = self._layer(layer)
         product = next(cross_products([found], [(0, 0)], DOUBLE))[0, 0]
         return (product / (found.n - 1) / found.scale / found.scale).cpu().numpy()
 
     def spectrum(self, layer: str) -> np.ndarray:
-        """The covariance's eigenvalues, descending. Those past ``max_rank`` are zero."""
+        """Give the eigenvalues of a layer's covariance.
+
+        Args:
+            layer: The layer's name.
+
+        Returns:
+            min(n, dim) values, descending. Those past ``max_rank`` are zero.
+        """
         found = self._layer(layer)
         eigenvalues = self.singular_values[layer] ** 2 / (found.n - 1)
         return np.pad(eigenvalues, (0, min(found.n, found.dim) - len(eigenvalues)))
 
     def pca(self, layer: str, components: int = 2) -> PCA:
-        """The first ``components`` principal components, or as many as the layer's rank allows."""
+        """Find a layer's leading principal components.
+
+        Args:
+            layer: The layer's name.
+            components: How many. There are fewer if the layer's rank is lower.
+
+        Returns:
+            ``components`` (a unit vector in each row), the rows' ``scores`` along them, and each
+            one's ``variance`` and ``share`` of the layer's.
+
+        Raises:
+            UndefinedError: If the layer is constant.
+        """
         check_count("components", components)
         found = self._layer(layer)
         if found.constant:
@@ -82,18 +122,41 @@ class Geometry(Result):
         )
 
     def norms(self, layer: str) -> np.ndarray:
+        """Give the Euclidean lengths of a layer's raw rows.
+
+        Args:
+            layer: The layer's name.
+
+        Returns:
+            A value for each row.
+        """
         found = self._layer(layer)
         return torch.cat([unit_rows(found.raw(r))[1] for r in found.row_blocks()]).cpu().numpy()
 
     def cosines(self, layer: str, *, centred: bool = False) -> np.ndarray:
-        """Rows by rows. A row of zeros has no direction, so its cosines are NaN."""
+        """Give the cosine between each two rows of a layer.
+
+        Args:
+            layer: The layer's name.
+            centred: Whether to remove the column means first.
+
+        Returns:
+            Rows by rows. A row of zeros has no direction, so its cosines are NaN.
+        """
         found = self._for_pairs(layer)
-        units, norms = unit_rows(found.centred(ALL) if centred else found.raw(ALL))
-        units[norms == 0] = torch.nan
-        return DOUBLE.gram(units).clamp_(-1, 1).cpu().numpy()
+        normalised, norms = unit_rows(found.centred(ALL) if centred else found.raw(ALL))
+        normalised[norms == 0] = torch.nan
+        return DOUBLE.gram(normalised).clamp_(-1, 1).cpu().numpy()
 
     def distances(self, layer: str) -> np.ndarray:
-        """Euclidean distances, rows by rows."""
+        """Give the Euclidean distance between each two rows of a layer.
+
+        Args:
+            layer: The layer's name.
+
+        Returns:
+            Rows by rows.
+        """
         found = self._for_pairs(layer)
         rows = found.centred(ALL)
         distances = torch.cdist(rows, rows, compute_mode="donot_use_mm_for_euclid_dist")

@@ -25,8 +25,8 @@ def row_sums(raw: torch.Tensor) -> torch.Tensor:
         norms = torch.linalg.vector_norm(rows, dim=1)
         direction = torch.where(norms > 0, 1 / norms, 0) @ rows
     else:
-        units, norms = unit_rows(raw)
-        direction = units.sum(0)
+        normalised, norms = unit_rows(raw)
+        direction = normalised.sum(0)
     return torch.cat([direction, norms.sum()[None], norms.count_nonzero()[None]])
 
 

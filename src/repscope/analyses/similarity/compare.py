@@ -3,100 +3,175 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from repscope.analyses.similarity.catalogue import choose_measures
-from repscope.analyses.similarity.comparison import ComparisonSettings
-from repscope.analyses.similarity.repeats import repeats_note
+from repscope.analyses.similarity.catalogue import MeasureLike, MeasuresLike, choose_measures
+from repscope.analyses.similarity.comparison import (
+    ComparisonSettings,
+    KernelFunction,
+    PrecisionName,
+)
 from repscope.analyses.similarity.result import Comparison
 from repscope.analyses.similarity.row_alignment import align_rows
 from repscope.analyses.similarity.scoring import score_comparison
 from repscope.analyses.similarity.statistics.linear import LinearKernels
 from repscope.analyses.similarity.tabulating import comparison_result, grid_pairs, record_of
-from repscope.core.errors import InputError, UndefinedError, check_count, listing
+from repscope.core.errors import InputError, UndefinedError, check_count, checks_options, listing
 from repscope.core.registry import Measure
+from repscope.core.types import Device, Label, Layers
 from repscope.data.activations import Activations
-from repscope.data.loading import as_activations
+from repscope.data.loading import ActivationsLike, as_activations
+from repscope.engine.planner import Route
 
-FEWEST_FOR_INTERVALS = 6
 
-
+@checks_options
 def compare(
-    a: Any,
-    b: Any = None,
-    measures: str | Sequence[str] = ("cka_debiased", "cka"),
+    a: ActivationsLike,
+    b: ActivationsLike | None = None,
+    measures: MeasuresLike = ("cka_debiased", "cka"),
     permutations: int = 0,
     intervals: bool = False,
-    groups: Any = None,
+    groups: Label | None = None,
     *,
-    layers: str | Sequence[str | int] | None = None,
-    **options: Any,
+    layers: Layers | None = None,
+    threshold: float = 1.0,
+    variance_kept: float = 0.99,
+    k: int = 10,
+    ridge: float = 0.01,
+    kernel: KernelFunction | None = None,
+    route: Route = "auto",
+    precision: PrecisionName = "auto",
+    device: Device = "auto",
+    seed: int = 0,
 ) -> Comparison:
     """Score every layer of ``a`` against every layer of ``b``.
 
     Args:
         a: Activations, a path, a dict or list of arrays, or one array.
-        b: The same for the other side, joined to ``a`` by id. Without it, ``a`` meets itself.
-        measures: Names from ``rs.list_measures()``, or ``"all"``. The first is the headline.
+        b: The same for the other side, joined to ``a`` by id. Without it, ``a`` is compared with
+            itself.
+        measures: Names from ``rs.list_measures()``, or ``"all"``. The first is the headline. For
+            your own, give ``{"name": function}``, alone or in the list: it takes two layers as
+            centred float64 tensors, and returns a number.
         permutations: How many shuffles give ``chance`` for every measure, and p-values that are
             corrected for all cells of a measure's grid.
         intervals: Whether to add 95% intervals, by the jackknife.
         groups: A label's name or an array that says which rows depend on each other, such as one
             speaker's clips. The rows of one sample always do.
         layers: The layers to take of both sides, by name, number or glob. All of them by default.
-
-    Options:
-        threshold: The RBF bandwidth, as a multiple of the median distance (1).
-        variance_kept: The share of each side's variance that SVCCA keeps (0.99).
-        k: The number of neighbours for ``mutual_knn`` (10).
-        ridge: The regularisation of ``gulp`` (0.01).
+        threshold: The RBF bandwidth, as a multiple of the median distance.
+        variance_kept: The share of each side's variance that SVCCA keeps.
+        k: The number of neighbours for ``mutual_knn`` and ``jaccard``.
+        ridge: The regularisation of ``gulp``.
         kernel: A function of two blocks of raw rows (float64 tensors) that gives the kernel
             between them. It replaces the linear kernel in ``hsic``, ``cka`` and ``cka_debiased``.
         route: ``"gram"`` or ``"covariance"``, to overrule the planner.
         precision: ``"float64"``, ``"float32"``, ``"half"`` or ``"bfloat16"``, to overrule the
-            choice by dtype and device. The last two give the arithmetic of tensor cores and of AMX
-            units, on any CPU too.
+            choice by dtype and device. The last two round as tensor cores and AMX do, on any CPU
+            too.
         device: Where to compute. ``"auto"`` takes a GPU if there is one.
         seed: For permutations and the jackknife's blocks.
+
+    Returns:
+        A ``Comparison``, whose table has a row for each measure and pair of layers. A value that
+        does not exist is NaN, with the reason in ``note``.
+
+    Raises:
+        InputError: If the sides' rows cannot be paired or hold NaN, a name is unknown, there are
+            too few independent rows for the test or the intervals, or the job is past a limit.
+
+    Example:
+        >>> import numpy as np, repscope as rs
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 200, 8))
+        >>> result = rs.compare({"x": x}, {"scaled": 3 * x, "noise": noise}, permutations=99)
+        >>> result.matrix("cka_debiased").round(1).abs().loc["x"].to_dict()
+        {'scaled': 1.0, 'noise': 0.0}
+        >>> float(result.matrix("cka_debiased", "p_value").loc["x", "scaled"])
+        0.01
     """
     sides = [as_activations(side).select(layers) for side in ([a] if b is None else [a, b])]
-    chosen, settings = choose_measures(measures), ComparisonSettings.of(options)
-    check_count("permutations", permutations, least=0)
-    check_measures(chosen, settings, sides)
-
-    aligned = align_rows(sides, groups, settings, blocks=intervals)
-    if intervals and aligned.units < FEWEST_FOR_INTERVALS:
-        raise InputError(
-            f"Intervals need at least {FEWEST_FOR_INTERVALS} independent rows or groups, and "
-            f"there are {aligned.units}. Add more, or leave out intervals."
-        )
-    pairs = grid_pairs([len(side.layers) for side in sides])
-    with aligned.shared(pairs, chosen, permutations) as comparison:
-        scores = score_comparison(comparison, chosen, permutations)
-        notes = aligned.notes + repeats_note(comparison)
-    records = [record_of(side) for side in sides]
-    result = comparison_result(records, comparison, chosen, scores, groups, permutations)
-    sources = tuple(path for side in sides for path in side.sources)
-    return replace(result, notes=notes + result.notes, sources=sources)
+    settings = ComparisonSettings(
+        threshold, variance_kept, k, ridge, kernel, route, precision, device, seed
+    )
+    return compare_sides(
+        sides, choose_measures(measures), settings, groups, permutations, intervals
+    )
 
 
-def similarity(x: Any, y: Any, measure: str = "cka_debiased", **options: Any) -> float:
-    """One measure for one pair of layers. It takes ``groups`` and the options of ``compare``.
+@checks_options
+def similarity(
+    x: ActivationsLike,
+    y: ActivationsLike,
+    measure: MeasureLike = "cka_debiased",
+    *,
+    groups: Label | None = None,
+    layers: Layers | None = None,
+    threshold: float = 1.0,
+    variance_kept: float = 0.99,
+    k: int = 10,
+    ridge: float = 0.01,
+    kernel: KernelFunction | None = None,
+    route: Route = "auto",
+    precision: PrecisionName = "auto",
+    device: Device = "auto",
+    seed: int = 0,
+) -> float:
+    """Give one measure for one pair of layers.
+
+    Args:
+        x, y: One layer each, as an array of rows by features, or as activations.
+        measure: A name from ``rs.list_measures()``, or a function of two centred float64 tensors.
+        groups, layers, threshold, variance_kept, k, ridge, kernel, route, precision, device, seed:
+            As for ``rs.compare``.
+
+    Returns:
+        The value.
 
     Raises:
         UndefinedError: If the number does not exist, as for a constant layer.
+        InputError: If a side has several layers, or as ``rs.compare`` does.
+
+    Example:
+        >>> import numpy as np, repscope as rs
+        >>> x = np.random.default_rng(0).normal(size=(200, 8))
+        >>> round(rs.similarity(x, 5 * x[:, ::-1] + 1), 6)
+        1.0
     """
-    sides = one_layer_each(x, y)
-    if measure == "all" or not isinstance(measure, str):
+    sides, (chosen, *more) = one_layer_each(x, y, layers), choose_measures(measure)
+    if more:
         raise InputError("similarity gives one measure. For several, use rs.compare.")
-    cell = compare(*sides, [measure], 0, False, **options).table.iloc[0]
+    settings = ComparisonSettings(
+        threshold, variance_kept, k, ridge, kernel, route, precision, device, seed
+    )
+    cell = compare_sides(sides, [chosen], settings, groups).table.iloc[0]
     if math.isnan(cell.value):
-        raise UndefinedError(f"{measure} is undefined. {cell.note}")
+        raise UndefinedError(f"{chosen.name} is undefined. {cell.note}")
     return float(cell.value)
 
 
-def one_layer_each(x: Any, y: Any) -> tuple[Activations, Activations]:
-    sides = as_activations(x, "x"), as_activations(y, "y")
+def compare_sides(
+    sides: Sequence[Activations],
+    measures: Sequence[Measure],
+    settings: ComparisonSettings,
+    groups: Label | None = None,
+    permutations: int = 0,
+    intervals: bool = False,
+) -> Comparison:
+    check_count("permutations", permutations, least=0)
+    check_measures(measures, settings, sides)
+    aligned = align_rows(sides, groups, settings, blocks=intervals)
+    pairs = grid_pairs([len(side.layers) for side in sides])
+    with aligned.shared(pairs, measures, permutations) as comparison:
+        scores = score_comparison(comparison, measures, permutations)
+    records = [record_of(side) for side in sides]
+    result = comparison_result(records, comparison, measures, scores, groups, permutations)
+    sources = tuple(path for side in sides for path in side.sources)
+    return replace(result, notes=aligned.notes + result.notes, sources=sources)
+
+
+def one_layer_each(
+    x: ActivationsLike, y: ActivationsLike, layers: Layers | None = None
+) -> tuple[Activations, Activations]:
+    sides = as_activations(x, "x").select(layers), as_activations(y, "y").select(layers)
     for side in sides:
         if len(side.layers) > 1:
             raise InputError(

@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from typing_extensions import TypeAliasType
 
 from repscope.core.errors import InputError, check_choice, check_count, unknown
+from repscope.core.types import ArrayLike
 from repscope.distributed.group import (
     memory_budget,
 )
@@ -21,9 +23,12 @@ from repscope.engine.precision import DOUBLE, HALF, SINGLE, Precision, choose
 from repscope.engine.source import Source
 
 _PRECISIONS = {each.name: each for each in (DOUBLE, SINGLE, HALF, BFLOAT16)}
+PrecisionName = Literal["auto", "float64", "float32", "half", "bfloat16"]
+# Two blocks of raw rows, in float64, to the kernel between them.
+KernelFunction = TypeAliasType("KernelFunction", Callable[[torch.Tensor, torch.Tensor], ArrayLike])
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ComparisonSettings:
     """The options that ``similarity`` and ``compare`` share. ``compare`` describes them."""
 
@@ -118,8 +123,8 @@ class ComparisonJob:
         return self.sizes is not None
 
     @property
-    def units(self) -> int:
-        """How many independent things there are: groups, or rows."""
+    def group_count(self) -> int:
+        """How many independent groups there are, where a row with none is its own."""
         return self.n if self.sizes is None else len(self.sizes)
 
     @property
@@ -136,7 +141,7 @@ class ComparisonJob:
         return sorted({(min(pair), max(pair)) for pair in self.pairs})
 
     def narrowed(self, pairs: Sequence[Pair]) -> tuple["ComparisonJob", dict[Pair, Pair]]:
-        """A study of these pairs alone, and what each of its pairs was called here."""
+        """A comparison of these pairs alone, and what each of its pairs was called here."""
         used = sorted({index for pair in pairs for index in pair})
         place = {old: new for new, old in enumerate(used)}
         names = {(place[i], place[j]): (i, j) for i, j in pairs}

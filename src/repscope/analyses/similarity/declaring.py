@@ -9,26 +9,30 @@ from dataclasses import replace
 from functools import wraps
 from numbers import Real
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
 from repscope.analyses.similarity.statistics.base import Statistic
+from repscope.analyses.similarity.statistics.neighbours import Neighbours
 from repscope.analyses.similarity.statistics.rows import CentredRows, RowPair
 from repscope.core.errors import InputError, UndefinedError, check_choice, check_count
+from repscope.core.plugins import import_all
 from repscope.core.registry import ANY_MAP, MEASURES, Invariance, Measure
-
-Formula = TypeVar("Formula", bound=Callable[..., Any])
 
 # A value may pass the end of its range by this much, through rounding.
 _ROUNDING = 1e-6
+_STATISTICS: dict[str, type[Statistic]] = {"rows": CentredRows, "neighbours": Neighbours}
+_FORMULAS = f"{__package__}.formulas"
 _PARAMETERS = ("threshold", "variance_kept", "k", "ridge")
 
 
 def measure(
+    function: Callable[..., Any] | None = None,
+    /,
     *,
-    needs: type[Statistic] = CentredRows,
+    needs: Literal["rows", "neighbours"] | type[Statistic] = "rows",
     range: tuple[float, float] = (-math.inf, math.inf),
     invariances: Iterable[Invariance] = (),
     citation: str = "",
@@ -37,7 +41,7 @@ def measure(
     fewest_rows: int = 2,
     parameters: Iterable[str] = (),
     chance: Callable[[Any], float] | None = None,
-) -> Callable[[Formula], Formula]:
+) -> Callable[..., Any]:
     """Declare a similarity measure, under its function's name and its docstring's first line.
 
     The function takes two layers, as float64 tensors of rows by features with the column means
@@ -45,8 +49,9 @@ def measure(
     and its note says why. Declaring a name of your own again replaces it.
 
     Args:
-        needs: ``Neighbours`` to have the function take one ``NeighbourPair`` in place of the rows.
-            Such statistics are computed once, for all measures that need them.
+        function: The measure, where ``@measure`` is used with no options.
+        needs: ``"neighbours"`` to have the function take one ``NeighbourPair`` in place of the
+            rows. Such statistics are computed once, for all measures that need them.
         range: The least and greatest values. ``rs.compare_models`` needs a greatest value of 1,
             or a distance.
         invariances: Which of ``"rotation"``, ``"scale"`` and ``"invertible"`` it ignores.
@@ -74,6 +79,9 @@ def measure(
         >>> round(rs.similarity(x, -3 * x, "flat_cosine"), 6)
         -1.0
     """
+    if isinstance(needs, str):
+        check_choice("statistic", needs, _STATISTICS)
+    statistic = _STATISTICS[needs] if isinstance(needs, str) else needs
     for invariance in (invariances := frozenset(invariances)):
         check_choice("invariance", invariance, ANY_MAP)
     for option in (parameters := tuple(parameters)):
@@ -82,7 +90,7 @@ def measure(
     if np.shape(range) != (2,) or not range[0] < range[1]:
         raise InputError(f"range is a least and a greatest value, such as (0, 1), not {range!r}.")
 
-    def declare(formula: Formula) -> Formula:
+    def declare(formula: Callable[..., Any]) -> Callable[..., Any]:
         declared = Measure(
             name=formula.__name__,
             summary=_summary(formula),
@@ -91,18 +99,18 @@ def measure(
             citation=citation,
             symmetric=symmetric,
             distance=distance,
-            estimated=needs.estimates,
+            estimated=statistic.estimates,
             fewest_rows=fewest_rows,
             parameters=parameters,
-            needs=needs,
+            needs=statistic,
             formula=formula,
             chance=chance,
-            built_in=formula.__module__.startswith(f"{__package__}.formulas."),
+            built_in=str(formula.__module__).startswith(_FORMULAS),
         )
         MEASURES[declared.name] = declared if declared.built_in else _guarded(declared)
         return formula
 
-    return declare
+    return declare if function is None else declare(function)
 
 
 def undeclared(name: str, function: Callable[..., Any]) -> Measure:
@@ -119,6 +127,7 @@ def _summary(function: Callable[..., Any]) -> str:
 def check_name(name: str) -> None:
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"A measure's name must be text, not {name!r}.")
+    import_all(_FORMULAS)
     if name == "all" or (name in MEASURES and MEASURES[name].built_in):
         raise InputError(f"{name!r} is the name of a built-in measure. Give yours another.")
 

@@ -1,4 +1,4 @@
-"""What lies behind two of the scores: canonical directions, and the pairing of units."""
+"""What lies behind two of the scores: canonical directions, and the pairing of neurons."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,9 @@ import pandas as pd
 import torch
 
 from repscope.analyses.similarity.compare import one_layer_each
-from repscope.analyses.similarity.comparison import ComparisonSettings
+from repscope.analyses.similarity.comparison import (
+    ComparisonSettings,
+)
 from repscope.analyses.similarity.formulas.cca import check_rank
 from repscope.analyses.similarity.formulas.matching import best_pairing
 from repscope.analyses.similarity.row_alignment import align_rows
@@ -17,24 +19,38 @@ from repscope.analyses.similarity.statistics.base import Statistic
 from repscope.analyses.similarity.statistics.correlations import Correlations, NeuronPair
 from repscope.analyses.similarity.statistics.subspaces import SubspacePair, Subspaces
 from repscope.core.errors import UndefinedError
+from repscope.core.types import Device
+from repscope.data.loading import ActivationsLike
 from repscope.engine.layer import CONSTANT
 from repscope.engine.precision import exact_products
 
 
 @dataclass(frozen=True)
 class Canonical:
-    """Canonical correlations, descending, with a column of directions for each.
-
-    ``(x - x.mean(0)) @ x_directions`` gives x's canonical variates, each of variance 1.
-    """
+    """What ``canonical_correlations`` returns."""
 
     correlations: np.ndarray
     x_directions: np.ndarray
     y_directions: np.ndarray
 
 
-def canonical_correlations(x: Any, y: Any, *, device: str | torch.device = "auto") -> Canonical:
-    """CCA of two layers, each cut to its rank. These correlations are in-sample, so inflated."""
+def canonical_correlations(
+    x: ActivationsLike, y: ActivationsLike, *, device: Device = "auto"
+) -> Canonical:
+    """Run CCA on two layers, each cut to its rank. The correlations are in-sample, so inflated.
+
+    Args:
+        x, y: One layer each, as an array of rows by features, or as activations.
+        device: Where to compute. ``"auto"`` takes a GPU if there is one.
+
+    Returns:
+        ``correlations``, descending, and ``x_directions`` and ``y_directions`` with a column for
+        each. ``(x - x.mean(0)) @ x_directions`` gives x's canonical variates, of variance 1.
+
+    Raises:
+        UndefinedError: If a layer is constant, or has so few rows that it fits anything.
+        InputError: If a side has several layers, or the rows cannot be paired.
+    """
 
     def solve(pair: SubspacePair) -> Canonical:
         check_rank(pair, pair.x, pair.y)
@@ -49,23 +65,38 @@ def canonical_correlations(x: Any, y: Any, *, device: str | torch.device = "auto
     return _on_one_pair(x, y, Subspaces, solve, device)
 
 
-def match_neurons(x: Any, y: Any, *, device: str | torch.device = "auto") -> pd.DataFrame:
-    """The pairing behind ``neuron_matching``: ``unit_x``, ``unit_y`` and their ``correlation``."""
+def match_neurons(
+    x: ActivationsLike, y: ActivationsLike, *, device: Device = "auto"
+) -> pd.DataFrame:
+    """Find the one-to-one pairing of neurons that ``neuron_matching`` scores.
+
+    Args:
+        x, y: One layer each, as an array of rows by features, or as activations.
+        device: Where to compute. ``"auto"`` takes a GPU if there is one.
+
+    Returns:
+        A row for each pair: the neurons' column numbers ``unit_x`` and ``unit_y``, and their
+        ``correlation``. Constant neurons are left out.
+
+    Raises:
+        UndefinedError: If a layer is constant.
+        InputError: If a side has several layers or over 8,192 neurons, or rows do not pair.
+    """
 
     def solve(pair: NeuronPair) -> pd.DataFrame:
         rows, columns, correlations = best_pairing(pair)
-        unit_x, unit_y = pair.x.units.cpu().numpy()[rows], pair.y.units.cpu().numpy()[columns]
-        return pd.DataFrame({"unit_x": unit_x, "unit_y": unit_y, "correlation": correlations})
+        of_x, of_y = pair.x.neurons.cpu().numpy()[rows], pair.y.neurons.cpu().numpy()[columns]
+        return pd.DataFrame({"unit_x": of_x, "unit_y": of_y, "correlation": correlations})
 
     return _on_one_pair(x, y, Correlations, solve, device)
 
 
 def _on_one_pair(
-    x: Any,
-    y: Any,
+    x: ActivationsLike,
+    y: ActivationsLike,
     statistic: type[Statistic],
     solve: Callable[[Any], Any],
-    device: str | torch.device,
+    device: Device,
 ) -> Any:
     with exact_products():
         aligned = align_rows(

@@ -8,24 +8,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from repscope.analyses.similarity.catalogue import choose_measures
+from repscope.analyses.similarity.catalogue import MeasureLike, choose_measures
 from repscope.analyses.similarity.compare import check_measures
-from repscope.analyses.similarity.comparison import ComparisonSettings
+from repscope.analyses.similarity.comparison import (
+    ComparisonSettings,
+    KernelFunction,
+    PrecisionName,
+)
 from repscope.analyses.similarity.result import Comparison
 from repscope.analyses.similarity.row_alignment import align_rows
 from repscope.analyses.similarity.scoring import score_comparison
 from repscope.analyses.similarity.tabulating import describe, grid_table, record_of
-from repscope.core.errors import InputError, UndefinedError, counted, unknown
+from repscope.core.errors import InputError, UndefinedError, checks_options, counted, unknown
 from repscope.core.registry import Measure
 from repscope.core.results import Result
-from repscope.data.loading import as_activations
+from repscope.core.types import Device, Label
+from repscope.data.loading import ActivationsLike, as_activations
+from repscope.engine.planner import Route
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ModelDistances(Result):
-    """A row for each two models: their ``distance``, and the ``chance`` distance where it is free.
+    """How far apart several models are.
 
-    ``plot`` draws ``"dendrogram"``, ``"map"`` or ``"heatmap"``.
+    ``table`` has a row for each two: ``model_a``, ``model_b``, their ``distance``, the ``chance``
+    distance where it is free, and ``note``. ``plot`` draws ``"dendrogram"``, ``"map"`` or
+    ``"heatmap"``.
+
+    Attributes:
+        models: Their names.
+        measure: The name of the measure that layers were matched by.
+        comparisons: For each ordered pair of names, all layers of one against all of the other.
     """
 
     models: list[str]
@@ -33,14 +46,25 @@ class ModelDistances(Result):
     comparisons: Mapping[tuple[str, str], Comparison]
 
     def matrix(self) -> pd.DataFrame:
-        """Models by models."""
+        """Lay the distances out as a grid.
+
+        Returns:
+            A row and a column for each model.
+        """
         grid = pd.DataFrame(0.0, pd.Index(self.models, name="model"), self.models)
         for row in self.table.itertuples():
             grid.loc[row.model_a, row.model_b] = grid.loc[row.model_b, row.model_a] = row.distance
         return grid
 
     def comparison(self, a: str, b: str) -> Comparison:
-        """All layers of one model against all of another, with nothing computed again."""
+        """Give all layers of one model against all of another, with nothing computed again.
+
+        Args:
+            a, b: Two of ``models``.
+
+        Returns:
+            What ``rs.compare`` gives for the two.
+        """
         if (a, b) not in self.comparisons:
             raise unknown("other model", b if a in self.models else a, self.models)
         return self.comparisons[a, b]
@@ -52,13 +76,23 @@ class ModelDistances(Result):
         return self.matrix().to_numpy()
 
 
+@checks_options
 def compare_models(
-    models: Mapping[str, Any] | Sequence[Any],
-    measure: str = "cka_debiased",
-    groups: Any = None,
-    **options: Any,
+    models: Mapping[str, ActivationsLike] | Sequence[ActivationsLike],
+    measure: MeasureLike = "cka_debiased",
+    groups: Label | None = None,
+    *,
+    threshold: float = 1.0,
+    variance_kept: float = 0.99,
+    k: int = 10,
+    ridge: float = 0.01,
+    kernel: KernelFunction | None = None,
+    route: Route = "auto",
+    precision: PrecisionName = "auto",
+    device: Device = "auto",
+    seed: int = 0,
 ) -> ModelDistances:
-    """The distance between each two of several models, on the same samples.
+    """Find the distance between each two of several models, on the same samples.
 
     Each layer is matched with its most similar layer in the other model. The distance is 1 minus
     the mean of those scores (or their mean, if the measure is a distance), averaged over both
@@ -66,12 +100,33 @@ def compare_models(
 
     Args:
         models: A list of activations, or a dict that names them.
-        measure: Any measure but ``hsic``, which has no upper end.
-        groups: As in ``compare``, whose options apply too.
+        measure: A measure that is a distance, or whose greatest value is 1.
+        groups, threshold, variance_kept, k, ridge, kernel, route, precision, device, seed: As for
+            ``rs.compare``.
+
+    Returns:
+        ``ModelDistances``, whose table has a row for each two models.
+
+    Raises:
+        InputError: If there are fewer than two models, the measure gives no distance, or as
+            ``rs.compare`` does.
+
+    Example:
+        >>> import numpy as np, repscope as rs
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 200, 8))
+        >>> result = rs.compare_models({"a": [x], "b": [-x], "c": [noise]})
+        >>> result.matrix().loc["a"].round(1).to_dict()
+        {'a': 0.0, 'b': 0.0, 'c': 1.0}
     """
-    (chosen, *more), settings = choose_measures(measure), ComparisonSettings.of(options)
+    chosen, *more = choose_measures(measure)
+    settings = ComparisonSettings(
+        threshold, variance_kept, k, ridge, kernel, route, precision, device, seed
+    )
     if more or not (chosen.distance or chosen.range[1] == 1):
-        raise InputError(f"{measure!r} gives no distance between models. Use cka_debiased.")
+        raise InputError(
+            f"{measure if more else chosen.name!r} gives no distance between models. Use "
+            "cka_debiased, or one measure that is declared as a distance or with a range up to 1."
+        )
     if not isinstance(models, Mapping | list | tuple) or len(models) < 2:
         raise InputError("compare_models takes a list or dict of at least two sets of activations.")
     sides = [

@@ -22,6 +22,8 @@ class Plan:
     """What linear CKA between two models would take. Sizes are in bytes.
 
     Attributes:
+        route: ``"gram"`` or ``"covariance"``.
+        precision: That of the products.
         passes: How many readings of the rows make products. One more finds the means.
         flops: The operations in the products, over all ranks.
         stores: The size of both models' activations, in float32.
@@ -72,6 +74,9 @@ def plan(
         longest: The most rows that one sample has. A chunk holds a whole sample if it can.
         memory: The bytes that are free on each device. By default, what is free here.
         device: ``"cpu"`` or ``"cuda"``. With ``memory``, it need not be present.
+
+    Returns:
+        A ``Plan``: the route, the passes over the rows, and the operations, memory and traffic.
 
     Raises:
         InputError: With the figures, if no plan fits.

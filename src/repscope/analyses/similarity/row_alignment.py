@@ -1,7 +1,7 @@
 """Putting the sides' rows in one order, each group's together, before any is read."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,19 +9,24 @@ import numpy as np
 import torch
 
 from repscope.analyses.similarity.comparison import ComparisonJob, ComparisonSettings
+from repscope.core.errors import InputError, counted
 from repscope.core.registry import Measure
 from repscope.data.activations import Activations
 from repscope.data.joining import join
 from repscope.distributed.roll_call import shared
 from repscope.engine.covariance.schedule import Pair
-from repscope.engine.layer import checked_layers, sources_of
+from repscope.engine.layer import Layer, checked_layer, checked_layers, sources_of
 from repscope.engine.precision import exact_products
 from repscope.engine.scanning import resident
 from repscope.engine.source import Source
+from repscope.stats.copies import find_copies
 from repscope.stats.groups import group_codes
 
 # The jackknife leaves out this many blocks in turn: enough for t to be near its limit.
 BLOCKS = 20
+_FEWEST_FOR_INTERVALS = 6
+# Copies are looked for in the first rows, and in some columns of layers that are wide enough.
+_SEARCHED_ROWS, _SEARCHED_COLUMNS, _WIDE_ENOUGH = 10_000, 64, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +40,11 @@ class RowAlignment:
     settings: ComparisonSettings
     notes: tuple[str, ...]
 
-    @property
-    def units(self) -> int:
-        return self.sources[0].n if self.sizes is None else len(self.sizes)
-
     @contextmanager
     def shared(
         self, pairs: list[Pair], measures: Sequence[Measure], *more: Any
     ) -> Iterator[ComparisonJob]:
-        """The study, for all ranks that ask for the same one. ``more`` is the rest of the job."""
+        """The comparison, for all ranks that ask for it. ``more`` is the rest of the job."""
 
         def job() -> Any:
             settings = replace(self.settings, device="auto")
@@ -71,6 +72,10 @@ def align_rows(
 ) -> RowAlignment:
     joins = [join(sides[0], other) for other in sides[1:]]
     orders = [None, *(found.order for found in joins)]
+    notes = [note for side in sides for note in side.notes]
+    notes += [note for found in joins for note in found.notes]
+    if groups is None and len(sides) < 3 and all(side.samples is None for side in sides):
+        notes += _copies_note(_sources(sides, orders, settings))
     runs = [side.sample_sizes for side in sides if side.sample_sizes is not None]
     edges = None
     if groups is None and not blocks and len(runs) == len(sides):
@@ -84,15 +89,52 @@ def align_rows(
             arranged = torch.from_numpy(np.argsort(codes, kind="stable"))
             orders = [arranged if order is None else order[arranged] for order in orders]
         sizes = np.bincount(codes)
+        if blocks and len(sizes) < _FEWEST_FOR_INTERVALS:
+            raise InputError(
+                f"Intervals need at least {_FEWEST_FOR_INTERVALS} independent rows or groups, and "
+                f"there are {len(sizes)}. Add more, or leave out intervals."
+            )
         if blocks:
             firsts = np.linspace(0, len(sizes), min(BLOCKS, len(sizes)) + 1).round().astype(int)
             edges = np.concatenate([[0], sizes.cumsum()])[firsts].tolist()
-    sources = [
-        source
-        for side, order in zip(sides, orders, strict=True)
-        for source in sources_of(side, settings.device, order)
-    ]
-    notes = [note for side in sides for note in side.notes]
-    notes += [note for found in joins for note in found.notes]
     grouped = torch.from_numpy(sizes) if len(sizes) < len(sides[0]) else None
+    sources = _sources(sides, orders, settings)
     return RowAlignment(sides, sources, grouped, edges, settings, tuple(dict.fromkeys(notes)))
+
+
+def _sources(
+    sides: Sequence[Activations],
+    orders: Sequence[torch.Tensor | None],
+    settings: ComparisonSettings,
+) -> list[Source]:
+    paired = zip(sides, orders, strict=True)
+    return [source for side, order in paired for source in sources_of(side, settings.device, order)]
+
+
+def _copies_note(sources: Sequence[Source]) -> list[str]:
+    """Point out rows that stand twice on both sides, which every measure takes for agreement."""
+    copies = []
+    for end in (sources, sources[::-1]):
+        layer = next(_excerpts(end), None)
+        if layer is None or (found := find_copies([layer])).max() + 1 == layer.n:
+            return []
+        copies.append(found)
+    rows = len(copies[0])
+    if not (repeats := rows - len(np.unique(copies[0] * rows + copies[1]))):
+        return []
+    return [
+        f"Both sides have about {counted(repeats, 'repeated row')} among {rows:,}. Copies of one "
+        "sample raise every score, most with few rows and wide layers. Drop them, or give them one "
+        "group with groups=."
+    ]
+
+
+def _excerpts(sources: Sequence[Source]) -> Iterator[Layer]:
+    """A corner of each layer that is wide enough, and varies."""
+    for source in (source for source in sources if source.dim >= _WIDE_ENOUGH):
+        columns = slice(0, source.dim, max(1, source.dim // _SEARCHED_COLUMNS))
+        corner = source.read(slice(0, min(source.n, _SEARCHED_ROWS)), columns)
+        with suppress(InputError):  # NaN is reported, with its place, when the whole layer is read
+            layer = checked_layer(replace(source, matrix=corner, device=corner.device, order=None))
+            if not layer.constant:
+                yield layer

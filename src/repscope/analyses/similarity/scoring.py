@@ -1,4 +1,4 @@
-"""Running a study: each statistic once, each measure on each pair, then the resampling."""
+"""Running a comparison: each statistic once, each measure on each pair, then the resampling."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""From a study's scores to a table, with the record of how it was made."""
+"""From a comparison's scores to a table, with the record of how it was made."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -95,9 +95,9 @@ def describe(
     return meta | {
         **{name: getattr(comparison.settings, name) for m in measures for name in m.parameters},
         "layers": listed["layers"],
-        "groups": f"{comparison.units:,} by {grouping}" if comparison.grouped else None,
+        "groups": f"{comparison.group_count:,} by {grouping}" if comparison.grouped else None,
         "kernel": getattr(kernel, "__name__", "custom") if kernel else None,
-        "centring": "column means removed, except for rsa and mutual_knn",
+        "centring": "column means removed, except for rsa, mutual_knn and jaccard",
         "device": comparison.device.type,
         **comparison.ranks,
         "seed": comparison.settings.seed,

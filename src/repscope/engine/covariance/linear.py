@@ -52,21 +52,23 @@ def align_by_covariance(
     total, excess, chance = torch.zeros(3, len(dims), len(dims), dtype=torch.float64, device=device)
     for part in plan.passes:
         slots = Slots(dims, used_by(part))
-        within = GroupedDebiasing(slots, groups, precision.plain, device)
+        debiasing = GroupedDebiasing(slots, groups, precision.plain, device)
         wanted = [] if known else part
-        products = multiply(layers, slots, wanted, plan, chunks, precision, within.observe)
+        products = multiply(layers, slots, wanted, plan, chunks, precision, debiasing.observe)
         total += _mirrored(products.squared_norms(len(dims), device))
-        del products  # the plan has room for one set of totals at a time
+        del products  # the budget holds one set of totals at a time
         for group in current_group().share(groups.large) if groups else ():
             assert groups is not None
             rows = slice(int(groups.starts[group]), int(groups.stops[group]))
             with alone():
-                within.add_large(group, *_large_group(layers, slots, part, plan, rows, precision))
+                debiasing.add_large(
+                    group, *_large_group(layers, slots, part, plan, rows, precision)
+                )
             current_group().check()
         # Only this pass's pairs have the products of their large groups.
         done = torch.tensor(part).T
         places = torch.searchsorted(torch.tensor(slots.used), done.contiguous())
-        for out, found in zip((excess, chance), within.finish(n), strict=True):
+        for out, found in zip((excess, chance), debiasing.finish(n), strict=True):
             out[done[0], done[1]] = out[done[1], done[0]] = found[places[0], places[1]]
     total, excess, chance = torch.stack([total, excess, chance]).cpu()
     for (i, j), value in known.items():

@@ -1,6 +1,6 @@
 """Fitting the covariance route to memory: which pairs go in which pass, and rows in a chunk.
 
-This is arithmetic on sizes alone, so a job can be worked out, or refused, before it starts.
+This needs only sizes, so a job can be worked out, or refused, before it starts.
 """
 
 import math
@@ -48,7 +48,7 @@ def schedule(
     budget: int,
     whole: int = 1,
 ) -> Schedule:
-    """Plan for operands of this size, with chunks that hold ``whole`` rows if there is room.
+    """Plan for operands of this size, with chunks that hold ``whole`` rows if they fit.
 
     The totals are nearly all that the job holds, so they may take twice a step's budget.
     """

@@ -36,19 +36,19 @@ class Linear:
         self._held = layer.centred(ALL, dtype=precision.operand) if hold else None
 
     def tile(self, rows: slice, columns: slice, out: torch.Tensor) -> None:
-        for index, units in enumerate(spans(self.layer.dim, _COLUMNS)):
-            x, into = self._block(rows, units), None if index else out
+        for index, features in enumerate(spans(self.layer.dim, _COLUMNS)):
+            x, into = self._block(rows, features), None if index else out
             if rows == columns:
                 part = self.precision.gram(x, into)
             else:
-                part = self.precision.product(x, self._block(columns, units), into)
+                part = self.precision.product(x, self._block(columns, features), into)
             if index:
                 out += part
 
-    def _block(self, rows: slice, units: slice) -> torch.Tensor:
+    def _block(self, rows: slice, features: slice) -> torch.Tensor:
         if self._held is not None:
-            return self._held[rows, units]
-        return self.layer.centred(rows, units, dtype=self.precision.operand)
+            return self._held[rows, features]
+        return self.layer.centred(rows, features, dtype=self.precision.operand)
 
 
 class SquaredDistance(Linear):

@@ -16,7 +16,7 @@ MOST_KEPT = 2**23
 def median_squared_distance(tile: Tiler, norms: torch.Tensor, pilot: torch.Tensor) -> float:
     """The median over all ordered pairs, the diagonal's zeros included.
 
-    ``pilot``, the matrix of a random subset of rows, suggests a bracket. One pass counts the
+    ``pilot``, the matrix of a random subset of rows, suggests bounds. One pass counts the
     distances below it and keeps those inside, or a histogram of them if they are too many.
     """
     n = len(norms)
@@ -57,11 +57,11 @@ def _select(
     for values in distances():
         under = values < low
         below += int(under.count_nonzero())
-        within = values[~under & (values <= high)].double()
-        inside += len(within)
-        bins = ((within - low) / width).long().clamp_(0, _BINS)
+        candidates = values[~under & (values <= high)].double()
+        inside += len(candidates)
+        bins = ((candidates - low) / width).long().clamp_(0, _BINS)
         histogram += torch.bincount(bins, minlength=_BINS + 1).cpu()
-        kept = [*kept, within] if inside <= MOST_KEPT else []
+        kept = [*kept, candidates] if inside <= MOST_KEPT else []
 
     if not below <= ranks[0] <= ranks[-1] < below + inside:
         return _select(distances, ranks, bounds, bounds, resolution)

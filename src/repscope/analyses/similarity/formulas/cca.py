@@ -43,7 +43,7 @@ def wachter_mean(ranks: tuple[int, ...], n: int) -> float:
     angles = (np.arange(400) + 0.5) * math.pi / 400
     squares = (high + low) / 2 + (high - low) / 2 * np.cos(angles)
     density = ((high - low) / 2 * np.sin(angles)) ** 2 / (2 * p * squares * (1 - squares))
-    # Subspaces that together exceed the room there is must share directions.
+    # Subspaces that together exceed n − 1 dimensions must share directions.
     shared = max(0.0, (p + q - 1) / p)
     return shared + (1 - shared) * float(np.sqrt(squares) @ density / density.sum())
 
@@ -124,7 +124,7 @@ def svcca_r2(pair: SubspacePair) -> float:
     chance=_mean_chance,
 )
 def pwcca(pair: SubspacePair) -> float:
-    """Canonical correlations, weighted by how much of x's units each accounts for."""
+    """Canonical correlations, weighted by how much of x's neurons each accounts for."""
     check_rank(pair, pair.x, pair.y)
     correlations, variates = pair.canonical
     assert variates is not None

@@ -15,8 +15,8 @@ from repscope.core.registry import RIGID
 _KORNBLITH = "Kornblith et al. 2019"
 
 
-def _in_raw_units(pair: KernelPair, product: float) -> float:
-    value = product / (pair.n - 1) ** 2 * pair.x.unit * pair.y.unit
+def _unscaled(pair: KernelPair, product: float) -> float:
+    value = product / (pair.n - 1) ** 2 * pair.x.scale * pair.y.scale
     if not math.isfinite(value) or (product and not value):
         raise UndefinedError("hsic is beyond the range of float64 here. Rescale, or use cka.")
     return value
@@ -30,10 +30,10 @@ def _normalised(pair: KernelPair, product: float) -> float:
 
 
 def _debiased(pair: KernelPair) -> float:
-    if pair.units < 4:
+    if pair.group_count < 4:
         raise UndefinedError(
-            f"Debiasing needs at least 4 independent groups, and there are {pair.units}. Use more "
-            "groups, or the biased measure with its chance."
+            f"Debiasing needs at least 4 independent groups, and there are {pair.group_count}. Use "
+            "more groups, or the biased measure with its chance."
         )
     for side in (pair.x, pair.y):
         if side.debiased <= 0:
@@ -78,11 +78,11 @@ def cka(pair: KernelPair) -> float:
     range=(0, math.inf),
     invariances=["rotation"],
     citation="Gretton et al. 2005",
-    chance=lambda pair: _in_raw_units(pair, pair.chance),
+    chance=lambda pair: _unscaled(pair, pair.chance),
 )
 def hsic(pair: KernelPair) -> float:
     """The squared cross-covariance. It grows with the scale of either layer."""
-    return _in_raw_units(pair, pair.biased)
+    return _unscaled(pair, pair.biased)
 
 
 @measure(

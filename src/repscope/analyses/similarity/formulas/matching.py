@@ -1,4 +1,4 @@
-"""Measures that pair the layers' units, and so do see a rotation."""
+"""Measures that pair the layers' neurons, and so do see a rotation."""
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -9,7 +9,7 @@ from repscope.core.errors import optional
 
 
 def best_pairing(pair: NeuronPair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Indices into each side's varying units, and their correlations."""
+    """Indices into each side's varying neurons, and their correlations."""
     correlations = pair.correlations.numpy()
     rows, columns = linear_sum_assignment(correlations, maximize=True)
     return rows, columns, correlations[rows, columns]
@@ -17,7 +17,7 @@ def best_pairing(pair: NeuronPair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @measure(needs=Correlations, range=(-1, 1), invariances=["scale"], citation="Li et al. 2016")
 def neuron_matching(pair: NeuronPair) -> float:
-    """The mean correlation of the best one-to-one pairing of units."""
+    """The mean correlation of the best one-to-one pairing of neurons."""
     return float(best_pairing(pair)[2].mean())
 
 
@@ -25,7 +25,7 @@ def neuron_matching(pair: NeuronPair) -> float:
     needs=Correlations, range=(-1, 1), invariances=["scale"], citation="Khosla and Williams 2023"
 )
 def soft_matching(pair: NeuronPair) -> float:
-    """Unit matching by optimal transport, in which layers of unequal width use every unit."""
+    """Neuron matching by optimal transport, in which layers of unequal width use them all."""
     if pair.x.dim == pair.y.dim:  # the best plan between equal uniform weights is a pairing
         return neuron_matching(pair)
     correlations = pair.correlations.numpy()

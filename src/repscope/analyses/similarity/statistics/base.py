@@ -19,7 +19,7 @@ Grid = dict[Pair, Any]
 
 
 class Statistic(ABC):
-    """Prepares a study's layers, then hands each pair's statistics to a scoring function.
+    """Prepares a comparison's layers, then hands each pair's statistics to a scoring function.
 
     A pair for which they do not exist is scored on the ``UndefinedError`` that says why. The
     resampling methods start afresh each time; a subclass that can do better overrides them.
@@ -54,7 +54,7 @@ class Statistic(ABC):
             yield {(i, j - count): grid[pair] for pair, (i, j) in names.items()}
 
     def leaving_out(self, blocks: Sequence[int], score: Score) -> Iterator[Grid]:
-        """The grid without each of these blocks of the study in turn."""
+        """The grid without each of these blocks of the rows in turn."""
         comparison = self.comparison
         rows, edges = torch.arange(comparison.n), list(pairwise(comparison.edges or ()))
         for start, stop in track([edges[block] for block in blocks], "Leaving out blocks"):

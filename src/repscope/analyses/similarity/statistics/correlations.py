@@ -1,4 +1,4 @@
-"""The correlation of every unit of one layer with every unit of another."""
+"""The correlation of every neuron of one layer with every neuron of another."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -21,16 +21,16 @@ MOST_NEURONS = 8192
 
 
 class Standardised:
-    """A layer's varying units, each at unit length. A constant unit correlates with nothing."""
+    """A layer's varying neurons, each of length 1. A constant neuron correlates with nothing."""
 
     def __init__(self, layer: Layer, squares: torch.Tensor) -> None:
         self.layer = self.source = layer
-        self.units = layer.varies.nonzero()[:, 0]
-        self.dim = len(self.units)
-        self._factors = squares[self.units].rsqrt()
+        self.neurons = layer.varies.nonzero()[:, 0]
+        self.dim = len(self.neurons)
+        self._factors = squares[self.neurons].rsqrt()
 
     def fill(self, raw: torch.Tensor, rows: slice, out: torch.Tensor) -> None:
-        torch.mul(self.layer.centre(raw)[:, self.units], self._factors, out=out)
+        torch.mul(self.layer.centre(raw)[:, self.neurons], self._factors, out=out)
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,11 @@ class NeuronPair:
     @property
     def note(self) -> str:
         dead = sum(side.layer.dim - side.dim for side in {self.x, self.y})
-        return f"Leaves out {counted(dead, 'constant unit')}." if dead else ""
+        return f"Leaves out {counted(dead, 'constant neuron')}." if dead else ""
 
 
 class Correlations(Statistic):
-    """These have their own product: cutting a layer to its rank would lose its faintest units."""
+    """These have their own product: cutting a layer to its rank would lose its faintest neurons."""
 
     streams = True
 

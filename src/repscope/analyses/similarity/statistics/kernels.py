@@ -32,19 +32,19 @@ _NOTHING_LEFT = 1e-11
 
 
 class Side(NamedTuple):
-    """One layer's kernel with itself. ``unit`` undoes the engine's scaling."""
+    """One layer's kernel with itself. ``scale`` undoes the engine's scaling."""
 
     name: str
     biased: float
     debiased: float
-    unit: float
+    scale: float
 
 
 class KernelPair(NamedTuple):
     """Two layers' kernels with each other. ``Alignment`` says what the numbers are."""
 
     n: int
-    units: int
+    group_count: int
     x: Side
     y: Side
     biased: float
@@ -80,7 +80,7 @@ class KernelStatistic(Statistic):
     def first_precision(self) -> Precision:
         return without_half(self.comparison.precision)
 
-    def unit(self, layer: Layer) -> float:
+    def scale(self, layer: Layer) -> float:
         return 1.0
 
     @cached_property
@@ -109,7 +109,7 @@ class KernelStatistic(Statistic):
         return align(*self.sweep.sums())
 
     def evaluate(self, score: Score) -> Grid:
-        return self._grid(self.alignment, self.comparison.units, score)
+        return self._grid(self.alignment, self.comparison.group_count, score)
 
     def leaving_out(self, blocks: Sequence[int], score: Score) -> Iterator[Grid]:
         if self.sweep is None:
@@ -142,13 +142,15 @@ class KernelStatistic(Statistic):
     def rescored(self, products: torch.Tensor, score: Score) -> Iterator[Grid]:
         """Grids for shuffles by (biased, debiased) by xs by ys. A shuffle changes nothing else."""
         comparison, (xs, ys) = self.comparison, self.comparison.sides()
-        observed = self._grid(self.alignment, comparison.units, lambda pair: pair)
+        observed = self._grid(self.alignment, comparison.group_count, lambda pair: pair)
         cells = [(key, xs.index(key[0]), ys.index(key[1]), p) for key, p in observed.items()]
         for biased, debiased in products.tolist():
             yield {
                 key: score(
                     first_failure(p)
-                    or KernelPair(p.n, p.units, p.x, p.y, biased[i][j], debiased[i][j], p.chance)
+                    or KernelPair(
+                        p.n, p.group_count, p.x, p.y, biased[i][j], debiased[i][j], p.chance
+                    )
                 )
                 for key, i, j, p in cells
             }
@@ -159,7 +161,7 @@ class KernelStatistic(Statistic):
         matrices = 2 * len(xs) + len(ys) + 2
         return matrices * comparison.n**2 * self.precision.result.itemsize <= comparison.budget
 
-    def _grid(self, alignment: Alignment, units: int, score: Score) -> Grid:
+    def _grid(self, alignment: Alignment, group_count: int, score: Score) -> Grid:
         biased, debiased = alignment.biased.tolist(), alignment.debiased.tolist()
         chance, floor = alignment.chance.tolist(), (_NOTHING_LEFT * alignment.gross).tolist()
         sides = [
@@ -167,7 +169,7 @@ class KernelStatistic(Statistic):
                 layer.name,
                 biased[i][i] * (biased[i][i] > floor[i]),
                 debiased[i][i] * (debiased[i][i] > max(floor[i], _NOTHING_LEFT**2 * biased[i][i])),
-                self.unit(layer),
+                self.scale(layer),
             )
             for i, layer in enumerate(self.comparison.layers)
         ]
@@ -176,7 +178,7 @@ class KernelStatistic(Statistic):
                 first_failure(self.failures[i], self.failures[j])
                 or KernelPair(
                     alignment.n,
-                    units,
+                    group_count,
                     sides[i],
                     sides[j],
                     biased[i][j],

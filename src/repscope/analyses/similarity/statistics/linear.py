@@ -54,7 +54,7 @@ class LinearKernels(KernelStatistic):
             return kernels.Custom(layer, function)
         return kernels.Linear(layer, self.precision.plain, hold)
 
-    def unit(self, layer: Layer) -> float:
+    def scale(self, layer: Layer) -> float:
         return 1.0 if self.comparison.settings.kernel else 1 / layer.scale / layer.scale
 
     def compute(self) -> Alignment:

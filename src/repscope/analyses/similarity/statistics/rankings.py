@@ -71,7 +71,7 @@ class Rankings(Statistic):
             }
 
     def _place(self, needed: int, extra_on_gpu: int, what: str) -> torch.device:
-        """The layers' GPU if it has the room, and main memory otherwise."""
+        """The layers' GPU if they fit there, and main memory otherwise."""
         if fits_gpu(device := self.comparison.layers[0].device, needed + extra_on_gpu):
             return device
         memory.require(needed, what, "Use fewer rows or fewer layers.")
@@ -82,9 +82,9 @@ class Rankings(Statistic):
 
     def _rank(self, layer: Layer, out: torch.Tensor) -> None:
         """Write the ranks of 1 − correlation, centred and at unit length. Ties share their mean."""
-        units = directions(layer, about_own_mean=True).to(out.device)
+        normalised = directions(layer, about_own_mean=True).to(out.device)
         # 1 − correlation is half the squared distance, which centring keeps accurate.
-        gram = DOUBLE.gram(units.sub_(units.mean(0)))
+        gram = DOUBLE.gram(normalised.sub_(normalised.mean(0)))
         halves = gram.diagonal() / 2
         distances = gram.neg_().add_(halves).add_(halves[:, None])[self._upper]
         rank = _rank_on_gpu if out.is_cuda else _rank_on_host

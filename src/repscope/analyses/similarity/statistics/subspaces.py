@@ -26,6 +26,7 @@ from repscope.engine.precision import DOUBLE, Precision, without_half
 from repscope.engine.singular import Decomposed, singular
 from repscope.engine.source import Source, spans
 from repscope.engine.spectrum import Spectrum
+from repscope.stats.copies import find_copies
 
 _CHUNK = 4096
 
@@ -64,16 +65,11 @@ class Basis:
     def fits_any_rows(self) -> bool:
         """Whether the layer has a direction of its own for each distinct row.
 
-        Repeats lower the rank below n − 1 without making it any less so. Such a layer gives a row
-        that stands m times the leverage 1/m.
+        Repeats lower the rank below n − 1 without making it any less so.
         """
         if self.rank == self.n - 1:
             return True
-        if self.rank >= self.layer.dim - 1:
-            return False
-        blocks = (self.spectrum.basis(rows, self.rank) for rows in spans(self.n, _CHUNK))
-        copies = (1 / (block.square().sum(1) + 1 / self.n) for block in blocks)
-        return all(((each - each.round()).abs() < 1e-3).all() for each in copies)
+        return self.rank < self.layer.dim - 1 and self.rank == find_copies([self.layer]).max()
 
 
 class SubspacePair:

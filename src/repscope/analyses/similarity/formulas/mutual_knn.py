@@ -3,12 +3,12 @@
 import math
 
 from repscope.analyses.similarity.declaring import measure
-from repscope.analyses.similarity.statistics.neighbours import NeighbourPair, Neighbours
+from repscope.analyses.similarity.statistics.neighbours import NeighbourPair
 from repscope.core.registry import RIGID
 
 
 @measure(
-    needs=Neighbours,
+    needs="neighbours",
     range=(0, 1),
     invariances=RIGID,
     citation="Huh et al. 2024",
@@ -18,4 +18,4 @@ from repscope.core.registry import RIGID
 )
 def mutual_knn(pair: NeighbourPair) -> float:
     """The share of each row's k nearest rows, by cosine, that both layers name."""
-    return pair.shared / (pair.n * pair.k)
+    return pair.mean(lambda shared, k: shared / k)
