@@ -5,7 +5,6 @@ from copy import copy
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +16,15 @@ from repscope.core import memory
 from repscope.core.errors import InputError, counted, listing, unknown
 from repscope.core.globs import layer_patterns, matching
 from repscope.core.jsonable import plain
-from repscope.core.text import column_key
+from repscope.core.types import ArrayLike, FilePath, Label, Labels, Layers
 from repscope.core.version import __version__
-from repscope.data.arrays import as_matrix
+from repscope.data.arrays import as_list, as_matrix
 from repscope.data.block import Block
 from repscope.data.store.manifest import Manifest
 from repscope.data.store.reader import StoredLayer, open_store
 from repscope.data.store.shards import SHARD_BYTES
 from repscope.data.store.writer import writing
+from repscope.data.tables.names import find_column
 
 Matrix = torch.Tensor | StoredLayer
 
@@ -39,13 +39,30 @@ class Activations:
         ids: The sample that each row belongs to. Two sets of activations are joined by id. Rows
             that share one, as a sentence's tokens do, are treated as dependent.
         meta: How they were made. Results carry it along.
+
+    Attributes:
+        meta: The same, as a dict.
+        has_ids: Whether the rows came with ids, and are not just numbered.
+        sources: The files that they came from, which no result is saved over.
+
+    Raises:
+        InputError: If a layer is not an array of real numbers, if the layers, labels and ids
+            differ in length, or if an id is missing.
+
+    Example:
+        >>> import numpy as np
+        >>> import repscope as rs
+        >>> layers = {"early": np.zeros((3, 8)), "late": np.ones((3, 2, 2))}
+        >>> acts = rs.Activations(layers, {"speaker": ["ann", "bo", "bo"]}, ids=["a", "b", "c"])
+        >>> len(acts), acts.layers, acts["late"].shape
+        (3, ['early', 'late'], torch.Size([3, 4]))
     """
 
     def __init__(
         self,
-        layers: Mapping[Any, Any],
-        labels: Any = None,
-        ids: Any = None,
+        layers: Mapping[Any, ArrayLike | StoredLayer],
+        labels: Labels | None = None,
+        ids: ArrayLike | pd.Index | None = None,
         *,
         meta: Mapping[str, Any] | None = None,
     ) -> None:
@@ -68,7 +85,7 @@ class Activations:
             self.labels = as_table(labels)
             self._check_count("labels", len(self.labels))
         if ids is not None:
-            self.ids = plain(ids.tolist() if hasattr(ids, "tolist") else list(ids))
+            self.ids = plain(as_list(ids))
             self._check_count("ids", len(self.ids))
             if not all(isinstance(id_, str | int | float) for id_ in self.ids):
                 raise InputError("Every id must be a string or a number, and none may be missing.")
@@ -81,6 +98,7 @@ class Activations:
 
     @property
     def layers(self) -> list[str]:
+        """The layers' names, in order."""
         return list(self._matrices)
 
     @cached_property
@@ -90,6 +108,7 @@ class Activations:
 
     @cached_property
     def labels(self) -> pd.DataFrame:
+        """A table with a row for each row and a column for each label."""
         return pd.DataFrame(index=pd.RangeIndex(len(self)))
 
     @cached_property
@@ -145,7 +164,7 @@ class Activations:
         return np.fromiter(sizes.values(), np.int64)
 
     def runs(self) -> Iterator[tuple[Any, int]]:
-        """Each stretch of rows that share an id, with its length. A store's are not held."""
+        """Each run of rows that share an id, with its length. A store's are not held."""
         for id_, entries in groupby(self._entries(), key=itemgetter(0)):
             yield id_, sum(count for _, count in entries)
 
@@ -154,14 +173,31 @@ class Activations:
         return [(name, _checksum(matrix)) for name, matrix in self._matrices.items()]
 
     def matrix(self, layer: str | int) -> Matrix:
-        """A layer without reading it: index it as ``[rows, columns]`` to read a part."""
+        """A layer without reading it: index it as ``[rows, columns]`` to read a part.
+
+        Args:
+            layer: Its name, 5 for ``hidden_states.5``, or -1 for the last.
+
+        Returns:
+            A tensor or, for a store, an object with a ``shape`` that is indexed like one.
+
+        Raises:
+            InputError: If there is no such layer.
+        """
         return self._matrices[self._named(layer)]
 
-    def select(self, layers: str | int | Sequence[str | int] | None) -> "Activations":
+    def select(self, layers: Layers | None) -> "Activations":
         """Some of the layers, with nothing copied or read.
 
-        They are named as for ``rs.capture``: by name, by glob, as 5 for ``hidden_states.5``, or as
-        -1 for the last.
+        Args:
+            layers: As for ``rs.capture``: names, globs, 5 for ``hidden_states.5``, or -1 for the
+                last. None keeps them all.
+
+        Returns:
+            The same rows, ids and labels, with these layers in the order given.
+
+        Raises:
+            InputError: If a name or glob matches no layer.
         """
         if layers is None or (isinstance(layers, list | tuple) and not layers):
             return self
@@ -174,15 +210,21 @@ class Activations:
         chosen._matrices = {name: self._matrices[name] for name in names}
         return chosen
 
-    def column(self, column: Any, what: str) -> pd.Series:
-        """A value for each row, from a label's name (in any letter case) or from an array."""
+    def column(self, column: Label, what: str) -> pd.Series:
+        """A value for each row, from a label's name (in any letter case) or from an array.
+
+        Args:
+            column: The name or the array.
+            what: What an error should call it, such as ``"target"``.
+
+        Returns:
+            The values, in the order of the rows.
+
+        Raises:
+            InputError: If there is no such label, or some row has no value.
+        """
         if isinstance(column, str):
-            found = [c for c in self.labels if c == column] or [
-                c for c in self.labels if column_key(c) == column_key(column)
-            ]
-            if not found:
-                raise unknown(f"label column, for {what},", column, self.labels)
-            values = self.labels[found[0]]
+            values = self.labels[find_column(self.labels, column, f"label column, for {what},")]
         else:
             table = as_table(column)
             if table.shape[1] != 1:
@@ -197,16 +239,33 @@ class Activations:
         return values
 
     def describe(self) -> dict[str, Any]:
-        """What a result records about these activations."""
-        unit = "sample" if self._one_row_each else "part of a sample"
-        record = {"model": None, "row_unit": unit, "pooling": None, **self.meta, "n": len(self)}
+        """What a result records about these activations.
+
+        Returns:
+            ``meta`` without its notes and version, with ``model``, ``row_unit``, ``pooling``, the
+            number of rows ``n`` and, where a sample has several rows, the number of ``samples``.
+        """
+        kind = "sample" if self._one_row_each else "part of a sample"
+        record = {"model": None, "row_unit": kind, "pooling": None, **self.meta, "n": len(self)}
         if not self._one_row_each:
             sizes = self.sample_sizes
             record["samples"] = len(set(self.ids) if sizes is None else sizes)
         return {key: value for key, value in record.items() if key not in ("notes", "version")}
 
-    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write a store. One that exists is replaced only with ``overwrite=True``."""
+    def save(self, path: FilePath, *, overwrite: bool = False) -> Path:
+        """Write a store, which ``rs.load`` opens.
+
+        Args:
+            path: A new or empty folder.
+            overwrite: Whether a store that is already there may be replaced.
+
+        Returns:
+            The store's folder.
+
+        Raises:
+            InputError: If the path is taken, another process is writing it, or the disk is too
+                small.
+        """
         folder = Path(path).expanduser()
         manifest = Manifest(
             label_types={name: _type_of(self.labels[name]) for name in self.labels},

@@ -47,6 +47,11 @@ def as_matrix(value: Any, what: str) -> torch.Tensor:
     return tensor.reshape(len(tensor), -1)
 
 
+def as_list(values: Any) -> list[Any]:
+    """The entries of an array or of any iterable, as Python's own objects."""
+    return values.tolist() if hasattr(values, "tolist") else list(values)
+
+
 def _stacked(items: list[Any] | tuple[Any, ...]) -> Any:
     """Like tensors as one. NumPy cannot read them from a GPU, or while they carry gradients."""
     if not items or not all(isinstance(item, torch.Tensor) for item in items):

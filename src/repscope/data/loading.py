@@ -2,7 +2,7 @@
 
 import pickle
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,10 @@ from repscope.core.files import is_result
 from repscope.core.text import natural_key
 from repscope.core.types import ArrayLike, FilePath
 from repscope.data.activations import Activations, StoredActivations
+from repscope.data.arrays import as_list
 from repscope.data.store.manifest import is_store
-from repscope.data.tables.reading import FILE_COLUMNS, ID_COLUMNS, read_cells
-from repscope.data.tables.values import typed_column
+from repscope.data.tables.names import FILE_COLUMNS, ID_COLUMNS
+from repscope.data.tables.reading import Table, open_table
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "group", "groups", "split", "speaker")
 _TABLES = (".csv", ".tsv")
@@ -33,10 +34,30 @@ ActivationsLike = TypeAliasType(
 )
 
 
-def load(path: str | PathLike[str]) -> Activations:
+def load(path: FilePath) -> Activations:
     """Open a store, a .npy, .npz, .safetensors, .pt or .csv file, or a folder of such files.
 
     A store stays on disk and is read as needed. No file is ever allowed to run code.
+
+    Args:
+        path: The store, file or folder. In a file, an entry or column named ``id`` gives the ids,
+            and one of text, or with a name such as ``label`` or ``speaker``, is a label. Every
+            other array is a layer, and a table's other columns form one.
+
+    Returns:
+        The layers, with any ids and labels.
+
+    Raises:
+        InputError: If the path is missing or holds no activations, if a file is damaged,
+            ambiguous or holds pickled objects, or if a store is unfinished.
+
+    Example:
+        >>> import numpy as np
+        >>> import repscope as rs
+        >>> np.savez("features.npz", embedding=np.eye(3), ids=["a", "b", "c"], label=[0, 1, 1])
+        >>> acts = rs.load("features.npz")
+        >>> acts.layers, acts.ids, acts.labels["label"].tolist()
+        (['embedding'], ['a', 'b', 'c'], [0, 1, 1])
     """
     path = Path(path).expanduser()
     if not path.exists():
@@ -52,7 +73,7 @@ def load(path: str | PathLike[str]) -> Activations:
         files = [path]
     else:
         raise InputError(f"Cannot read activations from {path}. Use a store or a {_KINDS} file.")
-    acts = _assemble(files, path)
+    acts = assemble(files, path)
     acts.sources = tuple(dict.fromkeys(file.absolute() for file in (path, *files)))
     return acts
 
@@ -144,22 +165,22 @@ def _is_layer(item: Any) -> bool:
     return getattr(item, "ndim", 0) >= 2
 
 
-def _assemble(files: list[Path], origin: Path) -> Activations:
-    """Sort the files' contents into layers, labels and ids."""
+def assemble(files: Sequence[Path | Table], origin: Path) -> Activations:
+    """Sort the contents of array files and tables into layers, labels and ids."""
     layers: dict[str, Any] = {}
     labels: dict[str, Any] = {}
     ids: list[Any] | None = None
     notes: list[str] = []
-    for path in files:
+    for file in files:
+        path = file.path if isinstance(file, Table) else file
         if path.suffix.lower() in _TABLES:
-            entries = _table_entries(path, notes)
+            entries = _table_entries(file if isinstance(file, Table) else open_table(file), notes)
         else:
             entries = _named(read_arrays(path), path.stem)
         for key, value in entries.items():
             name = str(key)
             if name.lower() in ID_COLUMNS and _is_column(value):
-                found = value.tolist() if hasattr(value, "tolist") else list(value)
-                found = [id_.decode() if isinstance(id_, bytes) else id_ for id_ in found]
+                found = [id_.decode() if isinstance(id_, bytes) else id_ for id_ in as_list(value)]
                 if ids is not None and list(map(str, ids)) != list(map(str, found)):
                     raise InputError(f"The ids in {path} differ from those of the files before it.")
                 ids = found
@@ -191,25 +212,18 @@ def _is_label(name: str, value: Any) -> bool:
     return isinstance(value, pd.Series) or is_text or name.lower() in _LABEL_NAMES
 
 
-def _table_entries(path: Path, notes: list[str]) -> dict[str, Any]:
+def _table_entries(table: Table, notes: list[str]) -> dict[str, Any]:
     """A table's columns of numbers as one layer, and its other columns as ids and labels."""
-    cells = read_cells(path)
-    notes += cells.notes
-    entries: dict[str, Any] = {}
-    features = {}
-    id_column = next((name for name in (*ID_COLUMNS, *FILE_COLUMNS) if name in cells.table), None)
-    for name in cells.table:
-        if name == id_column:
-            entries["id"] = cells.table[name]
-            continue
-        is_label = name in _LABEL_NAMES or path.stem.lower() in ("metadata", "labels")
-        column = typed_column(cells, name, measurement=not is_label)
-        if is_label or not pd.api.types.is_numeric_dtype(column):
-            entries[name] = column
-        else:
-            features[name] = column
-    if features:
-        if kept := [name for name in entries if name != "id"]:
+    path = table.path
+    notes += table.notes
+    ids = [name for name in (*ID_COLUMNS, *FILE_COLUMNS) if name in table.places][:1]
+    labels = table.names if path.stem.lower() in ("metadata", "labels") else _LABEL_NAMES
+    frame = table.read(table.names, labels=labels, text=ids)
+    entries: dict[str, Any] = {"id": frame.pop(ids[0]).fillna("")} if ids else {}
+    kept = [n for n, kind in frame.dtypes.items() if n in labels or kind.kind not in "biuf"]
+    entries |= {name: frame[name] for name in kept}
+    if len(kept) < frame.shape[1]:
+        entries[path.stem] = frame.drop(columns=kept)
+        if kept:
             notes.append(f"In {path.name}, these are labels, not features: {listing(kept)}.")
-        entries[path.stem] = pd.DataFrame(features)
     return entries

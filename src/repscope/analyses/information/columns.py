@@ -1,76 +1,117 @@
-"""Mutual information between columns of a CSV or TSV file."""
+"""Mutual information between columns of a table."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from os import PathLike
-from typing import Any
 
 import pandas as pd
 
 from repscope.analyses.information.mutual_information import mutual_information
-from repscope.core.errors import InputError, counted, listing
+from repscope.analyses.information.settings import SUBSAMPLE
+from repscope.core.errors import InputError, checks_options, counted, listing
 from repscope.core.estimate import Estimate
-from repscope.data.tables.reading import ID_COLUMNS, Cells, read_cells
-from repscope.data.tables.values import typed_column
+from repscope.core.types import Device, TableLike
+from repscope.data.tables.names import ID_COLUMNS, as_names
+from repscope.data.tables.reading import Table, open_table
 
 
+@checks_options
 def column_information(
-    path: str | PathLike[str] | pd.DataFrame,
+    path: TableLike,
     x: str | Sequence[str] = (),
     y: str | Sequence[str] = (),
     *,
     discrete: tuple[bool | None, bool | None] = (None, None),
     groups: str | None = None,
-    **options: Any,
+    method: str = "auto",
+    permutations: int = 0,
+    unit: str = "nats",
+    k: int = 5,
+    subsample: int = SUBSAMPLE,
+    seed: int = 0,
+    device: Device = "auto",
 ) -> Estimate:
-    """``mutual_information`` between columns of a table or its file. It takes the other options.
+    """``mutual_information`` between columns of a table or its file.
 
     Args:
+        path: A CSV or TSV file, or a DataFrame, whose columns keep their types.
         x: Column names or globs. By default, every column that is not ``y``, ``groups`` or an id.
         y: The same for the other side. A table of two columns needs neither.
+        discrete: Whether ``x`` and ``y`` are classes. By default text, booleans and a single
+            column of integers are.
         groups: The column that says which rows depend on each other.
+        method: The estimator, as for ``mutual_information``.
+        permutations: How many shuffles give a p-value for independence.
+        unit: ``"nats"`` or ``"bits"``.
+        k: The number of neighbours for KSG.
+        subsample: The most rows to use, for the estimators that do not use all.
+        seed: For folds, critics, ties and shuffles.
+        device: Where to compute. ``"auto"`` takes a GPU if there is one.
+
+    Returns:
+        An estimate with a 95% interval. Its ``meta`` has ``x_columns`` and ``y_columns``.
+
+    Raises:
+        InputError: If the table cannot be read, a column is unknown, or a chosen column has an
+            empty cell or a stray word among its measurements.
+
+    Example:
+        >>> import pandas as pd
+        >>> import repscope as rs
+        >>> table = pd.DataFrame({"Coin": ["heads", "tails"] * 50, "Won": [True, False] * 50})
+        >>> round(rs.column_information(table, "coin", "won", unit="bits").value, 2)
+        1.0
     """
-    x, y, grouping = (
-        [names] if isinstance(names, str) else list(names or ()) for names in (x, y, groups)
-    )
-    cells = read_cells(path, [*x, *y, *grouping])
-    x, y, grouping = (cells.matching(names) for names in (x, y, grouping))
-    unused = [name for name in cells.table if name not in (*x, *y, *grouping, *ID_COLUMNS, "index")]
+    table = open_table(path, [*as_names(x), *as_names(y), *as_names(groups)])
+    x, y, grouping = (table.matching(names) for names in (x, y, groups))
+    unused = [name for name in table.names if name not in (*x, *y, *grouping, *ID_COLUMNS, "index")]
     if not y and len(unused) == (1 if x else 2):
         y = [unused.pop()]
     x = x or unused
     if not (x and y):
         raise InputError(
-            f"Name the columns of both sides, x and y. {cells.path} has {listing(cells.table, 12)}."
+            f"Name the columns of both sides, x and y. {table.path} has {listing(table.names, 12)}."
         )
+    # Fractions that mostly differ are no classes, so their spelling need not be kept.
+    heads = {name: table.head[name].astype(str) for name in (*x, *y, *grouping)}
+    labels = [
+        name
+        for name, head in heads.items()
+        if head.nunique() <= len(head) / 2 or not head.str.contains(r"\d[.,]\d*[1-9]").any()
+    ]
+    labels += [*x] * bool(discrete[0]) + [*y] * bool(discrete[1]) + grouping
+    frame = table.read(heads, labels=labels)
     found = mutual_information(
-        _values(cells, x, discrete[0]),
-        _values(cells, y, discrete[1]),
+        _side(table, frame[x], discrete[0]),
+        _side(table, frame[y], discrete[1]),
+        method,
         discrete=discrete,
-        groups=_values(cells, grouping, True) if grouping else None,
-        **options,
+        groups=_side(table, frame[grouping], True) if grouping else None,
+        permutations=permutations,
+        unit=unit,
+        k=k,
+        subsample=subsample,
+        seed=seed,
+        device=device,
     )
     return replace(
         found,
-        meta={"source": cells.path.name, "x_columns": x, "y_columns": y, **found.meta},
-        notes=(*cells.notes, *found.notes),
-        sources=(cells.path.absolute(),),
+        meta={"source": table.path.name, "x_columns": x, "y_columns": y, **found.meta},
+        notes=(*table.notes, *found.notes),
+        sources=(table.path.absolute(),),
     )
 
 
-def _values(cells: Cells, names: Sequence[str], discrete: bool | None) -> pd.DataFrame:
+def _side(table: Table, frame: pd.DataFrame, discrete: bool | None) -> pd.DataFrame:
     columns = {}
-    for name in names:
-        column = typed_column(cells, name)
+    for name, column in frame.items():
         # Among many different numbers a word is a slip, which must not turn them all into classes.
-        measured = column.nunique() > math.sqrt(len(column)) if discrete is None else not discrete
-        if measured and not pd.api.types.is_numeric_dtype(column):
-            column = typed_column(cells, name, measurement=True)
-        columns[name] = column
-        if len(lines := cells.table.index[column.isna()]):
+        many = column.dtype != "category" and column.nunique() > math.sqrt(len(column))
+        measured = many and name not in ID_COLUMNS if discrete is None else not discrete
+        columns[name] = table.as_numbers(column) if measured else column
+        if len(lines := frame.index[columns[name].isna()]):
             raise InputError(
-                f"The column {name!r} of {cells.path} is empty or NaN on "
+                f"The column {name!r} of {table.path} is empty or NaN on "
                 f"{counted(len(lines), 'line')}: {listing(lines)}. Fill them in, or remove them."
             )
     return pd.DataFrame(columns)

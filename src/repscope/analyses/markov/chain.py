@@ -16,7 +16,7 @@ from repscope.core.text import natural_key
 from repscope.data.arrays import as_tensor
 
 # A float32 softmax sums to 1 within this.
-_ARITHMETIC = 1e-5
+_SUM_TOLERANCE = 1e-5
 # However many entries were rounded, a row that misses by more has lost too much to repair.
 _MOST_ROUNDING = 0.05
 _DIGITS = range(2, 6)
@@ -199,7 +199,7 @@ def _checked(
         weights.data /= weights.data.max()  # or a row's total could overflow
     chain = Chain(weights, tuple(states), kind)
     if kind == "matrix":
-        return chain.noting(*_check_sums(chain, max(eps, _ARITHMETIC)))
+        return chain.noting(*_check_sums(chain, max(eps, _SUM_TOLERANCE)))
     if not weights.nnz:
         raise InputError(f"Every {noun} is 0, so no state leads anywhere. Give at least one step.")
     return chain
@@ -232,10 +232,12 @@ def _rounding(entries: np.ndarray, zeros: int) -> float:
     magnitudes = 10 ** np.ceil(np.log10(np.clip(entries, 1e-30, 1)))
     most = 0.0
     for digits in _DIGITS:
-        for units in (np.full(len(entries), 10.0**-digits), magnitudes * 10.0**-digits):
-            if np.allclose(np.round(entries / units) * units, entries, rtol=2e-7, atol=0):
+        for last_places in (np.full(len(entries), 10.0**-digits), magnitudes * 10.0**-digits):
+            if np.allclose(
+                np.round(entries / last_places) * last_places, entries, rtol=2e-7, atol=0
+            ):
                 # A 0 may be a small number rounded down, though most are truly 0.
-                most = max(most, (units.sum() + units.min() * zeros**0.5) / 2)
+                most = max(most, (last_places.sum() + last_places.min() * zeros**0.5) / 2)
     return min(most, _MOST_ROUNDING)
 
 

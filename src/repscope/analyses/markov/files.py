@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from dataclasses import replace
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,18 +15,21 @@ from repscope.analyses.markov.sequences import (
     STATE_COLUMNS,
     TIME_COLUMNS,
     TRAJECTORY_COLUMNS,
-    Columns,
     state_columns,
 )
 from repscope.core.errors import InputError, counted
 from repscope.core.text import column_key, natural_key
 from repscope.data.loading import is_array_file, read_arrays
-from repscope.data.tables.headers import SNIFFED, Row, filled
-from repscope.data.tables.reading import Cells, find_delimiter, parse_cells, split_rows
+from repscope.data.tables.headers import SNIFFED, filled
+from repscope.data.tables.names import Names, as_names
+from repscope.data.tables.reading import Table, from_rows, open_table
+from repscope.data.tables.rows import split_rows
 from repscope.data.tables.text import DecodedText, read_text
-from repscope.data.tables.values import typed_column
+from repscope.data.timeseries.steps import skips_lines
 
 _ORDERING = (*TIME_COLUMNS, *TRAJECTORY_COLUMNS)
+# A line's number, and what it holds.
+Cells = tuple[int, list[str]]
 
 
 class Content(NamedTuple):
@@ -38,25 +40,27 @@ class Content(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def read_system(path: Path, kind: str, column: Columns, trajectory: Any) -> Content:
+def read_system(path: Path, kind: str, column: Names, trajectory: Any) -> Content:
     if is_array_file(path) and path.suffix.lower() not in (".csv", ".tsv"):
         return Content(_only_array(path), kind)
     file = read_text(path)
     file = file._replace(content=unicodedata.normalize("NFC", file.content))
     if kind == "sequence":
         return _sequence(file, column, trajectory)
-    rows = _rows(file)
-    if any(end_columns(cells) for _, cells in rows[:SNIFFED]):
-        cells = parse_cells(file, [name for pair in ENDS for name in pair])
-        return Content(_edges(cells), kind, cells.notes)
+    # A header of names may start with #, as numpy.savetxt writes it, and is then not needed.
+    uncommented = file._replace(content=re.sub(r'^"?# .*', "", file.content, flags=re.MULTILINE))
+    written, dialect = split_rows(uncommented, otherwise=" ")
+    if not written:
+        raise InputError(f"{path} is empty. It needs a matrix, an edge list or a sequence.")
+    if any(map(end_columns, dialect.grid(written[:SNIFFED]))):
+        return _edges(from_rows(file, written, dialect, {n for pair in ENDS for n in pair}), kind)
+    rows = _trimmed(list(zip((row.line for row in written), dialect.grid(written), strict=True)))
     if (square := _matrix(rows, file)) is not None:
-        return Content(square.value, "matrix" if kind == "auto" else kind, square.notes)
-    width = max(len(cells) for _, cells in rows)
+        return square if kind == "auto" else square._replace(kind=kind)
+    width, last = max(len(cells) for _, cells in rows), rows[-1][1]
     if kind in ("weights", "counts") and width in (2, 3) and _is_bare_edge_list(rows):
-        table = pd.DataFrame([cells for _, cells in rows], [line for line, _ in rows], dtype=object)
-        table.columns = ["source", "target", "weight"][:width]
-        return Content(_edges(Cells(path, table)), kind, file.notes)
-    last = rows[-1][1]
+        names = ["source", "target", "weight"][:width]
+        return _edges(from_rows(file, written[-len(rows) :], dialect, names=names), kind)
     if kind == "auto" and (len(rows) > width + 1 or (len(rows) == 1 and len(set(last)) < width)):
         steps = _sequence(file, column, trajectory)
         if isinstance(steps.value, list) or len(state_columns(steps.value)) <= 1:
@@ -79,17 +83,8 @@ def _only_array(path: Path) -> Any:
     return next(iter(content.values()))
 
 
-def _rows(file: DecodedText) -> list[Row]:
-    """The cells, less comments, titles and the empty columns that a spreadsheet leaves."""
-    # A header of names may start with #, as numpy.savetxt writes it, and is then not needed.
-    text = re.sub(r'^"?(# |sep=).*', "", file.content, flags=re.MULTILINE | re.IGNORECASE)
-    delimiter = find_delimiter(text, set())
-    rows = [
-        (line, [cell.strip() for cell in cells])
-        for line, cells in split_rows(text, " " if delimiter == "\0" else delimiter, file.path)
-    ]
-    if not rows:
-        raise InputError(f"{file.path} is empty. It needs a matrix, an edge list or a sequence.")
+def _trimmed(rows: list[Cells]) -> list[Cells]:
+    """The cells, less titles and the empty columns that a spreadsheet leaves."""
     if filled(rows[-1][1]) > 1:
         rows = list(dropwhile(lambda row: _is_title(row[1]), rows)) or rows
     left = min(next(i for i, cell in enumerate(cells) if cell) for _, cells in rows)
@@ -102,7 +97,7 @@ def _is_title(cells: list[str]) -> bool:
     return len(words) == 1 and _number(words[0]) is None
 
 
-def _matrix(rows: list[Row], file: DecodedText) -> Content | None:
+def _matrix(rows: list[Cells], file: DecodedText) -> Content | None:
     """The square in these rows, if there is one. Its shape tells which names are there."""
     width = len(rows[-1][1])
     # Words above a full square, or above its header, are a title of several cells.
@@ -196,7 +191,7 @@ def _values(body: list[list[str]], lines: list[int], path: Path) -> np.ndarray:
     return values
 
 
-def _is_bare_edge_list(rows: list[Row]) -> bool:
+def _is_bare_edge_list(rows: list[Cells]) -> bool:
     """Whether the first two columns name nodes, and the first row is an edge like the others."""
     ends = [cell for _, cells in rows for cell in cells[:2]]
     if len({len(cells) for _, cells in rows}) > 1 or not _all_numbers(rows[0][1][2:]):
@@ -206,38 +201,39 @@ def _is_bare_edge_list(rows: list[Row]) -> bool:
     return len(rows[0][1]) == 3 or _all_numbers(ends[:2]) or bool(set(ends[:2]) & set(ends[2:]))
 
 
-def _edges(cells: Cells) -> pd.DataFrame:
-    ends = list(end_columns(cells.table) or ())
-    table = pd.DataFrame(
-        {name: typed_column(cells, name, measurement=name not in ends) for name in cells.table}
-    )
+def _edges(table: Table, kind: str) -> Content:
+    ends = list(end_columns(table.names) or ())
+    edges = table.read(table.names, labels=ends)
     # Both ends name the same nodes, so they are numbers together or text together.
-    if not all(pd.api.types.is_integer_dtype(table[end]) for end in ends):
-        table[ends] = cells.table[ends].where(cells.table[ends] != "")
-    return table
+    if not all(pd.api.types.is_integer_dtype(edges[end]) for end in ends):
+        edges[ends] = table.read(ends, text=ends)
+    return Content(edges, kind, table.notes)
 
 
-def _sequence(file: DecodedText, column: Columns, trajectory: Any) -> Content:
-    asked = [column, trajectory] if isinstance(column, str) else [*(column or ()), trajectory]
-    named = [name for name in asked if isinstance(name, str)]
+def _sequence(file: DecodedText, column: Names, trajectory: Any) -> Content:
+    named = [name for name in (*as_names(column), trajectory) if isinstance(name, str)]
     words = re.split(r"[,;\s]+", file.content.strip())
     if "\n" not in file.content.strip() and len(words) > 2:
         return Content(_names(words), "sequence", file.notes)
     first, _, rest = file.content.partition("\n")
     if first == ",0" or (first == "0" and "0" not in rest.split()):
         file = file._replace(content=f"{first[:-1]}state\n{rest}")  # pandas' name for a bare column
-    cells = parse_cells(file, [*STATE_COLUMNS, *_ORDERING, *named])
-    name, *others = cells.table
-    if not others and (repeats := cells.table[name].map(column_key) == name).any():
+    table = open_table(file, [*STATE_COLUMNS, *_ORDERING, *named])
+    name, *others = table.names
+    if (
+        not others
+        and (repeats := table.read([name], text=[name])[name].map(column_key) == name).any()
+    ):
+        lines = file.content.split("\n")
         if name in (*STATE_COLUMNS, *map(column_key, named)):  # files that were joined
-            cells = replace(cells, table=cells.table[~repeats])
+            for line in repeats.index[repeats]:
+                lines[line - 1] = ""
         else:  # what looked like a header is the first state
-            cells = parse_cells(file._replace(content=f"state\n{file.content}"), STATE_COLUMNS)
-    table = pd.DataFrame({name: typed_column(cells, name) for name in cells.table})
-    # Where no column keeps order, a blank line or a repeated header may end a trajectory, unless
-    # the whole file is double-spaced.
-    ordered = trajectory is not None or table.columns.isin(_ORDERING).any()
-    gaps = table.index[1:][np.diff(table.index) > 1] - 1
-    if not ordered and 0 < len(gaps) < len(table) - 1:
-        table = table.astype(object).reindex(table.index.union(gaps))
-    return Content(table, "sequence", cells.notes)
+            lines.insert(0, "state")
+        table = open_table(file._replace(content="\n".join(lines)), [*STATE_COLUMNS, *named])
+    steps = table.read(table.names, labels=table.names)
+    # Where no column keeps order, a blank line or a repeated header may end a trajectory.
+    gaps = steps.index[1:][skips_lines(steps.index)] - 1
+    if len(gaps) and trajectory is None and not steps.columns.isin(_ORDERING).any():
+        steps = steps.astype(object).reindex(steps.index.union(gaps))
+    return Content(steps, "sequence", table.notes)

@@ -2,13 +2,14 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from typing_extensions import TypeAliasType
 
 from repscope.analyses.markov import graphs
 from repscope.analyses.markov.chain import Chain, from_array
@@ -17,21 +18,25 @@ from repscope.analyses.markov.result import MarkovEI
 from repscope.analyses.markov.sampling import Steps, gain_interval, halves
 from repscope.analyses.markov.scales import Grouping, Scale, as_grouping, exact_scale
 from repscope.analyses.markov.search import best_grouping
-from repscope.analyses.markov.sequences import Columns, from_sequence, state_columns
+from repscope.analyses.markov.sequences import from_sequence, state_columns
 from repscope.core.errors import InputError, check_choice, check_count, counted, listing
+from repscope.core.types import ArrayLike, FilePath, Label
+from repscope.data.tables.names import Names
 
+# Sparse matrices, dicts of dicts and networkx graphs are the iterables.
+ChainLike = TypeAliasType("ChainLike", ArrayLike | FilePath | Iterable[Any])
 KINDS = ("auto", "matrix", "weights", "counts", "sequence")
 # A gain must stand this many standard errors clear of 0 on held-out steps: a one-sided 1% test.
 _CONFIRMED = 2.33
 
 
 def markov_ei(
-    tpm: Any,
+    tpm: ChainLike,
     *,
     kind: str = "auto",
-    grouping: Any = None,
-    column: Columns = None,
-    trajectory: Any = None,
+    grouping: Literal["search"] | Mapping[Any, Hashable] | ArrayLike | None = None,
+    column: str | Sequence[str] | None = None,
+    trajectory: Label | None = None,
     correction: str = "jackknife",
     seed: int = 0,
 ) -> MarkovEI:
@@ -50,6 +55,26 @@ def markov_ei(
         trajectory: A column, or an id for each step. Steps are paired only within a trajectory.
         correction: ``"none"`` gives the EI of a sample's frequencies, which is too high.
         seed: For the search.
+
+    Returns:
+        EI and its parts. The table has a row for the ``micro`` scale and, with a grouping, one for
+        the ``macro`` scale. Its main columns are ``ei``, ``determinism`` and ``degeneracy``.
+
+    Raises:
+        InputError: If a matrix is not square, has a negative or NaN entry, or has a row that does
+            not sum to 1; if a sequence is too short; if the grouping does not fit the states; or
+            if a search is asked of more than 2,048 states.
+
+    Example:
+        Seven states mix and the eighth stays, so two macro states tell more than all eight.
+
+        >>> import numpy as np
+        >>> import repscope as rs
+        >>> tpm = np.zeros((8, 8))
+        >>> tpm[:7, :7], tpm[7, 7] = 1 / 7, 1
+        >>> found = rs.markov_ei(tpm, grouping="search")
+        >>> round(found.micro.ei, 3), round(found.ei, 3), found.groups
+        (0.544, 1.0, {0: [0, 1, 2, 3, 4, 5, 6], 1: [7]})
     """
     check_choice("kind", kind, KINDS)
     check_choice("correction", correction, ("jackknife", "none"))
@@ -104,7 +129,7 @@ def markov_ei(
     )
 
 
-def _open(value: Any, kind: str, column: Columns, trajectory: Any) -> Chain:
+def _open(value: Any, kind: str, column: Names, trajectory: Any) -> Chain:
     if column is not None or trajectory is not None:
         if kind not in ("auto", "sequence"):
             raise InputError(f"column and trajectory describe a sequence, and kind is {kind!r}.")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-# Moves are scored in pieces of about this many numbers, which stay in the cache.
-_PIECE = 2**15
+# Moves are scored in chunks of about this many numbers, which stay in the cache.
+_CHUNK = 2**15
 # A round scores about this many. Past that, each part tries only the likeliest groups.
 _ROUND = 2**19
 _FEWEST_TARGETS = 4
@@ -118,7 +118,7 @@ class Grouped:
         real = np.flatnonzero((flat != sources[part]) & ~(alone & (flat == self.count)))
         columns = np.ascontiguousarray(self._matrix[:, : self.count + 1].T)
         column_entropies = entropies(columns)
-        step = max(1, _PIECE // len(self._totals))
+        step = max(1, _CHUNK // len(self._totals))
         for start in range(0, len(real), step):
             at = real[start : start + step]
             p, a, b = part[at], sources[part[at]], flat[at]

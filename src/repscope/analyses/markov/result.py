@@ -20,9 +20,14 @@ class MarkovEI(Result):
     grouped chain where there is a grouping, and otherwise the chain as it was given.
 
     Attributes:
+        table: Indexed by ``micro`` and ``macro``, with the columns ``states``, ``ei``,
+            ``determinism``, ``degeneracy``, ``effectiveness``, ``determinism_coefficient``,
+            ``degeneracy_coefficient`` and ``note``. A sample adds ``low``, ``high`` and
+            ``lower_bound``, and a grouping adds ``causal_emergence``.
         micro: The chain as it was given.
         macro: The grouped chain, if a grouping was given or sought.
         grouping: The macro state of each of ``micro.states``.
+        sampled: Whether the chain was counted from observed steps.
         emergence_interval: For a sample, a 95% interval for ``causal_emergence``.
         search: ``"exact"`` if no grouping does better, ``"heuristic"`` if one may, or None.
         ceiling: After a search of a known matrix, the EI that no grouping can exceed.
@@ -52,46 +57,57 @@ class MarkovEI(Result):
 
     @property
     def ei(self) -> float:
+        """What the next state tells about a state that was set uniformly at random."""
         return self._scale.ei
 
     @property
     def determinism(self) -> float:
+        """log₂ of the number of states, less the rows' mean entropy."""
         return self._scale.determinism
 
     @property
     def degeneracy(self) -> float:
+        """log₂ of the number of states, less the entropy of the mean row."""
         return self._scale.degeneracy
 
     @property
     def effectiveness(self) -> float:
+        """``ei`` over log₂ of the number of states. Undefined for one state."""
         return self.ei / self._scale.size
 
     @property
     def determinism_coefficient(self) -> float:
+        """``determinism`` over log₂ of the number of states. Undefined for one state."""
         return self.determinism / self._scale.size
 
     @property
     def degeneracy_coefficient(self) -> float:
+        """``degeneracy`` over log₂ of the number of states. Undefined for one state."""
         return self.degeneracy / self._scale.size
 
     @property
     def low(self) -> float:
+        """The lower end of a 95% interval for ``ei``. For a known matrix it equals ``ei``."""
         return self._scale.low
 
     @property
     def high(self) -> float:
+        """The upper end of that interval."""
         return self._scale.high
 
     @property
     def lower_bound(self) -> bool:
+        """Whether the steps were so few that ``ei`` and its parts mean only "at least"."""
         return self._scale.lower_bound
 
     @property
     def states(self) -> tuple[Hashable, ...]:
+        """The states, in the order of ``tpm``."""
         return self._scale.states
 
     @property
     def tpm(self) -> pd.DataFrame:
+        """The transition matrix, with a row for the state now and a column for the next."""
         return self._scale.tpm
 
     @property

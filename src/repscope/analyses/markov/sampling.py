@@ -5,105 +5,62 @@ seldom it was visited, so each is a stratum of its own in all that follows.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import scipy
-from scipy import sparse
 from scipy.special import entr
 
-from repscope.analyses.information.counting import SPARSE
-from repscope.analyses.information.variables import joint_codes
 from repscope.analyses.markov.chain import Chain
 from repscope.analyses.markov.scales import BIT, Grouping, Scale, exact_scale
+from repscope.stats.counts import SPARSE, joint_codes
 
 # No correction can be trusted where a few seldom-visited states may leave this many nats of bias.
-_MOST_DOUBT = 0.04
+_MOST_BIAS = 0.04
 _Z, _ONE_SIDED = 1.96, 1.645
 
 
-@dataclass(frozen=True, eq=False)
 class Steps:
     """A chain's counted steps at one scale. Arrays have an entry for each kind of step seen."""
 
-    chain: Chain
-    grouping: Grouping
+    def __init__(self, chain: Chain, grouping: Grouping) -> None:
+        self.chain, self.grouping = chain, grouping
+        self._cells = cells = chain.weights.tocoo()
+        self._visits = chain.totals[cells.row]
+        sources, self._targets = grouping.codes[cells.row], grouping.codes[cells.col]
+        self._rows = len(np.unique(sources))
+        # One step's share of its group's row, and the share of the whole that its kind has.
+        self._own = grouping.shares(chain.totals > 0)[cells.row] / self._visits
+        self._weight = self._own * cells.data / self._rows
+        # The entries of the grouped matrix, and of its mean row, that a step counts towards.
+        self._entry = _sum_by(joint_codes(sources, self._targets), self._weight) * self._rows
+        self._mean_entry = _sum_by(self._targets, self._weight)
+        self._pointwise = np.log(self._entry / self._mean_entry)
+        # EI of the observed frequencies, in nats. EI is convex, so on average this is too high.
+        self.plug_in = float(self._weight @ self._pointwise)
+        # For each group, the share of its row that rests on steps seen once.
+        once = self._own > (0.5 + 1e-9) * self._entry
+        singletons = np.bincount(sources, self._weight * once) * self._rows
+        # About the most bias that the jackknife leaves. It all stays where no step recurs.
+        self.residual_bias = float(
+            (singletons**3).sum() / self._rows * math.log(len(grouping.names))
+        )
+        self.too_few = bool(
+            singletons.sum() / self._rows > SPARSE or self.residual_bias > _MOST_BIAS
+        )
 
     @cached_property
-    def _cells(self) -> sparse.coo_array:
-        return self.chain.weights.tocoo()
-
-    @cached_property
-    def _visits(self) -> np.ndarray:
-        return self.chain.totals[self._cells.row]
-
-    @cached_property
-    def _sources(self) -> np.ndarray:
-        return self.grouping.codes[self._cells.row]
-
-    @cached_property
-    def _targets(self) -> np.ndarray:
-        return self.grouping.codes[self._cells.col]
-
-    @cached_property
-    def _rows(self) -> int:
-        return len(np.unique(self._sources))
-
-    @cached_property
-    def _own(self) -> np.ndarray:
-        """One step's share of its group's row."""
-        return self.grouping.shares(self.chain.totals > 0)[self._cells.row] / self._visits
-
-    @cached_property
-    def _weight(self) -> np.ndarray:
-        """The share of the whole that all steps of a kind have."""
-        return self._own * self._cells.data / self._rows
-
-    @cached_property
-    def _entry(self) -> np.ndarray:
-        """The entry of the grouped matrix that a step counts towards."""
-        return _sum_by(joint_codes(self._sources, self._targets), self._weight) * self._rows
-
-    @cached_property
-    def _mean_entry(self) -> np.ndarray:
-        return _sum_by(self._targets, self._weight)
-
-    @cached_property
-    def _lone(self) -> np.ndarray:
-        """For each group, the share of its row that rests on single steps."""
-        lone = self._own > (0.5 + 1e-9) * self._entry
-        return np.bincount(self._sources, self._weight * lone) * self._rows
-
-    @property
-    def _doubt(self) -> float:
-        """About the most bias that the jackknife leaves. It all stays where no step recurs."""
-        return float((self._lone**3).sum() / self._rows * math.log(len(self.grouping.names)))
-
-    @property
-    def too_few(self) -> bool:
-        return bool(self._lone.sum() / self._rows > SPARSE or self._doubt > _MOST_DOUBT)
-
-    @cached_property
-    def _shortfalls(self) -> tuple[float, float]:
+    def _entropy_biases(self) -> tuple[float, float]:
         """How much counting understates the mean row's entropy, and the rows' mean entropy."""
         return (
             self._jackknife(self._mean_entry, self._own / self._rows),
             self._jackknife(self._entry, self._own) / self._rows,
         )
 
-    @cached_property
-    def _pointwise(self) -> np.ndarray:
-        return np.log(self._entry / self._mean_entry)
-
-    @property
-    def counted(self) -> float:
-        """EI of the observed frequencies, in nats. EI is convex, so on average this is too high."""
-        return float(self._weight @ self._pointwise)
-
     @property
     def corrected(self) -> float:
-        return self.counted + self._shortfalls[0] - self._shortfalls[1]
+        return self.plug_in + self._entropy_biases[0] - self._entropy_biases[1]
 
     @property
     def influence(self) -> np.ndarray:
@@ -114,10 +71,10 @@ class Steps:
         return math.sqrt(self._cells.data @ influence**2)
 
     @property
-    def hidden_reach(self) -> float:
+    def extra_margin(self) -> float:
         """What a 95% interval needs beyond the spread of the steps that were seen."""
         step = self._own / self._rows
-        bias = abs(self.counted - self.corrected)
+        bias = abs(self.plug_in - self.corrected)
         # The excess of the count is a chi-square, whose spread follows from its mean; and steps
         # rarer than one in a state's visits were missed.
         unseen = 2 * math.sqrt(self._cells.data @ (step**2 / self._visits))
@@ -125,16 +82,20 @@ class Steps:
 
     def scale(self, corrected: bool) -> Scale:
         plain = exact_scale(self.chain, self.grouping)
-        degeneracy = plain.degeneracy - self._shortfalls[0] / BIT
+        degeneracy = plain.degeneracy - self._entropy_biases[0] / BIT
         if self.too_few:
             degeneracy = self._degeneracy_at_least() / BIT
         degeneracy = max(0.0, degeneracy)
         most = min(math.log2(len(plain.states)) - degeneracy, math.log2(self._rows))
-        reach = math.hypot(_Z * self.error(self.influence), self.hidden_reach)
+        margin = math.hypot(_Z * self.error(self.influence), self.extra_margin)
         if self.too_few:
-            ends = (self.at_least(_ONE_SIDED),) * 2 + (self.counted + reach,)
+            ends = (self.at_least(_ONE_SIDED),) * 2 + (self.plug_in + margin,)
         else:
-            ends = (self.corrected, self.corrected - reach - self._doubt, self.corrected + reach)
+            ends = (
+                self.corrected,
+                self.corrected - margin - self.residual_bias,
+                self.corrected + margin,
+            )
         ei, low, high = (min(max(0.0, end / BIT), most) for end in ends)
         if not corrected:
             return replace(plain, low=low, high=high)
@@ -168,14 +129,14 @@ class Steps:
         """A divergence is at least the mean log of any guess at its ratio, here blended with 1."""
         floor = math.sqrt(self._weight @ (varying * self._own / self._rows / self._visits))
 
-        def shortfall(trust: float) -> float:
-            terms = np.log1p(trust * (ratios - 1))
+        def negative_bound(blend: float) -> float:
+            terms = np.log1p(blend * (ratios - 1))
             # Steps of one kind vouch for each other, so each coincidence is counted twice.
             error = math.sqrt(2) * self.error(varying * self._deviations(terms))
             return errors * math.hypot(error, floor) - float(self._weight @ terms)
 
         most = 1 - 1 / max(2, self._cells.data.sum())
-        return -scipy.optimize.minimize_scalar(shortfall, bounds=(0, most)).fun
+        return -scipy.optimize.minimize_scalar(negative_bound, bounds=(0, most)).fun
 
     def _deviations(self, terms: np.ndarray) -> np.ndarray:
         """Each step's pull on the weighted sum of ``terms``, away from what its state gives."""
@@ -205,22 +166,22 @@ class Steps:
 def gain_interval(micro: Steps, macro: Steps, errors: float = _Z) -> tuple[float, float]:
     """Where macro less micro EI lies, in bits. Both come from the same steps, and err together."""
     paired = micro.error(macro.influence - micro.influence)
-    reach = math.hypot(errors * paired, *(s.hidden_reach * errors / _Z for s in (micro, macro)))
+    margin = math.hypot(errors * paired, *(s.extra_margin * errors / _Z for s in (micro, macro)))
     (micro_low, micro_high), (macro_low, macro_high) = (
-        (max(0.0, s.at_least(errors)), s.counted)
+        (max(0.0, s.at_least(errors)), s.plug_in)
         if s.too_few
-        else (max(0.0, s.corrected - s._doubt), max(0.0, s.corrected))
+        else (max(0.0, s.corrected - s.residual_bias), max(0.0, s.corrected))
         for s in (micro, macro)
     )
-    return (macro_low - micro_high - reach) / BIT, (macro_high - micro_low + reach) / BIT
+    return (macro_low - micro_high - margin) / BIT, (macro_high - micro_low + margin) / BIT
 
 
 def halves(chain: Chain, rng: np.random.Generator) -> tuple[Chain, Chain]:
-    """Each state's steps, dealt at random into two chains. The second gets any odd one."""
+    """Each state's steps, split at random into two chains. The second gets any odd one."""
     first = chain.weights.copy()
     for start, stop in zip(first.indptr[:-1], first.indptr[1:], strict=True):
         counts = first.data[start:stop].astype(np.int64)
-        # numpy deals exactly from fewer than 10⁹, and beyond that a coin for each step is as good.
+        # numpy draws exactly from fewer than 10⁹, and beyond that a coin for each step is as good.
         first.data[start:stop] = (
             rng.multivariate_hypergeometric(counts, counts.sum() // 2)
             if 0 < counts.sum() < 10**9

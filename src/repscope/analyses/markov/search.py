@@ -68,12 +68,12 @@ def exhaustive(rows: np.ndarray) -> np.ndarray:
     flows, dead_ends = means[:, :n] @ subsets.T, means[:, n:]
     best, most = np.array([2**n - 1]), -np.inf
     for masks in _partitions(n):
-        for piece in np.array_split(masks, 1 + len(masks) * rows.shape[1] // 2**16):
-            matrices = flows[piece[:, :, None], piece[:, None, :]]
-            matrices = np.concatenate([matrices, dead_ends[piece]], axis=2)
+        for chunk in np.array_split(masks, 1 + len(masks) * rows.shape[1] // 2**16):
+            matrices = flows[chunk[:, :, None], chunk[:, None, :]]
+            matrices = np.concatenate([matrices, dead_ends[chunk]], axis=2)
             values = entropies(matrices.mean(1)) - entropies(matrices).mean(1)
             if values.max() > most + _TIE:
-                best, most = piece[values.argmax()], values.max()
+                best, most = chunk[values.argmax()], values.max()
     return subsets[best].argmax(0)
 
 
@@ -95,7 +95,7 @@ def _partitions(n: int) -> list[np.ndarray]:
 def heuristic(rows: np.ndarray, rng: np.random.Generator) -> tuple[Grouped, float]:
     """A good grouping, and what none can exceed.
 
-    It climbs from the best cuts of several trees of alike states, then from shaken copies of the
+    It climbs from the best cuts of several trees of alike states, then from perturbed copies of the
     best so far.
     """
     ceiling = _capacity(rows)
@@ -105,14 +105,14 @@ def heuristic(rows: np.ndarray, rng: np.random.Generator) -> tuple[Grouped, floa
     with task("Searching groupings", _BUDGET) as advance:
         starts = _starts(rows)
         while idle < _PATIENCE and spent < _BUDGET:
-            start = Grouped(rows, starts.pop() if starts else _shaken(best, rng))
+            start = Grouped(rows, starts.pop() if starts else _perturbed(best, rng))
             # Among thousands of groups a climb can take hundreds of slow rounds, so one that has
             # not caught up with the best gives way to the next.
             found, cost = _climb(start, rng, _BUDGET / 10)
             if found.value > best.value + _TIE:
                 found, more = _climb(found, rng, _BUDGET / 2)
                 best, idle, cost = found, -1, cost + more
-                ceiling = min(ceiling, _farthest(rows, 1 / best.sizes[best.labels]).max())
+                ceiling = min(ceiling, _divergences(rows, 1 / best.sizes[best.labels]).max())
                 if best.value > ceiling - _TIE:
                     break
             spent, idle = spent + cost, idle + 1
@@ -127,14 +127,16 @@ def _capacity(rows: np.ndarray, rounds: int = 200) -> float:
     """
     weights, least, noise = np.ones(len(rows)), math.log(len(rows)), entropies(rows)
     for _ in range(rounds):
-        distances = _farthest(rows, weights, noise)
+        distances = _divergences(rows, weights, noise)
         least = min(least, distances.max())
         weights = np.maximum(weights * np.exp(distances - distances.max()), 1e-200)
         weights /= weights.sum()
     return float(least)
 
 
-def _farthest(rows: np.ndarray, weights: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
+def _divergences(
+    rows: np.ndarray, weights: np.ndarray, noise: np.ndarray | None = None
+) -> np.ndarray:
     """Each row's divergence from a weighted mean row. The largest bounds the capacity."""
     mean = np.maximum(weights @ rows / weights.sum(), 1e-300)
     return -rows @ np.log(mean) - (entropies(rows) if noise is None else noise)
@@ -214,7 +216,7 @@ def _apply(current: Grouped, moves: Moves, parts: np.ndarray) -> Grouped:
     return best
 
 
-def _shaken(best: Grouped, rng: np.random.Generator) -> np.ndarray:
+def _perturbed(best: Grouped, rng: np.random.Generator) -> np.ndarray:
     """A grouping that differs by more than single moves can undo."""
     labels, n = best.labels.copy(), len(best.labels)
     state = rng.integers(n)

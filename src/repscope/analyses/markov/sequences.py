@@ -1,6 +1,5 @@
 """A chain from observed states: each is paired with the next of its own trajectory."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,20 +7,21 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from repscope.analyses.information.variables import as_classes
 from repscope.analyses.markov.chain import Chain, in_order
-from repscope.core.errors import InputError, counted, listing, unknown
+from repscope.core.errors import InputError, counted, listing
 from repscope.core.text import column_key
+from repscope.data.arrays import as_list
+from repscope.data.tables.names import Names, find_column
+from repscope.data.timeseries.steps import by_trajectory, pair_starts
+from repscope.stats.counts import as_classes
 
 _RUNS = ("trajectory", "traj", "run", "episode", "trial", "session", "subject", "participant")
 TRAJECTORY_COLUMNS = (*_RUNS, *(f"{run}_id" for run in (*_RUNS, "sequence", "user")), "id")
 TIME_COLUMNS = ("time", "t", "step", "time_step", "timestep", "timestamp", "frame")
 STATE_COLUMNS = ("state", "states")
 
-Columns = str | Sequence[str] | None
 
-
-def from_sequence(value: Any, column: Columns, trajectory: Any) -> Chain:
+def from_sequence(value: Any, column: Names, trajectory: Any) -> Chain:
     """One sequence, a list of them, or a table with a row for each step."""
     if isinstance(value, pd.DataFrame):
         return _from_table(value, column, trajectory)
@@ -67,20 +67,14 @@ def _steps(value: Any) -> list[Any]:
             )
         value = value.reshape(-1)
     try:
-        return value.tolist() if hasattr(value, "tolist") else list(value)
+        return as_list(value)
     except TypeError as error:
         raise InputError(
             f"Give a transition matrix, a graph or a sequence of states, not {value!r}."
         ) from error
 
 
-def _from_table(table: pd.DataFrame, column: Columns, trajectory: Any) -> Chain:
-    def named(name: object) -> Any:
-        for candidate in table:
-            if _key(candidate) == _key(name):
-                return candidate
-        raise unknown("column", name, table)
-
+def _from_table(table: pd.DataFrame, column: Names, trajectory: Any) -> Chain:
     if column is None:
         parts = list(table) if table.shape[1] == 1 else state_columns(table, trajectory)
         if len(parts) != 1:
@@ -89,11 +83,13 @@ def _from_table(table: pd.DataFrame, column: Columns, trajectory: Any) -> Chain:
                 f"{listing(table, 12)}."
             )
     else:
-        parts = [named(name) for name in ([column] if np.ndim(column) == 0 else column)]
+        parts = [
+            find_column(table, name) for name in ([column] if np.ndim(column) == 0 else column)
+        ]
     others = {_key(name): table[name] for name in table if name not in parts}
     notes = []
     if isinstance(trajectory, str):
-        trajectory = table[named(trajectory)]
+        trajectory = table[find_column(table, trajectory)]
     elif trajectory is None:
         # An id that differs on every row names the steps, not the trajectories.
         found = [key for key in TRAJECTORY_COLUMNS if key in others and not others[key].is_unique]
@@ -146,19 +142,18 @@ def _count(steps: list[Any], trajectory: Any, time: pd.Series | None = None) -> 
                 f"The sequence has {counted(len(codes), 'step')} and trajectory has {len(runs):,}. "
                 "Give an id for each step."
             )
-    # A table that is sorted by time has its trajectories interleaved.
-    order = np.argsort(runs, kind="stable")
-    codes, together = codes[order], np.diff(runs[order]) == 0
+    order, together = by_trajectory(runs)
     if time is not None:
         _check_time(time.iloc[order], together)
-    paired = together & (codes[:-1] >= 0) & (codes[1:] >= 0)
-    ends = (codes[:-1][paired], codes[1:][paired])
-    if not paired.any():
+    codes = codes[order]
+    starts = pair_starts(together & (codes[:-1] >= 0) & (codes[1:] >= 0))
+    if not len(starts):
         raise InputError(
             "The sequence is too short: no state is followed by another in its trajectory. Give "
             "at least two steps of each."
         )
-    counts = sparse.coo_array((np.ones(len(ends[0])), ends), (len(states),) * 2).tocsr()
+    ends = codes[starts], codes[starts + 1]
+    counts = sparse.coo_array((np.ones(len(starts)), ends), (len(states),) * 2).tocsr()
     chain = Chain(counts, tuple(states), "sequence")
     if gaps := int((codes < 0).sum()):
         return chain.noting(f"No states were paired across {counted(gaps, 'gap')} in the sequence.")

@@ -83,7 +83,7 @@ def stream_samples(items: Callable[[], Iterable[Any]], column: str | None) -> Sa
                 sample = replace(sample, id=f"{name}-{seen[name]}")
             yield sample
 
-    # Trial runs look at the first samples more than once, and some streams cannot start again.
+    # Trial runs read the first samples more than once, and some streams cannot start again.
     rest: Iterator[Sample] | None = one_pass()
     head: list[Sample] = []
 

@@ -15,9 +15,10 @@ from torch.utils.data import DataLoader, IterableDataset
 from repscope.core.errors import InputError, listing
 from repscope.core.jsonable import plain
 from repscope.core.progress import track
+from repscope.core.types import DataLike, FilePath
 from repscope.data.activations import as_table
-from repscope.data.arrays import as_tensor
-from repscope.data.loading import is_array_file, load, read_arrays
+from repscope.data.arrays import as_list, as_tensor
+from repscope.data.loading import is_array_file, read_arrays
 from repscope.data.readers import loaders, tabular
 from repscope.data.readers.folders import folder_samples
 from repscope.data.readers.records import as_sample, file_value, is_media, is_scalar
@@ -32,12 +33,12 @@ def open_samples(
     rejects: Rejects,
     *,
     column: str | None = None,
-    root: str | PathLike[str] | None = None,
+    root: FilePath | None = None,
     labels: Any = None,
     ids: Any = None,
 ) -> Samples:
     """Open the data, and report together every file that is missing or has a bad header."""
-    samples = _open(data, column, None if root is None else Path(root).expanduser())
+    samples = _open(data, column, root)
     if samples.count == 0:
         raise InputError("The data is empty. It needs at least one sample.")
     if labels is not None or ids is not None:
@@ -61,7 +62,7 @@ def data_files(path: Path, column: str | None = None, root: Path | None = None) 
     yield path
     if path.suffix.lower() in _LISTS or not is_array_file(path):
         with suppress(InputError):
-            yield from _files(_open_path(path, column, root))
+            yield from _files(_open_path(path, column, root, features=False))
 
 
 def _files(samples: Samples) -> tuple[Path, ...]:
@@ -71,12 +72,30 @@ def _files(samples: Samples) -> tuple[Path, ...]:
 
 
 def label_names(
-    data: Any, *, column: str | None = None, root: str | PathLike[str] | None = None
+    data: DataLike, *, column: str | None = None, root: FilePath | None = None
 ) -> list[str]:
-    """The labels that data comes with, found without running a model."""
-    samples = _open(data, column, None if root is None else Path(root).expanduser())
-    looked_at = islice(samples.read(0), None if samples.listed else 1)
-    return list({name: None for sample in looked_at for name in sample.labels})
+    """The labels that data comes with, found without running a model.
+
+    Args:
+        data: Whatever ``rs.capture`` takes. Where samples are made on demand, as by a
+            ``Dataset``, only the first is read.
+        column: The column that holds the model's input, if its name does not tell.
+        root: The folder that file names start from: the table's own, unless given.
+
+    Returns:
+        The labels' names, in the order in which they first occur.
+
+    Raises:
+        InputError: If the data cannot be opened, or the input's column cannot be told.
+
+    Example:
+        >>> import repscope as rs
+        >>> rs.label_names([{"text": "A fine film.", "stars": 5, "source": "web"}])
+        ['stars', 'source']
+    """
+    samples = _open(data, column, root)
+    examined = islice(samples.read(0), None if samples.listed else 1)
+    return list({name: None for sample in examined for name in sample.labels})
 
 
 def check_value(value: Any) -> None:
@@ -91,7 +110,8 @@ def repeated_ids(ids: Iterable[str]) -> InputError:
     )
 
 
-def _open(data: Any, column: str | None, root: Path | None) -> Samples:
+def _open(data: Any, column: str | None, root: FilePath | None) -> Samples:
+    root = None if root is None else Path(root).expanduser()
     if isinstance(data, Samples):
         return data
     if isinstance(data, str | PathLike):
@@ -137,7 +157,7 @@ def _is_inputs_and_labels(data: Any) -> bool:
     return not is_scalar(y) and len(y) == len(x) and all(map(is_scalar, y))
 
 
-def _open_path(path: Path, column: str | None, root: Path | None) -> Samples:
+def _open_path(path: Path, column: str | None, root: Path | None, features: bool = True) -> Samples:
     if len(str(path)) > 4000 or max(map(len, path.parts), default=0) > 250 or not path.exists():
         raise InputError(
             f"There is no file or folder at {str(path)[:200]}. Check the path; text itself goes "
@@ -150,14 +170,7 @@ def _open_path(path: Path, column: str | None, root: Path | None) -> Samples:
     if is_media(path):
         return Samples.of([Sample(path.name, file_value(path))], name=path.name, files=(path,))
     if path.suffix.lower() in _LISTS:
-        try:
-            return tabular.table_samples(path, column, root)
-        except tabular.OnlyNumbersError:
-            rows = load(path)
-            (features,) = (rows[name] for name in rows)
-            labels = rows.labels if len(rows.labels.columns) else None
-            numbered = _annotated(_open(features, None, None), labels, rows.ids)
-            return replace(numbered, name=path.name, files=(path,), notes=rows.notes)
+        return tabular.table_samples(path, column, root, features and is_array_file(path))
     if is_array_file(path):
         return replace(_open(read_arrays(path), column, root), name=path.name, files=(path,))
     raise InputError(
@@ -168,7 +181,7 @@ def _open_path(path: Path, column: str | None, root: Path | None) -> Samples:
 
 def _annotated(samples: Samples, labels: Any, ids: Any) -> Samples:
     rows = None if labels is None else plain(as_table(labels).to_dict("records"))
-    names = None if ids is None else plain(ids.tolist() if hasattr(ids, "tolist") else list(ids))
+    names = None if ids is None else plain(as_list(ids))
     for what, given in (("labels", rows), ("ids", names)):
         if given is not None and len(given) != samples.count:
             raise InputError(

@@ -1,6 +1,6 @@
 """From one item of a data set, however it is shaped, to a sample."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from repscope.core.errors import InputError, listing, unknown
+from repscope.core.errors import InputError, listing
 from repscope.core.jsonable import plain
-from repscope.core.text import column_key
 from repscope.data.readers import audio, images
 from repscope.data.readers.samples import BadSampleError, Sample
-from repscope.data.tables.reading import (
+from repscope.data.tables.names import (
     FILE_COLUMNS,
     ID_COLUMNS,
     TEXT_COLUMNS,
+    find_column,
+    first_named,
 )
 from repscope.data.tables.text import read_text
 
@@ -66,18 +67,6 @@ def as_sample(item: Any, index: int, column: str | None = None) -> Sample:
     if isinstance(item, PathLike) or (is_media(item) and not isinstance(value, str)):
         return Sample(Path(item).as_posix(), value)
     return Sample(index, value)
-
-
-def find_column(names: Iterable[str], wanted: str) -> str:
-    by_key = {column_key(name): name for name in names}
-    if column_key(wanted) not in by_key:
-        raise unknown("column", wanted, by_key.values())
-    return by_key[column_key(wanted)]
-
-
-def first_named(names: Iterable[str], usual: Iterable[str]) -> str | None:
-    by_key = {column_key(name): name for name in names}
-    return next((by_key[name] for name in usual if name in by_key), None)
 
 
 def is_scalar(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Samples, and the ledger of those that cannot be used."""
+"""Samples, and a record of those that cannot be used."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class Samples:
     Attributes:
         read: Yields the samples from a given number on.
         count: How many there are, unless they come from a stream.
-        listed: Whether reading is cheap enough to look over all samples before the work starts.
+        listed: Whether reading is cheap enough to check all samples before the work starts.
         files: What a result must never be written over.
     """
 

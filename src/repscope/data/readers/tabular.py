@@ -1,6 +1,7 @@
 """Samples listed in a CSV, TSV, JSONL or text file."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -9,28 +10,35 @@ import pandas as pd
 from repscope.core.errors import InputError, listing
 from repscope.core.jsonable import plain
 from repscope.core.text import column_key
+from repscope.data.loading import assemble
 from repscope.data.readers.asvspoof import is_protocol, protocol_samples
-from repscope.data.readers.records import Unusable, file_value, find_column, first_named, is_media
+from repscope.data.readers.records import Unusable, file_value, is_media
 from repscope.data.readers.samples import Sample, Samples
 from repscope.data.tables.headers import NUMBER
-from repscope.data.tables.reading import (
+from repscope.data.tables.names import (
     FILE_COLUMNS,
     ID_COLUMNS,
     TEXT_COLUMNS,
-    parse_cells,
+    find_column,
+    first_named,
 )
+from repscope.data.tables.reading import Table, open_table
 from repscope.data.tables.text import read_text
-from repscope.data.tables.values import typed_column
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 
 
-class OnlyNumbersError(InputError):
-    """A table has no column of text or file names, and may be one of features."""
+def table_samples(
+    path: Path, column: str | None, root: Path | None, features: bool = False
+) -> Samples:
+    """The samples that a file lists.
 
-
-def table_samples(path: Path, column: str | None, root: Path | None) -> Samples:
-    """``root`` is the folder that file names start from: the table's own, unless given."""
+    Args:
+        path: The file.
+        column: The column that holds the model's input, if its name does not tell.
+        root: The folder that file names start from: the table's own, unless given.
+        features: Whether the rows of a table of numbers may themselves be the input.
+    """
     text = read_text(path)
     lines = [
         (number, line) for number, line in enumerate(text.content.split("\n"), 1) if line.strip()
@@ -46,15 +54,13 @@ def table_samples(path: Path, column: str | None, root: Path | None) -> Samples:
     elif suffix == ".txt" and sum("\t" in line.strip() for _, line in lines) < 0.9 * len(lines):
         table = pd.DataFrame({"text": {number: line.strip() for number, line in lines}})
     else:
-        cells = parse_cells(text, [column] if column else (), "\t" if suffix == ".txt" else None)
-        notes = cells.notes
-        column = _input_column(cells.table, column, path.name)
-        table = pd.DataFrame(
-            {
-                name: cells.table[name] if name == column else typed_column(cells, name)
-                for name in cells.table
-            }
-        )
+        opened = open_table(text, [column] if column else (), "\t" if suffix == ".txt" else "")
+        if column is None and _holds_features(opened.head):
+            if not features:
+                raise InputError(f"{path.name} has no column of text or file names. Add one.")
+            return _feature_samples(opened)
+        column, notes = _input_column(opened.head, column, path.name), opened.notes
+        table = opened.read(opened.names, labels=opened.names, text=[column])
     samples = frame_samples(table, column, root or path.parent, path.name)
     notes += _near_duplicates(samples, path.name)
     return Samples.of(samples, name=path.name, files=(path,), notes=notes)
@@ -82,6 +88,17 @@ def frame_samples(table: pd.DataFrame, column: str | None, root: Path, name: str
     return samples
 
 
+def _feature_samples(table: Table) -> Samples:
+    """A sample for each row, with the ids and labels that ``rs.load`` finds."""
+    acts = assemble([table], table.path)
+    features, labels = acts[-1], plain(acts.labels.to_dict("records")) or [{}] * len(acts)
+
+    def read(start: int) -> Iterator[Sample]:
+        return (Sample(acts.ids[i], (features[i],), {**labels[i]}) for i in range(start, len(acts)))
+
+    return Samples(read, len(acts), name=table.path.name, files=(table.path,), notes=acts.notes)
+
+
 def _near_duplicates(samples: list[Sample], name: str) -> tuple[str, ...]:
     """``Ann`` and ``ann`` may be one speaker or two letters, so they are kept apart, aloud."""
     spellings: dict[tuple[str, str], set[str]] = {}
@@ -102,6 +119,20 @@ def _names_files(column: pd.Series) -> bool:
     return named > len(head) / 2
 
 
+def _is_prose(column: pd.Series) -> bool:
+    return column.head(100).astype(str).str.contains(r"\w \w").mean() > 0.5
+
+
+def _holds_features(head: pd.DataFrame) -> bool:
+    """Whether most columns are numbers, and no other could be a model's input."""
+    others = [name for name in head if not all(map(NUMBER.fullmatch, head[name].head(20)))]
+    return (
+        len(others) < head.shape[1] / 2
+        and not first_named(head, (*TEXT_COLUMNS, *FILE_COLUMNS))
+        and not any(_names_files(head[name]) or _is_prose(head[name]) for name in others)
+    )
+
+
 def _input_column(table: pd.DataFrame, column: str | None, name: str) -> str:
     if column is not None:
         return find_column(table.columns, column)
@@ -113,12 +144,7 @@ def _input_column(table: pd.DataFrame, column: str | None, name: str) -> str:
             f"The column {found!r} of {name} does not name audio, image or .txt files: it starts "
             f"{listing(table[found].head(3))}. Give each name its extension."
         )
-    prose = [c for c in table if table[c].head(100).astype(str).str.contains(r"\w \w").mean() > 0.5]
-    numeric = [
-        c for c in table if table[c].head(20).astype(str).str.fullmatch(NUMBER.pattern).all()
-    ]
-    if not (files or prose) and len(numeric) > table.shape[1] / 2 and name.lower().endswith("sv"):
-        raise OnlyNumbersError(f"{name} has no column of text or file names. Add one.")
+    prose = [c for c in table if _is_prose(table[c])]
     for candidates in (files, prose, list(table)):
         if len(candidates) == 1:
             return str(candidates[0])

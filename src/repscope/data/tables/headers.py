@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +13,6 @@ NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 SNIFFED = 30
 _NAME = re.compile(r"[^\s.!?]{1,40}( [^\s.!?]{1,40}){0,3}|\S{0,40}\w")
 _FILE = re.compile(r".*\.(wav|flac|ogg|mp3|png|jpe?g)", re.IGNORECASE)
-
-Row = tuple[int, list[str]]
 
 
 class Start(NamedTuple):
@@ -26,16 +25,17 @@ class Start(NamedTuple):
 
 def filled(cells: list[str]) -> int:
     """The number of cells up to the last one that holds anything."""
-    return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
+    return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
 
 
-def find_start(rows: list[Row], known: set[str], path: Path) -> Start:
-    """``known`` holds the names that mark a row as the header."""
-    head = [[cell.strip() for cell in cells] for _, cells in rows[:SNIFFED]]
+def find_start(
+    head: list[list[str]], lines: list[int], known: Collection[str], path: Path
+) -> Start:
+    """From the first rows' cells and line numbers. ``known`` names mark a row as the header."""
     usual = Counter(map(filled, reversed(head))).most_common(1)[0][0]
     for index, cells in enumerate(head):
         # In one column, only a blank line tells a title and its header from two samples.
-        set_apart = usual > 1 or index == 0 or rows[index][0] > rows[index - 1][0] + 1
+        set_apart = usual > 1 or index == 0 or lines[index] > lines[index - 1] + 1
         named = any(column_key(cell) in known for cell in cells)
         if named and set_apart and filled(cells) >= usual and _are_names(cells, head[index + 1 :]):
             return Start(index, True)
@@ -54,7 +54,7 @@ def find_start(rows: list[Row], known: set[str], path: Path) -> Start:
             return Start(index, True)
         if len(numbers) > 2:
             raise InputError(
-                f"Line {rows[index][0]} of {path} reads 0, 1, 2 and so on, and could be a header "
+                f"Line {lines[index]} of {path} reads 0, 1, 2 and so on, and could be a header "
                 "or a row. Give the table a header of names."
             )
     if numbers or not _are_names(cells, below):

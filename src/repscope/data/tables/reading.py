@@ -1,198 +1,219 @@
-"""From a delimited file to named columns of text."""
+"""The one reader of tables: ``open_table`` finds the columns, and ``Table.read`` types them."""
 
-import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
 
-import clevercsv
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from repscope.core.errors import InputError, listing, unknown
 from repscope.core.globs import matching
 from repscope.core.text import column_key
-from repscope.data.tables.headers import NUMBER, SNIFFED, Row, filled, find_start
+from repscope.core.types import TableLike
+from repscope.data.tables.headers import NUMBER, SNIFFED, Start, filled, find_start
+from repscope.data.tables.names import FILE_COLUMNS, ID_COLUMNS, TEXT_COLUMNS, Names, as_names
+from repscope.data.tables.rows import Dialect, Row, split_rows
 from repscope.data.tables.text import DecodedText, read_text
+from repscope.data.tables.values import decimal_mark, typed
 
-ID_COLUMNS = ("id", "ids", "sample_id", "utterance_id", "utt_id")
-TEXT_COLUMNS = ("text", "sentence", "content", "review", "prompt", "document", "tweet")
-FILE_COLUMNS = ("file_name", "filename", "file", "path", "file_path", "filepath", "audio", "image")
 _KNOWN = {*ID_COLUMNS, *TEXT_COLUMNS, *FILE_COLUMNS, "label"}
-
-
-# The csv module's own limit, 128 kB a cell, is less than a long document.
-csv.field_size_limit(2**31 - 1)
+# What pandas and R call their index, once it is saved.
+_INDEX_NAMES = ("", "index", "unnamed:_0")
+_COUNT = re.compile(r"0|[1-9][0-9]*")
+_HEAD = 200
 
 
 @dataclass(frozen=True)
-class Cells:
-    """A table of text, indexed by line number, with its column names in lower case."""
+class Table:
+    """A table whose header is known, and whose cells are parsed when they are asked for.
+
+    Attributes:
+        places: Each column's name, in lower case, and its place in a row.
+        body: A file's rows with their dialect, or a DataFrame.
+    """
 
     path: Path
-    table: pd.DataFrame
+    places: dict[str, int]
+    body: tuple[list[Row], Dialect] | pd.DataFrame
     notes: tuple[str, ...] = ()
 
-    def matching(self, patterns: Iterable[str]) -> list[str]:
+    @property
+    def names(self) -> list[str]:
+        return list(self.places)
+
+    @cached_property
+    def head(self) -> pd.DataFrame:
+        """The first rows, untyped, from which to tell what each column is for."""
+        if isinstance(self.body, pd.DataFrame):
+            return self.body.head(_HEAD)
+        rows, dialect = self.body
+        cells = pd.DataFrame(dialect.grid(rows[:_HEAD]), dtype=object)
+        return cells.reindex(columns=self.places.values()).fillna("").set_axis(self.names, axis=1)
+
+    @cached_property
+    def _decimal(self) -> str | None:
+        return decimal_mark(self.head.select_dtypes(exclude="number").to_numpy().ravel())
+
+    def matching(self, patterns: Names) -> list[str]:
         """The columns that these names and globs select, each once."""
         found: dict[str, None] = {}
-        for pattern in patterns:
-            if not (names := matching(column_key(pattern), self.table, nested=False)):
-                raise unknown(f"column, in {self.path.name},", pattern, self.table)
+        for pattern in as_names(patterns):
+            if not (names := matching(column_key(pattern), self.places, nested=False)):
+                raise unknown(f"column, in {self.path.name},", pattern, self.places)
             found |= dict.fromkeys(names)
         return list(found)
 
+    def read(
+        self, names: Iterable[str], *, labels: Collection[str] = (), text: Collection[str] = ()
+    ) -> pd.DataFrame:
+        """These columns, indexed by line number, each as numbers if it holds nothing else.
 
-def read_cells(source: Any, expected: Collection[str] = ()) -> Cells:
-    """Read a CSV or TSV file, or a DataFrame as if it were one.
+        Args:
+            names: The columns. Among their numbers, a stray word is an error.
+            labels: Those in which it is not, and that stay text if numbers would lose their
+                spelling, as 007 would. A DataFrame's labels keep their types.
+            text: Those to leave as they are written. Ids always are.
+        """
+        names = list(names)
+        text = {*text, *ID_COLUMNS}
+        measured = [name for name in names if name not in text and name not in labels]
+        if isinstance(self.body, pd.DataFrame):
+            columns = {name: self.body[name].infer_objects() for name in names}
+            columns |= {name: self.as_numbers(columns[name]) for name in measured}
+            return pd.DataFrame(columns)
+        first = dict(zip(self.names, self.head.iloc[0], strict=True))
+        columns = self._parse([n for n in measured if NUMBER.fullmatch(first[n])], numbers=True)
+        # What pandas could not read as numbers may still be, with thousands marks or a − sign.
+        columns = {name: column for name, column in columns.items() if is_numeric_dtype(column)}
+        for name, cells in self._parse([name for name in names if name not in columns]).items():
+            column = cells.str.strip()
+            if name in text:
+                columns[name] = column.mask(column == "")
+            else:
+                columns[name] = typed(column, self.path, self._decimal, name not in labels)
+        return pd.DataFrame({name: columns[name] for name in names})
 
-    ``expected`` names columns that mark a row as the header.
-    """
+    def as_numbers(self, column: pd.Series) -> pd.Series:
+        """A column of labels, read as ``read`` reads any other. Numbers and times are kept."""
+        if is_numeric_dtype(column) or column.dtype.kind in "mM":
+            return column
+        cells = column.astype(object).map(str, na_action="ignore").fillna("")
+        return typed(cells.astype(object).str.strip(), self.path, self._decimal, measurement=True)
+
+    def _parse(self, names: list[str], numbers: bool = False) -> dict[str, pd.Series]:
+        if not names:
+            return {}
+        rows, dialect = self.body
+        decimal = (self._decimal or ".") if numbers else None
+        table = dialect.parse(rows, [self.places[name] for name in names], decimal)
+        return {name: table[self.places[name]].rename(name) for name in names}
+
+
+def open_table(
+    source: TableLike | DecodedText, expected: Collection[str] = (), delimiter: str = ""
+) -> Table:
+    """Open a CSV or TSV file, or a DataFrame. ``expected`` names mark a row as the header."""
     if isinstance(source, pd.DataFrame):
-        content = source.to_csv(index=any(source.index.names), lineterminator="\n")
-        return parse_cells(
-            DecodedText(Path("the table"), content, ()), [str(name) for name in source], ","
-        )
-    if not isinstance(source, str | PathLike):
+        return _from_frame(source)
+    if isinstance(source, str | PathLike):
+        source = read_text(Path(source).expanduser())
+    if not isinstance(source, DecodedText):
         raise InputError(
             f"This takes a table's path or a DataFrame, not a {type(source).__name__}."
         )
-    return parse_cells(read_text(Path(source).expanduser()), expected)
-
-
-def parse_cells(
-    file: DecodedText, expected: Collection[str] = (), delimiter: str | None = None
-) -> Cells:
-    path, text, notes = file.path, file.content, list(file.notes)
     known = _KNOWN | {column_key(name) for name in expected}
-    if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
-        delimiter, text = declared.group(1), text[declared.end() - 1 :]
-    rows = split_rows(text, delimiter or find_delimiter(text, known), path)
+    return from_rows(source, *split_rows(source, delimiter, known), known)
+
+
+def from_rows(
+    file: DecodedText,
+    rows: list[Row],
+    dialect: Dialect,
+    known: Collection[str] = (),
+    names: Sequence[str] = (),
+) -> Table:
+    """The table in a file's rows. Given its columns' ``names``, it has no title or header."""
+    path, notes = file.path, list(file.notes)
     if not rows:
         raise InputError(f"{path} is empty. It needs a row for each sample.")
-
-    start, has_header, guessed = find_start(rows, known, path)
+    head, lines = dialect.grid(rows[:SNIFFED]), [row.line for row in rows[:SNIFFED]]
+    start, has_header, guessed = Start(0, False) if names else find_start(head, lines, known, path)
+    line, first = lines[start], head[start]
     if start:
-        notes.append(
-            f"{path.name}: the table starts on line {rows[start][0]}; above it is a title."
-        )
-    first = rows[start][1]
+        notes.append(f"{path.name}: the table starts on line {line}; above it is a title.")
     if has_header and guessed:
-        notes.append(
-            f"{path.name}: line {rows[start][0]} was taken as the header, not as a sample."
-        )
+        notes.append(f"{path.name}: line {line} was taken as the header, not as a sample.")
+    if not (has_header or names):
+        notes.append(f"{path.name} has no header, so its columns are column_1, column_2 and so on.")
     # Files that were joined repeat their header. In one column that could be a sample.
-    repeats = has_header and filled(first) > 1
-    body = [row for row in rows[start + has_header :] if not (repeats and row[1] == first)]
+    repeated = rows[start].text if has_header and filled(first) > 1 else None
+    body = [row for row in rows[start + has_header :] if row.text != repeated]
     if not body:
         raise InputError(f"{path} has a header and no rows. It needs a row for each sample.")
-    if _is_total(body):
-        raise InputError(f"Line {body[-1][0]} of {path} is a total, not a sample. Remove it.")
-    if has_header:
-        names = [column_key(cell) for cell in first]
-    else:
-        names = [f"column_{index + 1}" for index in range(len(first))]
-        notes.append(f"{path.name} has no header, so its columns are column_1, column_2 and so on.")
-    for line, cells in body:
-        if any(cell.strip() for cell in cells[len(names) :]) or len(cells) < filled(first):
+    total = _total_word(dialect.cells(body[-1]))
+    if total and not any(total in r.text and total in dialect.cells(r) for r in body[:-1]):
+        raise InputError(f"Line {body[-1].line} of {path} is a total, not a sample. Remove it.")
+    for row in body:
+        if row.width < filled(first) or (
+            row.width > len(first) and filled(dialect.cells(row)) > len(first)
+        ):
             raise InputError(
-                f"Line {line} of {path} has {len(cells)} cells where the table has {len(names)}. "
-                "Quote text that holds the separator, close any open quote, and remove any footer."
+                f"Line {row.line} of {path} has {row.width} cells where the table has "
+                f"{len(first)}. Quote text that holds the separator, close any open quote, and "
+                "remove any footer."
             )
-    width = len(names)
-    table = pd.DataFrame(
-        [
-            [cell.strip() for cell in cells[:width]] + [""] * (width - len(cells))
-            for _, cells in body
-        ],
-        index=[line for line, _ in body],
-        dtype=object,
-    )
+
     # A spreadsheet saves the empty columns around a table.
-    used = [i for i in table if table[i].ne("").any() or (has_header and names[i])]
-    if names[used[0]] in ("", "index", "unnamed:_0") and used[1:]:
-        # pandas and R save their index with no name. One that only counts rows says nothing.
-        index = table[used[0]].tolist()
-        if any(index == [str(n + i) for i in range(len(index))] for n in (0, 1)):
-            del used[0]
-        elif not set(names) & set(ID_COLUMNS):
-            names[used[0]] = "id"
-    names = [names[i] or f"column_{i + 1}" for i in used]
+    used = {place for cells in head[start:] for place, cell in enumerate(cells) if cell}
+    if unseen := set(range(len(first))) - used:
+        cells = dialect.parse(body, unseen)
+        used |= {place for place in unseen if cells[place].str.strip().any()}
+    header = {p: column_key(first[p]) if has_header else f"column_{p + 1}" for p in sorted(used)}
+    if names:
+        header = dict(zip(header, names, strict=True))
+    left = min(used)
+    leading = (row.text.split(dialect.delimiter, left + 1)[left].strip('" ') for row in body)
+    return Table(path, _places(header, leading, path), (body, dialect), tuple(notes))
+
+
+def _from_frame(frame: pd.DataFrame) -> Table:
+    """Its rows are numbered as its lines would be in a file, below a header."""
+    path = Path("the table")
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    frame = frame.set_axis(frame.index + 2)[frame.notna().to_numpy().any(axis=1)]
+    if frame.empty:
+        raise InputError("The table is empty. It needs a row for each sample.")
+    total = _total_word([str(cell) for cell in frame.iloc[-1].dropna()])
+    if total and not frame.iloc[:-1].isin([total]).any(axis=None):
+        raise InputError("The table's last row is a total, not a sample. Remove it.")
+    header = dict(enumerate(column_key(str(name)) for name in frame))
+    places = _places(header, map(str, frame.iloc[:, 0]), path)
+    return Table(path, places, frame.iloc[:, list(places.values())].set_axis(places, axis=1))
+
+
+def _places(header: dict[int, str], leading: Iterable[str], path: Path) -> dict[str, int]:
+    """Each column's place, by name. ``leading`` yields the cells of the first column."""
+    first = min(header)
+    if header[first] in _INDEX_NAMES and len(header) > 1:
+        # An index that only counts rows says nothing.
+        offsets = {int(c) - row if _COUNT.fullmatch(c) else None for row, c in enumerate(leading)}
+        if offsets in ({0}, {1}):
+            del header[first]
+        elif not set(header.values()) & set(ID_COLUMNS):
+            header[first] = "id"
+    names = [name or f"column_{place + 1}" for place, name in header.items()]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path} has more than one column named {listing(twice)}. Rename them.")
-    return Cells(path, table[used].set_axis(names, axis=1), tuple(notes))
+    return dict(zip(names, header, strict=True))
 
 
-def find_delimiter(text: str, known: set[str]) -> str:
-    lines = [line for line in text[:100_000].split("\n") if line.strip()][:SNIFFED]
-    # Under a header of one column, commas belong to the text.
-    if not lines or any(column_key(line.strip('"')) in known for line in lines[:5]):
-        return "\0"
-    if all(
-        len(cells) > 1 and all(re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", cell) for cell in cells)
-        for cells in (line.split(" ") for line in lines)
-    ):
-        return " "  # as numpy.savetxt writes by default
-    pairs = [re.fullmatch(r"-?\d+(?:,(\d+))?", line.strip()) for line in lines[1:]]
-    if pairs and all(pairs):
-        after = [pair[1] for pair in pairs if pair]
-        if "," not in lines[0] or None in after or any(re.match(r"0\d|\d{8}", a) for a in after):
-            return "\0"  # one column of decimal commas, not two of whole numbers
-    dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=[",", ";", "\t", "|"])
-    return (dialect and dialect.delimiter) or "\0"
-
-
-def split_rows(text: str, delimiter: str, path: Path) -> list[Row]:
-    """Rows that are not empty. Quotes are syntax where they parse, and text where they stray."""
-
-    def parse(quoting: Literal[0, 3]) -> list[Row]:
-        reader = csv.reader(
-            io.StringIO(text),
-            delimiter=delimiter,
-            quoting=quoting,
-            strict=True,
-            skipinitialspace=True,
-        )
-        rows, line = [], 1
-        try:
-            for cells in reader:
-                if any(cell.strip() for cell in cells):
-                    rows.append((line, cells))
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(
-                f"The row on line {line} of {path} has a stray quote ({error}). Close the quote, "
-                'or write it as "" inside quoted text.'
-            ) from error
-        return rows
-
-    if '"' not in text:
-        return parse(csv.QUOTE_NONE)
-    literal = parse(csv.QUOTE_NONE)
-    # Titles come first, and have one cell.
-    widths = {len(cells) for _, cells in dropwhile(lambda row: filled(row[1]) == 1, literal)}
-    literal_fits = len(widths) == 1 and widths != {1}
-    try:
-        quoted = parse(csv.QUOTE_MINIMAL)
-    except InputError:
-        if literal_fits or delimiter == "\0":
-            return literal
-        raise
-    # Two stray quotes can pair up and swallow the lines between them.
-    return literal if literal_fits and len(quoted) < len(literal) else quoted
-
-
-def _is_total(body: list[Row]) -> bool:
-    """Whether the last row is a spreadsheet's sum: that word, and otherwise only numbers."""
-    words = [cell.strip() for cell in body[-1][1] if cell.strip() and not NUMBER.fullmatch(cell)]
+def _total_word(cells: list[str]) -> str | None:
+    """The word "Total" or its like, if these cells are a spreadsheet's sum: that, and numbers."""
+    words = [cell for cell in cells if cell and not NUMBER.fullmatch(cell)]
     is_sum = len(words) == 1 and re.fullmatch(r"(grand )?(totals?|sum):?", words[0], re.IGNORECASE)
-    return (
-        bool(is_sum)
-        and filled(body[-1][1]) > 1
-        and not any(words[0] in cells for _, cells in body[:-1])
-    )
+    return words[0] if is_sum and filled(cells) > 1 else None

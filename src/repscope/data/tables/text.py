@@ -1,6 +1,5 @@
 """A file's bytes as text."""
 
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +24,7 @@ def read_text(path: Path) -> DecodedText:
         matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    # The detector's own ranking can put Windows-1252 above valid UTF-8.
     match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None or "\0" in str(match):
         raise InputError(
@@ -32,6 +32,5 @@ def read_text(path: Path) -> DecodedText:
             "NUL characters. Save it as UTF-8; from a spreadsheet, as CSV."
         )
     note = f"{path.name} was read as Windows-1252. If it is in another encoding, save it as UTF-8."
-    return DecodedText(
-        path, re.sub(r"\r+\n|\r", "\n", str(match)), (note,) * (match.encoding == "cp1252")
-    )
+    content = str(match).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return DecodedText(path, content, (note,) * (match.encoding == "cp1252"))

@@ -13,6 +13,8 @@ _DATE = re.compile(r"\d.*[-/.: ].*\d|[a-z]{3,9}[- ]\d{2,4}$", re.IGNORECASE)
 
 def as_seconds(text: pd.Series) -> pd.Series | None:
     """Dates or times of day as numbers, or None if the column is not that."""
+    if text.dtype.kind in "mM":
+        return (text - text.min()).dt.total_seconds()
     present = text.dropna()
     if present.empty or not _DATE.match(present.iloc[0]):
         return None
@@ -34,18 +36,26 @@ def usual_step(steps: np.ndarray) -> float:
     return float(forward[(len(forward) - 1) // 2]) if len(forward) else np.nan
 
 
-def on_beat(steps: np.ndarray, jitter: float = _JITTER) -> np.ndarray:
+def is_regular(steps: np.ndarray, jitter: float = _JITTER) -> np.ndarray:
     return np.abs(steps / usual_step(steps) - 1) <= jitter
 
 
 def regularity(steps: np.ndarray, jitter: float = _JITTER) -> float:
     """The share of the steps that are one usual step forward."""
-    return float(on_beat(steps, jitter).mean()) if len(steps) else 0.0
+    return float(is_regular(steps, jitter).mean()) if len(steps) else 0.0
 
 
-def steps_within(values: np.ndarray, group: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """The changes from row to row of ``order``, except between groups."""
-    return np.diff(values[order])[np.diff(group[order]) == 0]
+def is_evenly_spaced(
+    time: np.ndarray,
+    group: np.ndarray,
+    share: float,
+    by: np.ndarray | None = None,
+    jitter: float = _JITTER,
+) -> bool:
+    """Whether, sorted (``by`` something else) in each group, a ``share`` of its steps are even."""
+    order = np.lexsort((time if by is None else by, group))
+    steps = np.diff(time[order])[np.diff(group[order]) == 0]
+    return bool(steps.all()) and regularity(steps, jitter) >= share
 
 
 def arrange(time: np.ndarray, group: np.ndarray, named: bool) -> np.ndarray | None:
@@ -55,15 +65,8 @@ def arrange(time: np.ndarray, group: np.ndarray, named: bool) -> np.ndarray | No
         named: Whether the groups are known to be trajectories. If not, rows that tick in the
             order of the file stay in it, since sorting could join two runs.
     """
-    by_time = np.lexsort((time, group))
-    steps = steps_within(time, group, by_time)
-    sortable = bool(steps.all()) and regularity(steps) >= 0.5
-    if sortable and named:
-        return by_time
     rows = np.arange(len(time))
-    for direction in (rows, -rows):
-        order = np.lexsort((direction, group))
-        steps = steps_within(time, group, order)
-        if steps.all() and regularity(steps) >= 0.5:
-            return order
-    return by_time if sortable else None
+    keys = (time, rows, -rows) if named else (rows, -rows, time)
+    return next(
+        (np.lexsort((by, group)) for by in keys if is_evenly_spaced(time, group, 0.5, by)), None
+    )

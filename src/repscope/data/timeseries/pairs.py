@@ -9,6 +9,7 @@ import torch
 
 from repscope.core.errors import InputError, counted
 from repscope.data.arrays import as_tensor
+from repscope.data.timeseries.steps import by_trajectory
 from repscope.data.timeseries.trajectories import first_copies, follow
 
 
@@ -56,8 +57,8 @@ def as_pairs(x: Any, x_next: Any, groups: Any = None) -> Pairs:
     if labels is None:
         order, trajectory = follow(before[kept], after[kept])
     else:
-        order = np.argsort(labels[kept], kind="stable")
-        trajectory = pd.factorize(labels[kept][order])[0]
+        order, same = by_trajectory(labels[kept])
+        trajectory = np.cumsum(np.r_[False, ~same])
     rows = kept[order]
     states = torch.from_numpy(before[rows]), torch.from_numpy(after[rows])
     return Pairs(*states, trajectory, columns, rounding, tuple(notes))

@@ -6,13 +6,13 @@ trajectory column pairs rows that have nothing to do with each other. So doubt i
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from repscope.core.errors import InputError
-from repscope.data.tables.reading import ID_COLUMNS, Cells
-from repscope.data.tables.values import MISSING, typed_column
+from repscope.data.tables.values import MISSING
 from repscope.data.timeseries import clocks
 
 _NUMBERED = r"(?:[_.-]?(?:id|no|nr|num|number|idx|index|name|label))?"
@@ -41,29 +41,28 @@ class Column:
     is_date: bool = False
 
     @classmethod
-    def read(cls, cells: Cells, name: str, label: bool) -> "Column":
-        """A ``label`` may mix numbers and words, which in any other column is a slip."""
-        text = cells.table[name]
-        text = text.mask(text.str.lower().isin(MISSING))
-        if label or name in ID_COLUMNS:
+    def of(cls, column: pd.Series) -> "Column":
+        """From a column of ``Table.read``."""
+        name = str(column.name)
+        if not (pd.api.types.is_numeric_dtype(column) or column.dtype.kind in "mM"):
+            text = column.astype(str)
+            text = text.mask(column.isna() | text.str.lower().isin(MISSING))
             numbers = pd.to_numeric(text, errors="coerce")
             # Long ids that differ can be one float.
-            typed = numbers if numbers.nunique() == text.nunique() else text
-        else:
-            typed = typed_column(cells, name, measurement=True)
-        if pd.api.types.is_numeric_dtype(typed):
-            values = typed.to_numpy(float, na_value=np.nan)
+            column = numbers if numbers.nunique() == text.nunique() else text
+        if pd.api.types.is_numeric_dtype(column):
+            values = column.to_numpy(float, na_value=np.nan)
             return cls(name, np.where(np.isfinite(values), values, np.nan), is_text=False)
-        if (seconds := clocks.as_seconds(text)) is not None:
+        if (seconds := clocks.as_seconds(column)) is not None:
             return cls(name, seconds.to_numpy(float), is_text=False, is_date=True)
-        codes = pd.factorize(text)[0]
+        codes = pd.factorize(column)[0]
         return cls(name, np.where(codes < 0, np.nan, codes), is_text=True)
 
-    @property
+    @cached_property
     def present(self) -> np.ndarray:
         return self.values[~np.isnan(self.values)]
 
-    @property
+    @cached_property
     def distinct(self) -> int:
         return len(np.unique(self.present))
 
@@ -106,8 +105,7 @@ def counts_rows(column: Column, group: np.ndarray) -> bool:
     """Whether its values, once sorted, tick evenly through each group."""
     if column.is_text or np.isnan(column.values).any():
         return False
-    steps = clocks.steps_within(column.values, group, np.lexsort((column.values, group)))
-    return bool(steps.all()) and clocks.regularity(steps, _EXACTLY) >= 0.7
+    return clocks.is_evenly_spaced(column.values, group, 0.7, jitter=_EXACTLY)
 
 
 def is_variable(column: Column, first: np.ndarray, second: np.ndarray, others: np.ndarray) -> bool:
@@ -127,21 +125,21 @@ def is_variable(column: Column, first: np.ndarray, second: np.ndarray, others: n
     if column.is_text:
         if column.distinct > len(column.values) / 2 or len(column.present) < len(column.values):
             return False
-        raise _doubt(column, "holds labels that change from one row of a pair to the next")
+        raise _ambiguous(column, "holds labels that change from one row of a pair to the next")
     if column.names_time and (column.is_date or column.is_whole or (steps >= 0).all()):
         return False
     if any((way > 0).all() and clocks.regularity(way, _EXACTLY) >= 0.7 for way in (steps, -steps)):
         return False
     if column.cycles:
-        raise _doubt(column, "counts up and starts again")
+        raise _ambiguous(column, "counts up and starts again")
     if _INDEX.fullmatch(column.name) or (is_trajectory_name(column.name) and column.is_whole):
         return False
     if (steps > 0).all() and np.var(np.diff(steps)) > np.var(steps) / 2:
-        raise _doubt(column, "only ever rises, in jerks, as a time stamp does")
+        raise _ambiguous(column, "only ever rises, in jerks, as a time stamp does")
     if column.in_blocks:
-        raise _doubt(column, "keeps each value for one run of rows")
+        raise _ambiguous(column, "keeps each value for one run of rows")
     if column.is_whole and _unmixes(column, first, second, others):
-        raise _doubt(column, "picks out rows that continue each other")
+        raise _ambiguous(column, "picks out rows that continue each other")
     return True
 
 
@@ -151,13 +149,12 @@ def _unmixes(column: Column, first: np.ndarray, second: np.ndarray, others: np.n
     same = np.diff(column.values[order]) == 0
     if not others.size or same.mean() < 0.4:
         return False
-    within = np.nanmean(np.square(np.diff(others[order], axis=0)[same]), axis=0)
-    return bool(
-        (within < 0.5 * np.nanmean(np.square(others[second] - others[first]), axis=0)).any()
-    )
+    unmixed = np.nanmean(np.square(np.diff(others[order], axis=0)[same]), axis=0)
+    paired = np.nanmean(np.square(others[second] - others[first]), axis=0)
+    return bool((unmixed < 0.5 * paired).any())
 
 
-def _doubt(column: Column, why: str) -> InputError:
+def _ambiguous(column: Column, why: str) -> InputError:
     name = column.name
     options = f"--trajectory {name}" + ("" if column.is_text else f", --time {name}")
     variable = "" if column.is_text else ", or list it among the variables with --columns"

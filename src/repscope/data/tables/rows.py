@@ -1,0 +1,152 @@
+"""From text to rows: which lines each one spans, and what separates its cells."""
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import dropwhile
+from typing import Any, Literal, NamedTuple
+
+import clevercsv
+import pandas as pd
+
+from repscope.core.errors import InputError
+from repscope.core.text import column_key
+from repscope.data.tables.headers import SNIFFED, filled
+from repscope.data.tables.text import DecodedText
+
+# No text holds a NUL, so this leaves each line whole.
+UNDIVIDED = "\0"
+_SPACED_NUMBERS = re.compile(r"[-+.\d][-+.\de]*( [-+.\d][-+.\de]*)+")  # as numpy.savetxt writes
+_GAPS = ["", "NA", "N/A", "#N/A", "NaN", "nan", "-nan", "NULL", "null"]
+# Until 3.1, pandas gets a number's last digits wrong unless it is told not to.
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
+
+# The csv module's own limit, 128 kB a cell, is less than a long document.
+csv.field_size_limit(2**31 - 1)
+
+
+class Row(NamedTuple):
+    """A row as it is written, with the line that it starts on and its number of cells."""
+
+    line: int
+    text: str
+    width: int
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a file's rows divide into cells."""
+
+    delimiter: str
+    quoting: Literal[0, 3]
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {"delimiter": self.delimiter, "quoting": self.quoting, "skipinitialspace": True}
+
+    def grid(self, rows: list[Row]) -> list[list[str]]:
+        reader = csv.reader((row.text for row in rows), **self._options)
+        return [[cell.strip() for cell in cells] for cells in reader]
+
+    def cells(self, row: Row) -> list[str]:
+        return self.grid([row])[0]
+
+    def rows(self, lines: list[str], file: DecodedText) -> list[Row]:
+        """Those that are not empty."""
+        if self.quoting == csv.QUOTE_NONE and self.delimiter != " ":
+            content = re.compile(rf"[^\s{re.escape(self.delimiter)}]")
+            return [
+                Row(number, line, line.count(self.delimiter) + 1)
+                for number, line in enumerate(lines, 1)
+                if content.search(line)
+            ]
+        reader = csv.reader(lines, strict=True, **self._options)
+        rows, done = [], 0
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    rows.append(Row(done + 1, "\n".join(lines[done : reader.line_num]), len(cells)))
+                done = reader.line_num
+        except csv.Error as error:
+            raise InputError(
+                f"The row on line {done + 1} of {file.path} has a stray quote ({error}). Close the "
+                'quote, or write it as "" inside quoted text.'
+            ) from error
+        return rows
+
+    def parse(
+        self, rows: list[Row], places: Collection[int], decimal: str | None = None
+    ) -> pd.DataFrame:
+        """Some columns, by pandas' C parser: as text, or given a ``decimal`` mark as numbers."""
+        header = self.delimiter.join(map(str, range(max(places) + 1)))
+        typing: dict[str, Any] = {"dtype": object, "na_filter": False}
+        if decimal:
+            typing = {"decimal": decimal, "na_values": _GAPS, "keep_default_na": False, **_EXACT}
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            table = pd.read_csv(
+                io.BytesIO(b"\n".join([header.encode(), *(row.text.encode() for row in rows)])),
+                usecols=list(places),
+                index_col=False,
+                skip_blank_lines=False,
+                **self._options,
+                **typing,
+            )
+        table.index, table.columns = [row.line for row in rows], sorted(places)
+        return table
+
+
+def split_rows(
+    file: DecodedText, delimiter: str = "", known: Collection[str] = (), otherwise: str = UNDIVIDED
+) -> tuple[list[Row], Dialect]:
+    """A file's rows. Quotes are syntax where they parse, and text where they stray.
+
+    Args:
+        file: The text.
+        delimiter: What separates the cells, if that is known.
+        known: Names that mark a row as the header.
+        otherwise: The delimiter to use if none is found.
+    """
+    lines = file.content.split("\n")
+    if declared := re.fullmatch(r'"?sep=(.)"?', lines[0], re.IGNORECASE):  # as Excel reads it
+        delimiter, lines[0] = declared[1], ""
+    delimiter = delimiter or _find_delimiter(file.content, known) or otherwise
+    literal, quoted = Dialect(delimiter, csv.QUOTE_NONE), Dialect(delimiter, csv.QUOTE_MINIMAL)
+    rows = literal.rows(lines, file)
+    if '"' not in file.content:
+        return rows, literal
+    # Titles come first, and have one cell.
+    widths = {row.width for row in dropwhile(lambda row: filled(literal.cells(row)) == 1, rows)}
+    literal_fits = len(widths) == 1 and widths != {1}
+    try:
+        joined = quoted.rows(lines, file)
+    except InputError:
+        if literal_fits or delimiter == UNDIVIDED:
+            return rows, literal
+        raise
+    # Two stray quotes can pair up and swallow the lines between them.
+    return (rows, literal) if literal_fits and len(joined) < len(rows) else (joined, quoted)
+
+
+def _find_delimiter(text: str, known: Collection[str]) -> str | None:
+    lines = [line for line in text[:100_000].split("\n") if line.strip()][:SNIFFED]
+    if _is_one_column(lines, known):
+        return None
+    if all(map(_SPACED_NUMBERS.fullmatch, lines)):
+        return " "
+    dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=[",", ";", "\t", "|"])
+    return dialect and dialect.delimiter
+
+
+def _is_one_column(lines: list[str], known: Collection[str]) -> bool:
+    """Whether commas are content: in text below a lone header, or as the decimal mark."""
+    if not lines or any(column_key(line.strip('"')) in known for line in lines[:5]):
+        return True
+    numbers = [re.fullmatch(r"-?\d+(?:,(\d+))?", line.strip()) for line in lines[1:]]
+    decimals = [number[1] for number in numbers if number]
+    return 0 < len(decimals) == len(numbers) and (
+        "," not in lines[0] or any(not d or re.match(r"0\d|\d{8}", d) for d in decimals)
+    )
