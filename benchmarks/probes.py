@@ -32,9 +32,9 @@ def spoken_digits(device):
     return rs.capture("facebook/wav2vec2-base-960h", RECORDINGS, device=device)
 
 
-def scikit_learn(acts, layer, question, labels):
+def scikit_learn(acts, layer, task, labels):
     """The same folds, inner folds and strengths. It scales once a round, where we do once a fit."""
-    rows, split = acts[layer].numpy(), question.split
+    rows, split = acts[layer].numpy(), task.split
     trials = split.trials(thorough=True)
     predicted = np.empty_like(labels)
     for index, round_ in enumerate(split.rounds):
@@ -61,11 +61,11 @@ def digits(device):
     """Accuracy on every layer, beside scikit-learn's on the same folds."""
     acts = spoken_digits(device)
     ours = rs.probe(acts, "digit", "speaker", device=device)
-    question = ours.question()
+    task = ours.probe_task()
     table = ours.table[["accuracy", "low", "high", "control"]].copy()
     with threadpool_limits(1):
-        labels = question.target.values
-        table["scikit-learn"] = [scikit_learn(acts, name, question, labels) for name in acts.layers]
+        labels = task.target.values
+        table["scikit-learn"] = [scikit_learn(acts, name, task, labels) for name in acts.layers]
     table["random split"] = rs.probe(acts, "digit", device=device).table["accuracy"]
     print(table.round(3).to_string())
     print("means:", table[["accuracy", "scikit-learn"]].mean().round(4).to_dict())
@@ -79,12 +79,12 @@ def speed(device):
         lambda: rs.probe(acts, "digit", "speaker", layers=TIMED_LAYERS, device=device), repeats=3
     )
     print(f"repscope: {seconds:.2f} s ({(time.process_time() - start) / 3:.2f} s of CPU)")
-    question = ours.question()
+    task = ours.probe_task()
 
     def peer(layers):
         for layer in layers:
-            for target in (question.target, question.control):
-                scikit_learn(acts, layer, question, target.values)
+            for target in (task.target, task.control):
+                scikit_learn(acts, layer, task, target.values)
 
     def on(threads, layers):
         with threadpool_limits(threads):

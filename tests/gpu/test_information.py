@@ -5,7 +5,8 @@ import torch
 
 import repscope as rs
 from repscope.analyses.information import neighbours, training
-from repscope.analyses.information.variables import Classes, as_variable
+from repscope.analyses.information.variables import as_variable
+from repscope.stats.counts import Classes
 
 
 @pytest.fixture(autouse=True)

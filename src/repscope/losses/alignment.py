@@ -14,11 +14,24 @@ def cka(x: torch.Tensor, y: torch.Tensor, *, debiased: bool = True) -> torch.Ten
     device has it, whatever autocast says; they are small beside the network that made the batch.
 
     Args:
+        x, y: Two batches with the same rows, of any widths.
         debiased: Small batches inflate the biased form, which a student can then raise just by
             spreading its rows evenly. The debiased form needs 4 rows.
 
+    Returns:
+        A scalar of at most 1 that gradients flow through, in float32 or the inputs' wider type.
+
     Raises:
-        UndefinedError: If a side is constant, where there is no gradient to follow either.
+        InputError: If the batches differ in rows, have too few, or hold NaN or infinity.
+        UndefinedError: If a side is constant, where there is no gradient to follow either, or
+            its rows are such that the debiased form is 0 over 0.
+
+    Example:
+        >>> import torch
+        >>> import repscope as rs
+        >>> teacher = torch.randn(32, 8, generator=torch.Generator().manual_seed(0))
+        >>> round(float(rs.losses.cka(3 * teacher.flip(1), teacher)), 4)  # scaled and reordered
+        1.0
     """
     x, y = torch.as_tensor(x), torch.as_tensor(y)
     # A teacher's stored features may still be in main memory.

@@ -21,6 +21,19 @@ def infonce(scores: torch.Tensor) -> torch.Tensor:
 
     Args:
         scores: Shape ``(..., K, K)``, with the true pairs on the diagonal.
+
+    Returns:
+        A scalar that gradients flow through: the mean over any leading axes.
+
+    Raises:
+        InputError: If the matrices are not square or have one row, or NaN or infinity in them
+            spoils the result.
+
+    Example:
+        >>> import torch
+        >>> import repscope as rs
+        >>> round(float(rs.losses.infonce(20 * torch.eye(4))), 3)  # ln 4, its ceiling
+        1.386
     """
     scores = _widened(scores)
     return _mean(_positives(scores.log_softmax(-1)), scores) + math.log(scores.shape[-1])
@@ -34,6 +47,19 @@ def donsker_varadhan(scores: torch.Tensor) -> torch.Tensor:
 
     Args:
         scores: Shape ``(..., K, K)``, with the true pairs on the diagonal.
+
+    Returns:
+        A scalar that gradients flow through: the mean over any leading axes.
+
+    Raises:
+        InputError: If the matrices are not square or have one row, or NaN or infinity in them
+            spoils the result.
+
+    Example:
+        >>> import torch
+        >>> import repscope as rs
+        >>> round(float(rs.losses.donsker_varadhan(20 * torch.eye(4))), 3)  # far above ln 4
+        20.0
     """
     scores = _widened(scores)
     k = scores.shape[-1]
@@ -49,6 +75,19 @@ def jensen_shannon(scores: torch.Tensor) -> torch.Tensor:
 
     Args:
         scores: Shape ``(..., K, K)``, with the true pairs on the diagonal.
+
+    Returns:
+        A scalar that gradients flow through: the mean over any leading axes.
+
+    Raises:
+        InputError: If the matrices are not square or have one row, or NaN or infinity in them
+            spoils the result.
+
+    Example:
+        >>> import torch
+        >>> import repscope as rs
+        >>> round(float(rs.losses.jensen_shannon(20 * torch.eye(4))), 3)  # negatives cost ln 2
+        -0.693
     """
     scores = _widened(scores)
     k = scores.shape[-1]

@@ -1,10 +1,10 @@
 """Discrete variables: reading them as integer codes, and estimating entropy from their counts."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -41,9 +41,9 @@ class Classes:
         return Classes(self.name, pd.factorize(self.codes[rows])[0])
 
 
-def as_classes(value: Any, name: str) -> Classes:
+def as_classes(value: Any, name: str, if_floats: str | None = None) -> Classes:
     """Each distinct value, or distinct row of several columns, as a class."""
-    table = as_columns(value, name)
+    table = as_columns(value, name, if_floats)
     try:
         return Classes(name, joint_codes(*(table[key] for key in table)))
     except TypeError as error:
@@ -52,8 +52,11 @@ def as_classes(value: Any, name: str) -> Classes:
         ) from error
 
 
-def as_columns(value: Any, name: str) -> pd.DataFrame:
-    """Anything with a row for each sample, as a table in which nothing is missing."""
+def as_columns(value: Any, name: str, if_floats: str | None = None) -> pd.DataFrame:
+    """Anything with a row for each sample, as a table in which nothing is missing.
+
+    With ``if_floats``, floats are refused, and it says what to do with measurements.
+    """
     if is_numeric_array(value):
         matrix = as_matrix(value, name).cpu()
         value = (matrix.double() if matrix.is_floating_point() else matrix).numpy()
@@ -71,6 +74,11 @@ def as_columns(value: Any, name: str) -> pd.DataFrame:
             f"{name} is missing, NaN or infinite in {counted(len(missing), 'row')}, the first "
             f"being row {missing[0]} (counting from 0). Fill them in, or leave them out."
         )
+    if if_floats and any(map(pd.api.types.is_float_dtype, table.dtypes)):
+        raise InputError(
+            f"{name} holds floats, and discrete samples must be integers, text or booleans. "
+            f"Convert class codes to integers. {if_floats}"
+        )
     return table.set_axis(range(table.shape[1]), axis=1) if table.columns.has_duplicates else table
 
 
@@ -83,13 +91,12 @@ def is_numeric_array(value: Any) -> bool:
     return torch.is_tensor(value) or hasattr(value, "toarray")
 
 
-def check_same_rows(rows: Mapping[str, int]) -> None:
-    """Refuse variables that differ in length, given each one's name and number of rows."""
-    first, *others = rows
+def check_same_rows(first: Any, *others: Any) -> None:
+    """Refuse variables that differ in length. Each has a ``name``, and ``n`` rows."""
     for other in others:
-        if rows[other] != rows[first]:
+        if other.n != first.n:
             raise InputError(
-                f"{first} has {rows[first]} rows and {other} has {rows[other]}. They must have "
+                f"{first.name} has {first.n} rows and {other.name} has {other.n}. They must have "
                 "one for each of the same samples."
             )
 
@@ -145,6 +152,7 @@ def own_counts(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.bincount(pairs)[pairs]
 
 
+Correction = Literal["jackknife", "miller_madow", "none"]
 CORRECTIONS: dict[str, Callable[[np.ndarray], float]] = {
     "jackknife": jackknife,
     "miller_madow": miller_madow,

@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from typing_extensions import TypeAliasType
 
 from repscope.core.errors import InputError
+from repscope.core.types import ArrayLike
 from repscope.data.arrays import as_tensor
+
+# A sample, or probabilities: an array of floats, or a dict from each outcome to its own.
+Discrete = TypeAliasType("Discrete", ArrayLike | Mapping[Any, float])
 
 # Probabilities typed to three decimals, or held in half precision, miss 1 by about this much.
 _SLACK = 5e-3

@@ -12,8 +12,8 @@ from repscope.core.errors import InputError, counted, listing
 from repscope.core.text import column_key
 from repscope.data.activations import Activations
 from repscope.engine.layer import Layer
-from repscope.stats.copies import find_repeats, join
-from repscope.stats.counts import count_distinct
+from repscope.stats.copies import find_copies, join
+from repscope.stats.counts import count_distinct, joint_codes
 from repscope.stats.folds import assign_class_folds, assign_folds  # noqa: F401
 from repscope.stats.labels import Target, encode
 
@@ -23,11 +23,11 @@ class IndependentGroups:
     """Sets of rows that stay together: a group, a sample's tokens, or the copies of a sample.
 
     Attributes:
-        of_row: The unit that each row is in.
+        of_row: The independent group that each row is in.
         given: The same, from groups and samples alone.
         copies: A number for each row, shared by the copies of a sample.
         usable: False for a sample that was left out because another group has a copy of it.
-        noun: What to call one unit.
+        noun: What to call one group in messages.
         rule: What was kept together, in words.
     """
 
@@ -73,7 +73,7 @@ class IndependentGroups:
 
 def find_groups(acts: Activations, layers: Sequence[Layer], groups: Any) -> IndependentGroups:
     samples = np.arange(len(acts)) if acts.samples is None else acts.samples
-    copies = find_repeats(layers, samples)
+    copies = find_copies(layers, samples)
     together = [] if acts.samples is None else ["each sample's rows"]
     if repeated := int(samples.max() - copies.max()):
         together.append(f"the copies of repeated samples ({counted(repeated, 'repeat')})")
@@ -84,7 +84,7 @@ def find_groups(acts: Activations, layers: Sequence[Layer], groups: Any) -> Inde
         )
 
     column = acts.column(groups, "groups")
-    given = join(encode(column, "groups")[0], samples)
+    given = _whole_samples(encode(column, "groups")[0], acts.samples)
     # Joining two groups over one shared sentence could leave too few, so its later copies go.
     usable = given == pd.Series(given).groupby(copies).transform("first").to_numpy()
     rule = _rule([f"each group of {str(column.name)!r}", *together])
@@ -97,9 +97,7 @@ def group_codes(
     """Each row's group, in the first side's order. A sample's rows always share one."""
 
     def in_order(values: Any, order: torch.Tensor | None) -> np.ndarray:
-        return pd.factorize(
-            np.asarray(values) if order is None else np.asarray(values)[order.numpy()]
-        )[0]
+        return joint_codes(np.asarray(values)[slice(None) if order is None else order.numpy()])
 
     paired = list(zip(sides, orders, strict=True))
     samples = next((in_order(s.samples, o) for s, o in paired if s.samples is not None), None)
@@ -109,13 +107,21 @@ def group_codes(
     if isinstance(groups, str):
         named = (p for p in paired if column_key(groups) in map(column_key, p[0].labels))
         owner, order = next(named, paired[0])
-    codes = in_order(owner.column(groups, "groups"), order)
-    if samples is not None and pd.Series(codes).groupby(samples).nunique().max() > 1:
+    labels = in_order(owner.column(groups, "groups"), order)
+    codes = _whole_samples(labels, samples)
+    if codes.max() < labels.max():
         raise InputError(
             "groups splits the rows of one sample, which depend on each other. Give all rows "
             "with the same id the same group."
         )
     return codes
+
+
+def _whole_samples(labels: np.ndarray, samples: np.ndarray | None) -> np.ndarray:
+    """Groups numbered by their first row. Labels that share a sample become one group."""
+    if samples is None or count_distinct(labels, samples).max() == 1:
+        return joint_codes(labels)
+    return join(labels, samples)
 
 
 def left_out_note(kept: np.ndarray) -> tuple[str, ...]:

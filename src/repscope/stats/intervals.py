@@ -1,7 +1,7 @@
-"""95% intervals in which a unit, not a row, is one observation.
+"""95% intervals in which a group, not a row, is one observation.
 
-They use Student's t on the units' totals. With six speakers, a percentile bootstrap is too narrow.
-Each is NaN when there is only one unit.
+They use Student's t on the groups' totals. With six speakers, a percentile bootstrap is too narrow.
+Each is NaN when there is only one group.
 """
 
 import math
@@ -16,18 +16,42 @@ _QUANTILE = 0.975
 _Z = float(ndtri(_QUANTILE))
 _RESAMPLES = 200
 _UNDEFINED = (math.nan, math.nan)
+# A sample misses events rarer than about one in its size, so its own spread can be zero by luck.
+_UNSEEN = 2.0
+
+
+def t_quantile(count: int) -> float:
+    """How many standard errors of ``count`` observations make a 95% margin of error."""
+    return float(stdtrit(count - 1, _QUANTILE))
+
+
+def margin_of_mean(terms: np.ndarray, groups: np.ndarray) -> float:
+    """The margin of error of a mean over rows. ``groups`` are codes from 0, with none skipped."""
+    return math.hypot(_margin(terms - terms.mean(), groups, len(terms)), _UNSEEN / len(terms))
+
+
+def jackknife_margin(left_out: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
+    """The margin of error of a statistic, from its values with each block left out in turn.
+
+    Args:
+        left_out: Those values, blocks first.
+        shares: Each block's share of the rows, if they differ.
+    """
+    weights = len(left_out) - 1 if shares is None else 1 / shares - 1
+    variance = (weights * (left_out - left_out.mean(0)) ** 2).mean(0)
+    return t_quantile(len(left_out)) * np.sqrt(variance)
 
 
 def share_interval(
-    hits: np.ndarray, units: np.ndarray, weights: np.ndarray | None = None, most: float = math.inf
+    hits: np.ndarray, groups: np.ndarray, weights: np.ndarray | None = None, most: float = math.inf
 ) -> Interval:
-    """Wilson's interval, at the number of independent rows that would vary as the units do.
+    """Wilson's interval, at the number of independent rows that would vary as the groups do.
 
     Args:
-        most: A cap on that number, for when the units happen to agree.
+        most: A cap on that number, for when the groups happen to agree.
     """
     weights = np.ones(len(hits)) if weights is None else weights
-    share, margin = _ratio(hits * weights, weights, units)
+    share, margin = _ratio(hits * weights, weights, groups)
     if math.isnan(margin):
         return _UNDEFINED
     n = min(most, weights.sum() ** 2 / (weights**2).sum())
@@ -38,45 +62,43 @@ def share_interval(
     return min(share, max(0.0, centre - half)), max(share, min(1.0, centre + half))
 
 
-def change_interval(changes: np.ndarray, units: np.ndarray) -> Interval:
+def change_interval(changes: np.ndarray, groups: np.ndarray) -> Interval:
     """For the mean of −1, 0 or 1 on each row. Seeing no change does not prove there is none."""
-    mean, margin = _ratio(changes, np.ones(len(changes)), units)
+    mean, margin = _ratio(changes, np.ones(len(changes)), groups)
     return _around(mean, math.hypot(margin, _Z / len(changes)))
 
 
-def r2_interval(errors: np.ndarray, spreads: np.ndarray, units: np.ndarray) -> Interval:
+def r2_interval(errors: np.ndarray, spreads: np.ndarray, groups: np.ndarray) -> Interval:
     """From each row's squared error and squared deviation, symmetric in ln(1 − R²)."""
-    unexplained, margin = _ratio(errors, spreads, units)
+    unexplained, margin = _ratio(errors, spreads, groups)
     factor = math.exp(min(margin / unexplained, 50)) if unexplained else 1 + margin
     return 1 - unexplained * factor, 1 - unexplained / factor
 
 
 def resampled_interval(
-    statistic: Callable[[np.ndarray], float], units: np.ndarray, rng: np.random.Generator
+    statistic: Callable[[np.ndarray], float], groups: np.ndarray, rng: np.random.Generator
 ) -> Interval:
     """For a change in a rate, given as a function of how many times each row counts."""
-    units = np.unique(units, return_inverse=True)[1]
-    count = int(units.max()) + 1
+    groups = np.unique(groups, return_inverse=True)[1]
+    count = int(groups.max()) + 1
     if count < 2:
         return _UNDEFINED
     draws = [
-        statistic(np.bincount(rng.integers(count, size=count), minlength=count)[units])
+        statistic(np.bincount(rng.integers(count, size=count), minlength=count)[groups])
         for _ in range(_RESAMPLES)
     ]
-    margin = stdtrit(count - 1, _QUANTILE) * np.nanstd(draws) * math.sqrt(count / (count - 1))
-    return _around(statistic(np.ones_like(units)), math.hypot(margin, _Z / len(units)))
+    margin = t_quantile(count) * np.nanstd(draws) * math.sqrt(count / (count - 1))
+    return _around(statistic(np.ones_like(groups)), math.hypot(margin, _Z / len(groups)))
 
 
 def jackknife_interval(
     values: np.ndarray, left_out: np.ndarray, limits: tuple[float, float]
 ) -> tuple[np.ndarray, np.ndarray]:
     """95% intervals from the values with each block left out in turn: blocks by cells."""
-    blocks = len(left_out)
-    quantile = stdtrit(blocks - 1, _QUANTILE)
 
     def around(centre: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        reach = quantile * math.sqrt(blocks - 1) * draws.std(0)
-        return np.stack([centre - reach, centre + reach])
+        margin = jackknife_margin(draws)
+        return np.stack([centre - margin, centre + margin])
 
     low, high = around(values, left_out)
     if limits[1] == 1:
@@ -87,15 +109,18 @@ def jackknife_interval(
     return np.minimum(low.clip(*limits), values), np.maximum(high.clip(*limits), values)
 
 
-def _ratio(top: np.ndarray, bottom: np.ndarray, units: np.ndarray) -> tuple[float, float]:
+def _ratio(top: np.ndarray, bottom: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
     """Σtop / Σbottom, and its margin of error by the delta method."""
-    units = np.unique(units, return_inverse=True)[1]
-    ratio = float(top.sum() / bottom.sum())
-    residuals = np.bincount(units, top - ratio * bottom)
-    if (count := len(residuals)) < 2:
-        return ratio, math.nan
-    error = math.sqrt((residuals**2).sum() * count / (count - 1)) / bottom.sum()
-    return ratio, float(stdtrit(count - 1, _QUANTILE) * error)
+    codes, ratio = np.unique(groups, return_inverse=True)[1], float(top.sum() / bottom.sum())
+    return ratio, _margin(top - ratio * bottom, codes, bottom.sum())
+
+
+def _margin(residuals: np.ndarray, groups: np.ndarray, total: float) -> float:
+    """The margin of error of Σresiduals / total, from the cluster-robust standard error."""
+    sums = np.bincount(groups, residuals)
+    if (count := len(sums)) < 2:
+        return math.nan
+    return t_quantile(count) * (math.sqrt((sums**2).sum() * count / (count - 1)) / float(total))
 
 
 def _around(change: float, margin: float) -> Interval:

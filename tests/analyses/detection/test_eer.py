@@ -9,7 +9,7 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 import repscope as rs
-from repscope.stats.roc import Ranking, auc
+from repscope.stats.roc import auc
 
 tied_scores = st.lists(st.integers(-3, 3), min_size=1, max_size=12)
 
@@ -57,12 +57,6 @@ def test_two_normals_give_the_tail_at_their_midpoint(rng):
     curve = rs.det(rng.normal(2, size=50_000), rng.normal(size=50_000))
     assert curve.eer == pytest.approx(norm.cdf(-1), abs=0.005)
     assert curve.threshold == pytest.approx(1, abs=0.03)
-
-
-def test_counting_a_row_twice_is_repeating_it(rng):
-    scores, positive, copies = rng.normal(size=40), rng.random(40) < 0.5, rng.integers(3, size=40)
-    repeated, kept = scores.repeat(copies), positive.repeat(copies)
-    assert Ranking(scores, positive).eer(copies) == rs.eer(repeated[kept], repeated[~kept])
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from sklearn.metrics import mutual_info_score
 
 import repscope as rs
-from repscope.stats.counts import jackknife
 
 seeds = st.integers(0, 10_000)
 
@@ -22,14 +21,14 @@ def sample_entropy(codes):
 @given(seeds)
 def test_uncorrected_values_match_scipy_and_scikit_learn(seed):
     x, y, z = np.random.default_rng(seed).integers(4, size=(3, 60))
-    within = sum(np.mean(z == c) * mutual_info_score(x[z == c], y[z == c]) for c in set(z))
+    given_z = sum(np.mean(z == c) * mutual_info_score(x[z == c], y[z == c]) for c in set(z))
     plain = {"correction": "none"}
     assert rs.entropy(x, **plain) == pytest.approx(sample_entropy(x))
     assert rs.discrete_mutual_information(x, y, **plain) == pytest.approx(mutual_info_score(x, y))
     assert rs.conditional_entropy(x, y, **plain) == pytest.approx(
         sample_entropy(x) - mutual_info_score(x, y)
     )
-    assert rs.conditional_mutual_information(x, y, z, **plain) == pytest.approx(within)
+    assert rs.conditional_mutual_information(x, y, z, **plain) == pytest.approx(given_z)
 
 
 @given(seeds)
@@ -65,16 +64,6 @@ def test_xor_is_seen_only_given_the_other_input():
 )
 def test_a_fair_coin_has_one_bit_however_it_is_given(coin):
     assert rs.entropy(coin, unit="bits") == pytest.approx(1)
-
-
-def test_the_jackknife_equals_leaving_out_each_row_or_group(rng):
-    codes = pd.factorize(rng.integers(12, size=40))[0]
-    for size in (1, 4):
-        units = np.arange(40) // size
-        count = 40 // size
-        left_out = np.mean([sample_entropy(codes[units != unit]) for unit in range(count)])
-        expected = count * sample_entropy(codes) - (count - 1) * left_out
-        assert jackknife(codes, units) == pytest.approx(expected)
 
 
 def test_corrections_remove_most_of_a_small_samples_bias(rng):

@@ -1,20 +1,25 @@
 """Values against closed forms and peers. The truths are derived in ``information_cases``."""
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import digamma
+from scipy.linalg import subspace_angles
+from scipy.special import digamma, polygamma
+from scipy.stats import t as student
 from sklearn.feature_selection._mutual_info import _compute_mi_cc, _compute_mi_cd
 
 import repscope as rs
 from benchmarks import information_cases as cases
 from repscope.analyses.information import bounds, neighbours
+from repscope.analyses.information.folds import draw_folds, training_rows
 from repscope.analyses.information.settings import METHODS
-from repscope.analyses.information.variables import Classes
+from repscope.stats.counts import Classes
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -44,20 +49,44 @@ def test_a_scan_of_all_pairs_counts_as_the_trees_do(rng):
         np.testing.assert_array_equal(narrow, wide)
 
 
-@given(st.integers(1, 4), st.integers(0, 999))
-def test_gaussian_is_the_corrected_ratio_of_determinants_under_any_linear_map(dim, seed):
-    rng = np.random.default_rng(seed)
-    x, y, _ = cases.normal(rng, 200, dim)
+def gaussian_formula(x, y):
+    """The value from determinants, less its bias, and its standard error by the delta method."""
 
     def log_det(rows):
         n, d = rows.shape
         scatter = np.atleast_2d(np.cov(rows.T)) * (n - 1)
         return np.linalg.slogdet(scatter)[1] - digamma((n - 1 - np.arange(d)) / 2).sum()
 
-    expected = (log_det(x) + log_det(y) - log_det(np.hstack([x, y]))) / 2
-    found = rs.mutual_information(x @ rng.normal(size=(dim, dim)) + 7, 1e-30 * y, "gaussian")
-    assert (found.low if found.lower_bound else found.value) <= expected + 1e-6
-    assert found.lower_bound or found.value == pytest.approx(expected, abs=1e-6)
+    (n, p), q = x.shape, y.shape[1]
+    # Each log-determinant is a sum of independent log chi-squares (Bartlett's decomposition).
+    freedom = (n - 1 - np.arange(q)) / 2
+    null_variance = (polygamma(1, freedom - p / 2) - polygamma(1, freedom)).sum() / 4
+    squares = (np.cos(subspace_angles(x - x.mean(0), y - y.mean(0))) ** 2).sum()
+    error = math.sqrt(null_variance + max(0, squares - p * q / n) / n)
+    return (log_det(x) + log_det(y) - log_det(np.hstack([x, y]))) / 2, error
+
+
+def check_gaussian_formula(x, y, rng):
+    """A lower bound reports the one-sided 95% limit below the value. Returns which it was."""
+    value, error = gaussian_formula(x, y)
+    margin = student.ppf(0.975, len(x) - 1) * error
+    mixed = x @ rng.normal(size=(x.shape[1], x.shape[1])) + 7
+    found = rs.mutual_information(mixed, 1e-30 * y, "gaussian")
+    expected = value - 1.645 / 1.96 * margin if found.lower_bound else value
+    assert found.value == pytest.approx(expected, abs=1e-6)
+    return found.lower_bound
+
+
+@given(st.integers(1, 4), st.integers(0, 999))
+def test_gaussian_is_the_corrected_ratio_of_determinants_under_any_linear_map(dim, seed):
+    rng = np.random.default_rng(seed)
+    check_gaussian_formula(*cases.normal(rng, 200, dim)[:2], rng)
+
+
+def test_the_gaussian_formula_is_exact_as_an_estimate_and_as_a_lower_bound(rng):
+    x, y, _ = cases.normal(rng, 2000)
+    assert not check_gaussian_formula(x, y, rng)
+    assert check_gaussian_formula(x, y + 0.3 * x**2, rng)
 
 
 @pytest.mark.parametrize("method", ["ksg", "copula"])
@@ -155,3 +184,26 @@ def test_a_seed_fixes_the_result_in_any_mode_and_global_generators_are_untouched
         again = rs.mutual_information(torch.tensor(x), torch.tensor(y), "infonce")
     assert 0 < first.value == again.value != rs.mutual_information(x, y, "infonce", seed=1).value
     assert torch.equal(before, torch.get_rng_state())
+
+
+def test_folds_take_shuffled_rows_in_turn_and_keep_groups_whole(rng):
+    rows = np.arange(3, 40)
+    order = np.random.default_rng(1).permutation(rows)
+    folds = draw_folds(np.arange(40), rows, np.random.default_rng(1))
+    assert [fold.tolist() for fold in folds] == [order[start::5].tolist() for start in range(5)]
+    groups = rng.integers(4, size=40)
+    folds = draw_folds(groups, rows, rng)
+    assert len(folds) == 4
+    for held, training in zip(folds, training_rows(folds), strict=True):
+        assert sorted([*held, *training]) == rows.tolist()
+        assert not set(groups[held]) & set(groups[training])
+
+
+def test_training_a_critic_does_not_import_the_compiler():
+    """That import takes longer than most estimates."""
+    script = (
+        "import sys, numpy as np, repscope as rs;"
+        "rs.mutual_information(*np.random.default_rng(0).normal(size=(2, 40)), 'nwj');"
+        "sys.exit('torch._dynamo' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

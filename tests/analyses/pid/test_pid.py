@@ -41,12 +41,12 @@ def test_the_reference_gates_are_met_in_every_form(shared, method):
 def test_broja_equals_a_direct_search_over_binary_distributions(rng):
     p = rng.dirichlet(np.ones(8)).reshape(2, 2, 2)
     swap = np.array([[1, -1], [-1, 1]])[..., None]  # the one change that keeps a slice's margins
-    room = [(-min(p[0, 0, t], p[1, 1, t]), min(p[0, 1, t], p[1, 0, t])) for t in range(2)]
+    limits = [(-min(p[0, 0, t], p[1, 1, t]), min(p[0, 1, t], p[1, 0, t])) for t in range(2)]
 
     def least(function, bounds):
         return minimize_scalar(function, bounds=bounds, options={"xatol": 1e-9}).fun
 
-    union = least(lambda x: least(lambda y: information(p + swap * [x, y]), room[1]), room[0])
+    union = least(lambda x: least(lambda y: information(p + swap * [x, y]), limits[1]), limits[0])
     assert rs.pid(p).synergy == pytest.approx(information(p) - union, abs=1e-7)
 
 
@@ -87,7 +87,7 @@ def test_the_parts_add_up_and_swap_with_the_sources_despite_zeros(seed, decades,
 
 def test_a_solver_cut_short_says_so(rng, monkeypatch):
     monkeypatch.setattr(broja, "_MOST_STEPS", 3)
-    with pytest.raises(rs.UndefinedError, match="bracketed only within"):
+    with pytest.raises(rs.UndefinedError, match="located only to within"):
         rs.pid(rng.dirichlet(np.ones(27)).reshape(3, 3, 3))
 
 

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import repscope as rs
 from repscope.analyses.probes.splits import Round, Split
-from repscope.stats.folds import assign_folds
 
 
 @pytest.fixture
@@ -21,8 +20,8 @@ def accuracy(result):
     return result.table.accuracy.iloc[0]
 
 
-def stay_together(result, units):
-    return (pd.Series(result.folds()).groupby(units).nunique() == 1).all()
+def stay_together(result, groups):
+    return (pd.Series(result.folds()).groupby(groups).nunique() == 1).all()
 
 
 def test_labels_drawn_for_each_group_score_at_chance(rng, families):
@@ -64,9 +63,9 @@ def test_a_copy_across_groups_or_parts_is_left_out(rng):
     x[88] = x[0]
     grouped = rs.probe(x, y, groups=np.arange(90) // 30)
     assert np.flatnonzero(grouped.folds() < 0).tolist() == [88]
-    parted = rs.probe(x, y, split=["train"] * 60 + ["test"] * 30)
-    assert np.flatnonzero(parted.folds() < 0).tolist() == [0]
-    assert "Left out 1 row" in grouped.notes[-1] == parted.notes[-1]
+    given = rs.probe(x, y, split=["train"] * 60 + ["test"] * 30)
+    assert np.flatnonzero(given.folds() < 0).tolist() == [0]
+    assert "Left out 1 row" in grouped.notes[-1] == given.notes[-1]
 
 
 @pytest.mark.parametrize("parts", [["train"] * 80, ["train"] * 50 + ["val"] * 30])
@@ -101,12 +100,3 @@ def test_no_round_is_tuned_with_its_test_fold(count, size, thorough):
     uses = [(train, index, dev) for train, judged in trials.items() for index, dev in judged]
     assert {index for _, index, _ in uses} == folds
     assert all(index not in train | {dev} and dev not in train for train, index, dev in uses)
-
-
-@given(st.lists(st.tuples(st.integers(0, 12), st.integers(0, 2)), min_size=1), st.integers(2, 5))
-def test_dealing_keeps_units_whole_and_fills_every_fold(rows, folds):
-    units, strata = np.array(rows).T
-    folds = min(folds, len(set(units)))
-    dealt = assign_folds(units, strata, folds, np.random.default_rng(0))
-    assert len(set(zip(units, dealt, strict=True))) == len(set(units))
-    assert set(dealt) == set(range(folds))

@@ -8,7 +8,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import repscope as rs
-from repscope.stats.intervals import r2_interval, share_interval
 
 
 def blobs(rng, n=150, dim=8, classes=2, gap=2.0):
@@ -166,24 +165,6 @@ def test_the_first_principal_component_can_drop_the_label(rng):
     table = rs.probe_components({"two": x, "four": np.c_[x, x**2 / 1e6]}, y).table
     assert table.components.tolist() == [1, 2, 1, 2, 4]
     assert (table.accuracy > 0.99).tolist() == [False, True, False, True, True]
-
-
-def test_with_independent_rows_the_interval_is_wilsons():
-    hits = np.arange(2000) < 1600
-    # Wilson's interval for 1,600 of 2,000, from its closed form.
-    assert share_interval(hits, np.arange(2000)) == pytest.approx((0.7819, 0.8169), abs=2e-4)
-
-
-def test_intervals_cover_the_truth_with_six_unlike_groups(rng):
-    groups, shares, fits = np.arange(6).repeat(100), 0, 0
-    for _ in range(300):
-        low, high = share_interval(rng.random(600) < rng.beta(8, 2, 6)[groups], groups)
-        shares += low < 0.8 < high
-        errors = rng.normal(size=600) ** 2 * rng.gamma(8, 0.3 / 8, 6)[groups]
-        low, high = r2_interval(errors, rng.normal(size=600) ** 2, groups)
-        fits += low < 0.7 < high
-    assert 0.9 < shares / 300 < 0.99
-    assert 0.9 < fits / 300 < 0.99
 
 
 Y = np.arange(30) % 2

@@ -1,13 +1,14 @@
 """The equal error rate, and the curve of errors that it is read from."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from repscope.core.errors import InputError, check_choice
 from repscope.core.results import Result
+from repscope.core.types import ArrayLike
 from repscope.data.arrays import as_tensor
 from repscope.stats.roc import Ranking, crossing
 
@@ -16,7 +17,12 @@ CONVENTIONS = ("distinct", "asvspoof")
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Det(Result):
-    """Both error rates at each threshold. Scores above a row's ``threshold`` are accepted.
+    """The detection error trade-off from ``rs.det``: a row for each threshold.
+
+    Columns:
+        threshold: Scores above it are accepted.
+        false_rejection: The share of positives that are not.
+        false_acceptance: The share of negatives that are.
 
     Attributes:
         eer: The equal error rate.
@@ -27,22 +33,56 @@ class Det(Result):
     threshold: float
 
 
-def eer(positive_scores: Any, negative_scores: Any, *, convention: str = "distinct") -> float:
-    """The mean of the two error rates, at the first threshold where they are closest.
+def eer(
+    positive_scores: ArrayLike,
+    negative_scores: ArrayLike,
+    *,
+    convention: Literal["distinct", "asvspoof"] = "distinct",
+) -> float:
+    """The equal error rate of a detector's scores.
 
     Args:
         positive_scores: The scores of the class that should score higher.
         negative_scores: Those of the other class.
         convention: ``"distinct"`` puts thresholds between distinct scores only. ``"asvspoof"``
             walks through ties, rejecting the positives first, as that challenge's scoring does.
+
+    Returns:
+        The mean of the two error rates, at the first threshold where they are closest.
+
+    Raises:
+        InputError: If a class has no scores, or they are not one finite number for each sample.
+
+    Example:
+        >>> import repscope as rs
+        >>> rs.eer([0.4, 0.7, 0.8, 0.9], [0.1, 0.2, 0.3, 0.6])  # one of four is wrong on each side
+        0.25
     """
     check_choice("convention", convention, CONVENTIONS)
     ranking = _ranked(positive_scores, negative_scores, through_ties=convention == "asvspoof")
     return ranking.eer()
 
 
-def det(positive_scores: Any, negative_scores: Any) -> Det:
-    """The detection error trade-off. ``plot()`` draws it on normal-deviate axes."""
+def det(positive_scores: ArrayLike, negative_scores: ArrayLike) -> Det:
+    """The detection error trade-off. ``plot()`` draws it on normal-deviate axes.
+
+    Args:
+        positive_scores: The scores of the class that should score higher.
+        negative_scores: Those of the other class.
+
+    Returns:
+        ``Det``, with ``false_rejection`` and ``false_acceptance`` at each ``threshold``: minus
+        infinity, then each distinct score.
+
+    Raises:
+        InputError: If a class has no scores, or they are not one finite number for each sample.
+
+    Example:
+        >>> import repscope as rs
+        >>> curve = rs.det([0.4, 0.7, 0.8, 0.9], [0.1, 0.2, 0.3, 0.6])
+        >>> curve.eer, curve.threshold
+        (0.25, 0.4)
+    """
     ranking = _ranked(positive_scores, negative_scores, through_ties=False)
     rejected, accepted = ranking.errors()
     positives, negatives = int(rejected[-1]), int(accepted[0])
@@ -62,13 +102,13 @@ def det(positive_scores: Any, negative_scores: Any) -> Det:
     )
 
 
-def _ranked(positive_scores: Any, negative_scores: Any, through_ties: bool) -> Ranking:
+def _ranked(positive_scores: ArrayLike, negative_scores: ArrayLike, through_ties: bool) -> Ranking:
     positives = _scores(positive_scores, "positive_scores")
     scores = np.r_[positives, _scores(negative_scores, "negative_scores")]
     return Ranking(scores, np.arange(len(scores)) < len(positives), through_ties)
 
 
-def _scores(value: Any, what: str) -> np.ndarray:
+def _scores(value: ArrayLike, what: str) -> np.ndarray:
     tensor = as_tensor(value, what)
     if tensor.numel() == 0:
         raise InputError(f"{what} is empty. An error rate needs scores of both classes.")

@@ -19,7 +19,7 @@ from repscope.analyses.information.variational import linear_fits
 
 # With fewer independent rows for each dimension, a network finds only the plainest dependence.
 _ROWS_PER_DIMENSION = 30
-_FEWEST_UNITS = 100
+_FEWEST_GROUPS = 100
 # Two readings agree if they are within this many nats, plus this share.
 _AGREEMENT = 0.02, 0.03
 # The share that a method may miss although others agree with it. An exact formula misses none.
@@ -58,11 +58,11 @@ def too_few_rows(sample: PairedSample) -> str | None:
     """Why the sample is too small for its width, if it is."""
     ranks = [side.linear.rank for side in sample.points]
     classes = sum(len(side.counts) - 1 for side in sample.classes)
-    needed = max(_FEWEST_UNITS, _ROWS_PER_DIMENSION * (sum(ranks) + classes))
-    if sample.unit_count >= needed and max(ranks) <= NARROW:
+    needed = max(_FEWEST_GROUPS, _ROWS_PER_DIMENSION * (sum(ranks) + classes))
+    if sample.group_count >= needed and max(ranks) <= NARROW:
         return None
     noun = "groups" if sample.grouped else "rows"
-    what = f"{sample.n:,} rows" + f" in {sample.unit_count:,} groups" * sample.grouped
+    what = f"{sample.n:,} rows" + f" in {sample.group_count:,} groups" * sample.grouped
     return (
         f"There are too few {noun} for the width: {what} cannot show all that the sides may share, "
         "so this is only a lower bound."
@@ -74,18 +74,18 @@ def _judged(
 ) -> RawEstimate:
     best = _strongest(readings)
     nats, share = _AGREEMENT
-    least = best.value - max(nats + share * best.value, best.reach)
+    least = best.value - max(nats + share * best.value, best.margin)
     agreeing = [reading for reading in fixed if not reading.is_bound and reading.value >= least]
     if exact := next((reading for reading in agreeing if reading.method in FORMULAS), None):
-        return _reaching(exact, max(max(r.value, 0) + r.reach for r in readings))
+        return _widened_to(exact, max(max(r.value, 0) + r.margin for r in readings))
     # A method that ran out of resolution has seen signs of more than any of them found.
     warnings = {f: note for r in readings for f, note in r.notes.items() if f in _OUT_OF_DEPTH}
     if warnings or not agreeing:
         return best.as_bound(**warnings or {"unconfirmed": _UNCONFIRMED})
     top = max(reading.high for reading in readings if not reading.is_bound)
     best = _strongest(agreeing) if best.is_bound else best
-    estimation = sum(side.linear.rank for side in sample.points) / sample.unit_count
-    return _reaching(best, top + _ALLOWANCE * max(best.value, 0) + estimation)
+    estimation = sum(side.linear.rank for side in sample.points) / sample.group_count
+    return _widened_to(best, top + _ALLOWANCE * max(best.value, 0) + estimation)
 
 
 def _strongest(readings: list[RawEstimate]) -> RawEstimate:
@@ -100,27 +100,27 @@ def _formulas(
     if not (isinstance(x, Points) and isinstance(y, Points)):
         return []
     # A wide formula is noisy, so it needs held-out rows to show that there is anything to find.
-    if x.dim * y.dim > sample.unit_count and held_out.low <= 0:
+    if x.dim * y.dim > sample.group_count and held_out.low <= 0:
         return []
     readings = [
-        gaussian.gaussian_information(method, a, b, sample.units, rng)
+        gaussian.gaussian_information(method, a, b, sample.groups, rng)
         for method, a, b in (("gaussian", x.linear, y.linear), ("copula", x.normal, y.normal))
-        if sample.unit_count >= max(FEWEST_ROWS, gaussian.ROWS_PER_COLUMN * (a.rank + b.rank))
+        if sample.group_count >= max(FEWEST_ROWS, gaussian.ROWS_PER_COLUMN * (a.rank + b.rank))
     ]
-    return [reading for reading in readings if math.isfinite(reading.reach)]
+    return [reading for reading in readings if math.isfinite(reading.margin)]
 
 
 def _neighbours(sample: PairedSample, k: int, rng: np.random.Generator) -> list[RawEstimate]:
-    if sample.unit_count < max(FEWEST_ROWS, 2 * k + 2):
+    if sample.group_count < max(FEWEST_ROWS, 2 * k + 2):
         return []
     readings = [neighbours.ksg(sample, k, rng)] if sample.dim <= neighbours.MOST_DIMENSIONS else []
     if any(side.dim > 1 for side in sample.points):
         # Most data has no shared scale, and each further try is another chance of a fluke.
         radial = neighbours.ksg_between_radii(sample, k, rng)
-        readings += [reading for reading in radial if reading.value > _CLEARLY * reading.reach]
+        readings += [reading for reading in radial if reading.value > _CLEARLY * reading.margin]
     return readings
 
 
-def _reaching(reading: RawEstimate, high: float) -> RawEstimate:
+def _widened_to(reading: RawEstimate, high: float) -> RawEstimate:
     """The reading with its interval stretched up to ``high``."""
     return replace(reading, shortfall=reading.shortfall + max(0.0, high - reading.high))

@@ -12,8 +12,10 @@ import numpy as np
 import torch
 from torch.nn.functional import one_hot, pad, silu
 
-from repscope.analyses.information.linear import CanonicalFit, Discriminant
+from repscope.analyses.information.folds import Folds
+from repscope.analyses.information.linear import canonical, discriminant
 from repscope.analyses.information.variables import NARROW, Frame, normal_scores
+from repscope.core.devices import sent
 
 Weights = dict[str, torch.Tensor]
 
@@ -60,11 +62,12 @@ class Critic(ABC):
 class PairCritic(Critic):
     """The log density ratio of two Gaussians, whose variates the network bends and adds to."""
 
-    def __init__(self, x: Frame, y: Frame, start: CanonicalFit, device: torch.device) -> None:
-        super().__init__(len(start.correlations), device)
-        self._correlations = self._placed(start.correlations)
+    def __init__(self, x: Frame, y: Frame, folds: Folds) -> None:
+        super().__init__(len(folds), x.layer.device)
+        x_axes, y_axes, correlations = canonical(x, y, folds)
+        self._correlations = self._placed(correlations)
         self._sides = {}
-        for side, frame, axes in (("x", x, start.x_axes), ("y", y, start.y_axes)):
+        for side, frame, axes in (("x", x, x_axes), ("y", y, y_axes)):
             variates = frame.white(axes.shape[1]) @ axes
             self._sides[side] = self._placed(_inputs(frame)), self._placed(variates)
 
@@ -106,13 +109,11 @@ class PairCritic(Critic):
 class ClassCritic(Critic):
     """ln p(c|x) − ln p(c) on one side, and the class as a one-hot vector on the other."""
 
-    def __init__(
-        self, x: Frame, codes: np.ndarray, start: Discriminant, device: torch.device
-    ) -> None:
-        super().__init__(len(start.weights), device)
-        self._inputs, self._codes = self._placed(_inputs(x)), torch.from_numpy(codes).to(device)
-        self._components = self._placed(x.white(start.weights.shape[1]))
-        self._weights, self._offsets = self._placed(start.weights), self._placed(start.offsets)
+    def __init__(self, x: Frame, codes: np.ndarray, folds: Folds) -> None:
+        super().__init__(len(folds), x.layer.device)
+        self._weights, self._offsets = map(self._placed, discriminant(x, codes, folds))
+        self._inputs, self._codes = self._placed(_inputs(x)), sent(codes, self.device)
+        self._components = self._placed(x.white(self._weights.shape[1]))
         self._unseen = self._offsets.isinf()
         shares = self._placed(np.bincount(codes) / len(codes))
         seen_share = shares.masked_fill(self._unseen, 0).sum(-1, keepdim=True)
@@ -122,15 +123,13 @@ class ClassCritic(Critic):
         return self._tower("x", self._inputs.shape[1], self._offsets.shape[-1], rng)
 
     def embed(self, weights: Weights, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits = self._components[rows] @ self._weights + self._offsets
-        ratios = (logits + _run(weights, "x", self._inputs[rows])).log_softmax(
-            -1
-        ) - self._log_shares
+        linear = self._components[rows] @ self._weights + self._offsets
+        logits = linear + _run(weights, "x", self._inputs[rows])
+        ratios = logits.log_softmax(-1) - self._log_shares
+        classes = one_hot(self._codes[rows], ratios.shape[-1]).float()
         # A class that training never saw must be among the held-out rows. Betting on it would
         # pass for information, so it gets no opinion at all.
-        return ratios.masked_fill(self._unseen, 0), one_hot(
-            self._codes[rows], ratios.shape[-1]
-        ).float()
+        return ratios.masked_fill(self._unseen, 0), classes
 
 
 def _inputs(frame: Frame) -> np.ndarray:

@@ -19,21 +19,43 @@ from scipy.special import digamma, entr, rel_entr
 
 from repscope.core.errors import InputError, UndefinedError, check_choice, counted
 from repscope.core.estimate import nats_per
+from repscope.core.types import ArrayLike
 from repscope.stats.counts import (
     CORRECTIONS,
+    Correction,
     as_classes,
     as_columns,
     check_same_rows,
     joint_codes,
     plug_in,
 )
-from repscope.stats.distributions import as_probabilities, is_distribution
+from repscope.stats.distributions import Discrete, as_probabilities, is_distribution
 
 _X, _Y, _Z = range(3)
+_IF_FLOATS = "For measurements, use rs.mutual_information."
 
 
-def entropy(x: Any, *, correction: str = "jackknife", unit: str = "nats") -> float:
-    """H(X), from samples or from a distribution of any shape."""
+def entropy(x: Discrete, *, correction: Correction = "jackknife", unit: str = "nats") -> float:
+    """The entropy H(X) of a discrete variable.
+
+    Args:
+        x: A sample of integers, text or booleans, in which several columns make one joint
+            variable. Or a distribution: floats of any shape, or a dict of probabilities.
+        correction: For the bias of a sample: ``"jackknife"``, ``"miller_madow"`` or ``"none"``.
+        unit: ``"nats"`` or ``"bits"``.
+
+    Returns:
+        The entropy, in ``unit``.
+
+    Raises:
+        InputError: If a value is missing, or floats are not a
+            distribution that sums to 1.
+
+    Example:
+        >>> import repscope as rs
+        >>> rs.entropy([0.5, 0.25, 0.25], unit="bits")
+        1.5
+    """
     if is_distribution(x):
         x = as_probabilities(x, "x").ravel()
     h = _joint({"x": x}, correction)
@@ -41,47 +63,132 @@ def entropy(x: Any, *, correction: str = "jackknife", unit: str = "nats") -> flo
 
 
 def conditional_entropy(
-    x: Any, y: Any = None, *, correction: str = "jackknife", unit: str = "nats"
+    x: Discrete,
+    y: ArrayLike | None = None,
+    *,
+    correction: Correction = "jackknife",
+    unit: str = "nats",
 ) -> float:
-    """H(X | Y), from samples of both or from one joint distribution ``p[x, y]``."""
+    """H(X | Y): the entropy that is left in X once Y is known.
+
+    Args:
+        x, y: A sample of each: integers, text or booleans, a value for each row. Or ``x`` alone
+            is the joint distribution ``p[x, y]``, as floats.
+        correction: For the bias of a sample: ``"jackknife"``, ``"miller_madow"`` or ``"none"``.
+        unit: ``"nats"`` or ``"bits"``.
+
+    Returns:
+        A value from 0 to H(X), in ``unit``.
+
+    Raises:
+        InputError: If a value is missing, samples differ in length, or floats are not a
+            distribution with an axis for each variable.
+
+    Example:
+        >>> import repscope as rs
+        >>> round(rs.conditional_entropy([[0.25, 0.25], [0.25, 0.25]], unit="bits"), 6)
+        1.0
+    """
     h = _joint({"x": x, "y": y}, correction)
     return _between(h.of(_X, _Y) - h.of(_Y), min(h.of(_X), h.ceiling)) / nats_per(unit)
 
 
 def discrete_mutual_information(
-    x: Any, y: Any = None, *, correction: str = "jackknife", unit: str = "nats"
+    x: Discrete,
+    y: ArrayLike | None = None,
+    *,
+    correction: Correction = "jackknife",
+    unit: str = "nats",
 ) -> float:
-    """I(X; Y), from samples of both or from one joint distribution ``p[x, y]``.
+    """I(X; Y) of two discrete variables.
 
     For samples, ``mutual_information`` adds an interval, and says when there are too few rows.
+
+    Args:
+        x, y: A sample of each: integers, text or booleans, a value for each row. Or ``x`` alone
+            is the joint distribution ``p[x, y]``, as floats.
+        correction: For the bias of a sample: ``"jackknife"``, ``"miller_madow"`` or ``"none"``.
+        unit: ``"nats"`` or ``"bits"``.
+
+    Returns:
+        A value from 0 to the smaller entropy, in ``unit``.
+
+    Raises:
+        InputError: If a value is missing, samples differ in length, or floats are not a
+            distribution with an axis for each variable.
+
+    Example:
+        >>> import repscope as rs
+        >>> round(rs.discrete_mutual_information([[0.5, 0.0], [0.0, 0.5]], unit="bits"), 6)
+        1.0
     """
     h = _joint({"x": x, "y": y}, correction)
     return _between(h.of(_X) + h.of(_Y) - h.of(_X, _Y), min(h.seen[:2])) / nats_per(unit)
 
 
 def conditional_mutual_information(
-    x: Any, y: Any = None, z: Any = None, *, correction: str = "jackknife", unit: str = "nats"
+    x: Discrete,
+    y: ArrayLike | None = None,
+    z: ArrayLike | None = None,
+    *,
+    correction: Correction = "jackknife",
+    unit: str = "nats",
 ) -> float:
-    """I(X; Y | Z), from samples of all three or from one joint distribution ``p[x, y, z]``."""
+    """I(X; Y | Z): what X and Y say about each other once Z is known.
+
+    Args:
+        x, y, z: A sample of each: integers, text or booleans, a value for each row. Or ``x`` alone
+            is the joint distribution ``p[x, y, z]``, as floats.
+        correction: For the bias of a sample: ``"jackknife"``, ``"miller_madow"`` or ``"none"``.
+        unit: ``"nats"`` or ``"bits"``.
+
+    Returns:
+        A value from 0 to the smaller of H(X) and H(Y), in ``unit``.
+
+    Raises:
+        InputError: If a value is missing, samples differ in length, or floats are not a
+            distribution with an axis for each variable.
+
+    Example:
+        >>> import repscope as rs
+        >>> x, z, xor = [0, 0, 1, 1], [0, 1, 0, 1], [0, 1, 1, 0]
+        >>> round(rs.conditional_mutual_information(x, xor, z, correction="none", unit="bits"), 6)
+        1.0
+    """
     h = _joint({"x": x, "y": y, "z": z}, correction)
     value = h.of(_X, _Z) + h.of(_Y, _Z) - h.of(_X, _Y, _Z) - h.of(_Z)
     return _between(value, min(h.seen[:2])) / nats_per(unit)
 
 
-def kl_divergence(p: Any, q: Any, *, correction: str = "jackknife", unit: str = "nats") -> float:
-    """KL(p ‖ q), from two distributions or from a sample of each, of any lengths.
+def kl_divergence(
+    p: Discrete, q: Discrete, *, correction: Correction = "jackknife", unit: str = "nats"
+) -> float:
+    """The Kullback-Leibler divergence KL(p ‖ q).
 
-    Distributions given as dicts or Series are matched by outcome, and arrays by position. The
-    divergence is infinite if ``q`` rules out something that ``p`` allows.
+    Args:
+        p, q: Two distributions, as floats, or a sample of each, of any lengths. Dicts and Series
+            of probabilities are matched by outcome, and arrays by position.
+        correction: For the bias of a sample: ``"jackknife"``, ``"miller_madow"`` or ``"none"``.
+        unit: ``"nats"`` or ``"bits"``.
+
+    Returns:
+        The divergence, in ``unit``. It is infinite if ``q`` rules out something that ``p`` allows.
 
     Raises:
+        InputError: If a value is missing, the two differ in shape or columns, or floats are not a
+            distribution that sums to 1.
         UndefinedError: If the sample of ``p`` holds a value that the sample of ``q`` lacks. That
             shows only that it is rare under ``q``, and not how rare.
+
+    Example:
+        >>> import repscope as rs
+        >>> round(rs.kl_divergence([1.0, 0.0], [0.5, 0.5], unit="bits"), 6)
+        1.0
     """
     check_choice("correction", correction, CORRECTIONS)
     if is_distribution(p) or is_distribution(q):
         return _kl_of_distributions(p, q) / nats_per(unit)
-    first, second = _samples(p, "p"), _samples(q, "q")
+    first, second = as_columns(p, "p", _IF_FLOATS), as_columns(q, "q", _IF_FLOATS)
     if first.shape[1] != second.shape[1]:
         raise InputError(
             f"p has {counted(first.shape[1], 'column')} and q has {second.shape[1]}. They must be "
@@ -133,8 +240,8 @@ def _joint(given: dict[str, Any], correction: str) -> _Entropies:
 
         return _Entropies(marginal, [marginal(axis) for axis in range(table.ndim)])
 
-    sides = [as_classes(_samples(value, name), name) for name, value in given.items()]
-    check_same_rows({side.name: side.n for side in sides})
+    sides = [as_classes(value, name, _IF_FLOATS) for name, value in given.items()]
+    check_same_rows(*sides)
     # With no class seen only once, there is no sign of any that the sample missed.
     complete = sides[0].counts.min() > 1
     return _Entropies(
@@ -142,16 +249,6 @@ def _joint(given: dict[str, Any], correction: str) -> _Entropies:
         [plug_in(side.codes) for side in sides],
         math.log(len(sides[0].counts)) if complete else math.inf,
     )
-
-
-def _samples(value: Any, name: str) -> pd.DataFrame:
-    table = as_columns(value, name)
-    if any(map(pd.api.types.is_float_dtype, table.dtypes)):
-        raise InputError(
-            f"{name} holds floats, and samples must be integers, text or booleans. Convert class "
-            "codes to integers; for measurements, use rs.mutual_information."
-        )
-    return table
 
 
 def _kl_of_distributions(p: Any, q: Any) -> float:

@@ -19,12 +19,12 @@ from repscope.analyses.information.settings import (
     SUBSAMPLE,
     EstimatorSettings,
 )
-from repscope.analyses.information.variables import Classes, Points, Variable
+from repscope.analyses.information.variables import Points, Variable
 from repscope.analyses.information.variational import linear_fits
 from repscope.core.errors import InputError
 from repscope.core.estimate import Estimate, nats_per
 from repscope.engine.precision import exact_products
-from repscope.stats.counts import lone_share, plug_in
+from repscope.stats.counts import Classes, lone_share, plug_in
 
 FEWEST_GROUPS = 4
 _FEWEST_ROWS_OF_CLASSES = 4
@@ -49,10 +49,10 @@ def estimate(
     with torch.inference_mode(False), exact_products():
         sample = _prepared(given, settings)
         reading = _read(sample, settings)
-        test = None
-        if settings.permutations and not _constant(sample):
+        p_value, test_notes = 1.0 if settings.permutations else None, list[str]()
+        if settings.permutations and not sample.constant_side:
             tested = sample.at_most(settings.subsample, settings.generator("tested rows"))
-            test = permutation_test(tested, settings)
+            p_value, test_notes = permutation_test(tested, settings)
     reading, low, high = _within_limits(reading, given, sample)
     notes = {**reading.notes, **sample.notes}
     return Estimate(
@@ -63,15 +63,15 @@ def estimate(
         unit=unit,
         method=reading.method,
         lower_bound=reading.is_bound,
-        p_value=test.p_value if test else 1.0 if settings.permutations else None,
+        p_value=p_value,
         flags=tuple(notes),
-        notes=(*notes.values(), *(test.notes if test else ())),
+        notes=(*notes.values(), *test_notes),
         meta={
             "x": _describe(x),
             "y": _describe(y),
             "n": given.n,
             "rows_used": sample.n,
-            "groups": sample.unit_count if sample.grouped else None,
+            "groups": sample.group_count if sample.grouped else None,
             **vars(settings),
             "device": given.device.type,
         },
@@ -85,21 +85,17 @@ def check_size(sample: PairedSample, after: str = "") -> None:
             f"There are too few rows{after}: mutual information needs at least {fewest}, and there "
             f"are {sample.n}. Rows are samples; add more."
         )
-    if sample.unit_count < FEWEST_GROUPS:
+    if sample.group_count < FEWEST_GROUPS:
         raise InputError(
             f"There are too few groups{after}: mutual information needs at least {FEWEST_GROUPS} "
-            f"independent ones, and there are {sample.unit_count}. Add more, or group more finely."
+            f"independent ones, and there are {sample.group_count}. Add more, or group more finely."
         )
-
-
-def _constant(sample: PairedSample) -> Variable | None:
-    return next((side for side in (sample.x, sample.y) if side.constant), None)
 
 
 def _prepared(sample: PairedSample, settings: EstimatorSettings) -> PairedSample:
     if sample.points and settings.method not in FORMULAS:
         sample = sample.at_most(settings.subsample, settings.generator("rows"))
-    if _constant(sample):
+    if sample.constant_side:
         return sample
     sample = sample.without_copies()
     if settings.method == "auto":
@@ -110,22 +106,18 @@ def _prepared(sample: PairedSample, settings: EstimatorSettings) -> PairedSample
 
 
 def _read(sample: PairedSample, settings: EstimatorSettings) -> RawEstimate:
-    if side := _constant(sample):
+    if side := sample.constant_side:
         note = f"{side.name!r} is constant, so it holds exactly no information."
         return RawEstimate("exact", 0.0, 0.0, notes={"constant": note})
     if isinstance(sample.x, Classes) and isinstance(sample.y, Classes):
-        return counting.table_information(sample.x, sample.y, sample.units)
+        return counting.table_information(sample.x, sample.y, sample.groups)
     reading = _METHODS[settings.method](sample, settings.k, settings.generator("estimate"))
-    if isinstance(sample.y, Classes) and sample.grouped and _confined(sample.y, sample.units):
+    if sample.grouped and any(lone_share(y.codes, sample.groups) > 0.5 for y in sample.classes):
         return reading.as_bound(
             unseen_classes=f"Most classes of {sample.y.name!r} lie within one group, and nothing "
             "can be learnt about a class from the other groups. Leave out groups, or use another."
         )
     return reading
-
-
-def _confined(classes: Classes, units: np.ndarray) -> bool:
-    return lone_share(classes.codes, units) > 0.5
 
 
 def _within_limits(
@@ -134,7 +126,7 @@ def _within_limits(
     """The reading and its interval, kept between zero and the entropy of any discrete side."""
     entropies = [plug_in(side.codes) for side in (*given.classes, *used.classes)]
     entropy = min(entropies, default=math.inf)
-    ceilings = [counting.entropy_ceiling(side, used.units) for side in used.classes]
+    ceilings = [counting.entropy_ceiling(side, used.groups) for side in used.classes]
     capped = replace(reading, value=min(reading.value, entropy))
     value = max(0.0, capped.value)
     low = max(0.0, capped.at_least if reading.is_bound else capped.low)
@@ -148,9 +140,9 @@ def _within_limits(
     return replace(reading, value=float(value)), float(low), float(high)
 
 
-def _formula(
-    method: str, frame: str, sample: PairedSample, k: int, rng: np.random.Generator
-) -> RawEstimate:
+def _formula(method: str, sample: PairedSample, k: int, rng: np.random.Generator) -> RawEstimate:
+    frame = FORMULAS[method]
+
     def held_out() -> RawEstimate:
         rows = sample.at_most(SUBSAMPLE, rng)
         return replace(linear_fits(rows, rng, frames=(frame,))[0].linear, method=method)
@@ -162,10 +154,10 @@ def _formula(
             "held-out rows. That is a lower bound, and tight if the classes are like that."
         )
     x, y = getattr(sample.x, frame), getattr(sample.y, frame)
-    reading = gaussian.gaussian_information(method, x, y, sample.units, rng)
+    reading = gaussian.gaussian_information(method, x, y, sample.groups, rng)
     if "saturated" in reading.notes:
         return held_out().as_bound(**reading.notes)
-    if sample.unit_count < gaussian.ROWS_PER_COLUMN * (x.rank + y.rank):
+    if sample.group_count < gaussian.ROWS_PER_COLUMN * (x.rank + y.rank):
         return _bound_unless_enough_rows(reading, sample)
     return reading
 
@@ -188,8 +180,8 @@ def _bound_unless_enough_rows(reading: RawEstimate, sample: PairedSample) -> Raw
 _METHODS: dict[str, Method] = {
     "auto": auto,
     "ksg": neighbours.ksg,
-    "gaussian": partial(_formula, "gaussian", "standard"),
-    "copula": partial(_formula, "copula", "normal"),
+    "gaussian": partial(_formula, "gaussian"),
+    "copula": partial(_formula, "copula"),
     "dv": partial(_neural, bounds.DonskerVaradhan),
     "nwj": partial(_neural, bounds.NguyenWainwrightJordan),
     "infonce": partial(_neural, bounds.InfoNCE),

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.special import digamma, polygamma, stdtrit
+from scipy.special import digamma, polygamma
 
 from repscope.analyses.information.bounds import InfoNCE
 from repscope.analyses.information.raw_estimate import RawEstimate
 from repscope.analyses.information.variables import NARROW, Frame
 from repscope.core.devices import sent
 from repscope.core.errors import InputError
+from repscope.stats.intervals import jackknife_margin, t_quantile
 
 # With fewer rows for each column, the formula is mostly its own bias correction.
 ROWS_PER_COLUMN = 4
@@ -22,14 +23,14 @@ _KURTOSIS_LIMIT = 3.5
 
 
 def gaussian_information(
-    method: str, x: Frame, y: Frame, units: np.ndarray, rng: np.random.Generator
+    method: str, x: Frame, y: Frame, groups: np.ndarray, rng: np.random.Generator
 ) -> RawEstimate:
     """−½ Σ ln(1 − ρ²) over the canonical correlations, less its bias.
 
     It is an estimate if the sides are jointly Gaussian, and a lower bound if either one is. If
-    neither is, it can lie far above the truth, and its reach is infinite.
+    neither is, it can lie far above the truth, and its margin is infinite.
     """
-    n, width = len(units), x.rank + y.rank
+    n, width = len(groups), x.rank + y.rank
     if n < width + 4:
         raise InputError(
             f"There are too few rows for the {method} formula, which needs more rows than the two "
@@ -49,21 +50,21 @@ def gaussian_information(
         )
 
     u, v = a @ left, b @ right.T
-    if units.max() + 1 < n:
-        reading = _jackknifed(method, torch.cat([a, b], 1), x.rank, units)
+    if groups.max() + 1 < n:
+        reading = _jackknifed(method, torch.cat([a, b], 1), x.rank, groups)
     else:
         reading = _corrected(method, correlations.cpu().numpy(), n, x.rank, y.rank)
     radii = a.square().sum(1), b.square().sum(1)
     surplus = (correlations**2 * (u.square() + v.square()) - 2 * correlations * u * v) / residual
-    side_fits = _kurtosis_fits(radii[0], x.rank, units) or _kurtosis_fits(radii[1], y.rank, units)
+    side_fits = _kurtosis_fits(radii[0], x.rank, groups) or _kurtosis_fits(radii[1], y.rank, groups)
     if not (
-        side_fits and math.isfinite(reading.reach) and _tells_rows_apart(u, v, correlations, rng)
+        side_fits and math.isfinite(reading.margin) and _tells_rows_apart(u, v, correlations, rng)
     ):
-        return replace(reading, reach=math.inf).noting(
+        return replace(reading, margin=math.inf).noting(
             poor_fit=f"The data does not fit the {method} model, so its formula may be far above "
             "or below the truth. Use method='auto'."
         )
-    if not _kurtosis_fits(radii[0] + radii[1] + surplus.sum(1), width, units):
+    if not _kurtosis_fits(radii[0] + radii[1] + surplus.sum(1), width, groups):
         return reading.as_bound(
             nonlinear=f"The dependence is not of the kind that the {method} formula sees whole, "
             "so this is only a lower bound."
@@ -80,35 +81,34 @@ def _corrected(method: str, correlations: np.ndarray, n: int, p: int, q: int) ->
     signal = max(0.0, (correlations**2).sum() - p * q / n) / n
     # Near zero the spread grows with the value itself, so the truth can be further off than the
     # spread at the estimate says. This is the correction that Wilson's interval makes.
-    z = stdtrit(n - 1, 0.975)
+    z = t_quantile(n)
     return RawEstimate(method, float(value), z * math.sqrt(noise + signal), shortfall=z * z / n)
 
 
-def _jackknifed(method: str, rows: torch.Tensor, p: int, units: np.ndarray) -> RawEstimate:
+def _jackknifed(method: str, rows: torch.Tensor, p: int, groups: np.ndarray) -> RawEstimate:
     """With dependent rows the bias is unknown, and leaving out blocks of groups measures it."""
 
     def formula(products: torch.Tensor, sums: torch.Tensor, count: int) -> float:
         scatter = products - sums.outer(sums) / count
         return float(scatter[:p, :p].logdet() + scatter[p:, p:].logdet() - scatter.logdet()) / 2
 
-    n, count = len(rows), min(_BLOCKS, int(units.max()) + 1)
+    n, count = len(rows), min(_BLOCKS, int(groups.max()) + 1)
     products, sums = rows.T @ rows, rows.sum(0)
-    blocks = [rows[units % count == block] for block in range(count)]
+    blocks = [rows[groups % count == block] for block in range(count)]
     whole = formula(products, sums, n)
     left_out = np.array([formula(products - b.T @ b, sums - b.sum(0), n - len(b)) for b in blocks])
     if not np.isfinite(left_out).all():  # some direction varies within one block alone
         return RawEstimate(method, whole, math.inf)
     shares = np.array([len(block) / n for block in blocks])
     value = whole - ((1 - shares) * (left_out - whole)).sum()
-    error = math.sqrt(((1 / shares - 1) * (left_out - left_out.mean()) ** 2).mean())
-    return RawEstimate(method, float(value), stdtrit(count - 1, 0.975) * error)
+    return RawEstimate(method, float(value), float(jackknife_margin(left_out, shares)))
 
 
-def _kurtosis_fits(squared_radii: torch.Tensor, dim: int, units: np.ndarray) -> bool:
+def _kurtosis_fits(squared_radii: torch.Tensor, dim: int, groups: np.ndarray) -> bool:
     """Mardia's test. Clusters and bounded data fall below a Gaussian, and heavy tails above."""
-    n, expected = len(units), dim * (dim + 2)
+    n, expected = len(groups), dim * (dim + 2)
     excess = float(squared_radii.square().mean()) - expected * (n - 1) / (n + 1)
-    return abs(excess) < _KURTOSIS_LIMIT * math.sqrt(8 * expected / (units.max() + 1))
+    return abs(excess) < _KURTOSIS_LIMIT * math.sqrt(8 * expected / (groups.max() + 1))
 
 
 def _tells_rows_apart(

@@ -8,31 +8,26 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
 from repscope.analyses.information.estimating import check_size, estimate
 from repscope.analyses.information.sample import PairedSample
-from repscope.analyses.information.settings import SUBSAMPLE, EstimatorSettings
-from repscope.analyses.information.variables import (
-    Classes,
-    Points,
-    Variable,
-    as_variable,
-)
+from repscope.analyses.information.settings import SUBSAMPLE, EstimatorSettings, MethodName
+from repscope.analyses.information.variables import Points, Variable, as_variable
 from repscope.core.devices import pick_device
 from repscope.core.errors import InputError, listing
 from repscope.core.estimate import Estimate, nats_per
 from repscope.core.results import Result
+from repscope.core.types import Device, Label
 from repscope.data.activations import Activations
 from repscope.data.joining import join
-from repscope.data.loading import as_activations
+from repscope.data.loading import ActivationsLike, as_activations
 from repscope.distributed.group import map_shared
 from repscope.distributed.roll_call import shared
 from repscope.engine.layer import Layer, open_layers
 from repscope.engine.source import ALL
-from repscope.stats.counts import check_same_rows, plug_in
+from repscope.stats.counts import Classes, check_same_rows, plug_in
 from repscope.stats.groups import group_codes
 
 _COLUMNS = ("value", "low", "high", "method", "lower_bound")
@@ -40,11 +35,23 @@ _COLUMNS = ("value", "low", "high", "method", "lower_bound")
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Information(Result):
-    """A row for each layer. ``plot`` draws ``"curves"`` or, given ``inputs``, the ``"plane"``.
+    """What ``rs.information`` found: a row for each layer.
+
+    ``plot`` draws ``"curves"`` or, given ``inputs``, the ``"plane"``. With ``inputs``, each column
+    but ``note`` has a twin about the input, such as ``input_value``.
+
+    Columns:
+        value, low, high: The information about the target, and its 95% interval.
+        method: The estimator that gave the value.
+        lower_bound: Whether the value means only "at least this much".
+        p_value: For independence, with ``permutations``.
+        note: Warnings, or why the value is NaN.
 
     Attributes:
-        estimates: Each layer's information about the target, where it is defined.
+        target: The target's name.
+        unit: ``"nats"`` or ``"bits"``.
         entropy: The entropy of a discrete target, which no layer can exceed; otherwise None.
+        estimates: Each layer's information about the target, where it is defined.
     """
 
     target: str
@@ -54,21 +61,21 @@ class Information(Result):
 
 
 def information(
-    acts: Any,
-    target: Any,
+    acts: ActivationsLike,
+    target: Label | ActivationsLike,
     *,
-    inputs: Any = None,
+    inputs: Label | ActivationsLike | None = None,
     noise: float = 0.0,
     layers: Sequence[str] | None = None,
-    method: str = "auto",
+    method: MethodName = "auto",
     discrete: bool | None = None,
-    groups: Any = None,
+    groups: Label | None = None,
     permutations: int = 0,
     unit: str = "nats",
     k: int = 5,
     subsample: int = SUBSAMPLE,
     seed: int = 0,
-    device: str | torch.device = "auto",
+    device: Device = "auto",
 ) -> Information:
     """Estimate each layer's mutual information with a target.
 
@@ -78,14 +85,36 @@ def information(
             activations of one layer.
         inputs: The model's input, in any of those forms. It adds the ``input_`` columns, and the
             information plane.
-        noise: Adds Gaussian noise to each layer, this many times its typical unit's spread. A layer
+        noise: Adds Gaussian noise to each layer, this many times a typical neuron's spread. A layer
             is a function of the input, so without noise their information is infinite.
         layers: The layers to measure, by name. All of them by default.
+        method: ``"auto"``, ``"ksg"``, ``"gaussian"``, ``"copula"``, ``"dv"`` (MINE), ``"nwj"`` or
+            ``"infonce"``. Two discrete sides are always counted.
         discrete: Whether the target is classes. By default text, booleans and integers are.
         groups: A label's name or an array that says which rows depend on each other. The rows of
             one sample always do.
+        permutations: How many shuffles give a p-value for independence.
+        unit: ``"nats"`` or ``"bits"``.
+        k: The number of neighbours for KSG.
+        subsample: The most rows to use. Counts and the two formulas always use all.
+        seed: For folds, critics, ties and shuffles.
+        device: Where to compute. ``"auto"`` takes a GPU if there is one.
 
-    The other arguments are those of ``mutual_information``.
+    Returns:
+        ``Information``, with a row for each layer: ``value``, ``low``, ``high``, ``method`` and
+        ``lower_bound``. A layer that the method cannot take is NaN, with the reason in ``note``.
+
+    Raises:
+        InputError: If a name is unknown, a layer or the target holds NaN, the lengths differ,
+            ``groups`` divides a sample, or there are under 20 rows or 4 groups.
+
+    Example:
+        >>> import numpy as np
+        >>> import repscope as rs
+        >>> coin, noise = np.arange(1000) % 2, np.random.default_rng(0).normal(size=1000)
+        >>> result = rs.information({"early": noise, "late": noise + 10 * coin}, coin, unit="bits")
+        >>> result.table.value.round(1).to_dict()
+        {'early': 0.0, 'late': 1.0}
     """
     settings = EstimatorSettings(
         method=method, k=k, permutations=permutations, subsample=subsample, seed=seed
@@ -100,13 +129,19 @@ def information(
     codes = group_codes([acts], [None], groups)
     opened = open_layers(acts, place, names=layers)
     first = Points(opened[0], (seed, 0))
-    check_same_rows({each.name: each.n for each in (first, *about.values())})
+    check_same_rows(first, *about.values())
     check_size(PairedSample.of(first, about[""], codes))
 
     def measured(layer: Layer) -> dict[str, Estimate | InputError]:
         points = Points(layer, first.seed)
         points = points.with_noise(noise) if noise and not points.constant else points
-        return {key: _attempt(points, side, codes, settings, unit) for key, side in about.items()}
+        found: dict[str, Estimate | InputError] = {}
+        for key, side in about.items():
+            try:
+                found[key] = estimate(points, side, codes, settings, unit)
+            except InputError as reason:  # such as a layer too wide for the method: go on
+                found[key] = reason
+        return found
 
     def job() -> Any:
         sides = [s.codes if isinstance(s, Classes) else s.layer.raw(ALL) for s in about.values()]
@@ -167,16 +202,6 @@ def _side(
         order, matrix = join(acts, other).order, other[other.layers[0]]
         value, what = matrix if order is None else matrix[order], other.layers[0]
     return as_variable(value, str(getattr(value, "name", None) or what), discrete, device, seed)
-
-
-def _attempt(
-    layer: Points, side: Variable, codes: np.ndarray | None, settings: EstimatorSettings, unit: str
-) -> Estimate | InputError:
-    """A layer that a method cannot take, such as one too wide for it, does not stop the others."""
-    try:
-        return estimate(layer, side, codes, settings, unit)
-    except InputError as reason:
-        return reason
 
 
 def _row(found: dict[str, Estimate | InputError], with_p_value: bool) -> dict[str, Any]:

@@ -1,11 +1,9 @@
 """Linear critics, solved exactly for each fold. They are where a network's training starts."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
-from repscope.analyses.information.folds import Folds, chosen_by_others
+from repscope.analyses.information.folds import Folds, chosen_by_others, training_rows
 from repscope.analyses.information.variables import Frame
 from repscope.core.devices import sent
 
@@ -15,49 +13,23 @@ _MOST_VARIATES = 64
 _ROWS_PER_COMPONENT = 4
 _HIGHEST_CORRELATION = 1 - 1e-5
 _JITTER = 1e-8
-# Added to the variance of every principal component, in units of their mean variance.
+# Added to the variance of every principal component, as a multiple of their mean variance.
 _RIDGES = (1e-7, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 _SHARPNESS = tuple(2 ** (-step / 2) for step in (*range(-1, 8), 9, 11, 14, 20))
 
 
-@dataclass(frozen=True, eq=False)
-class CanonicalFit:
-    """Canonical correlation analysis of two frames' leading components.
+def canonical(x: Frame, y: Frame, folds: Folds) -> tuple[torch.Tensor, ...]:
+    """CCA on as many principal components as hold up best on held-out rows.
 
-    Attributes:
-        x_axes, y_axes: Folds by components by variates.
-        correlations: Folds by variates, as seen on held-out rows. Training rows overstate them.
+    Returns:
+        The axes of x and of y, each folds by components by variates. Then the correlations, folds
+        by variates, as seen on held-out rows: training rows overstate them.
     """
-
-    x_axes: torch.Tensor
-    y_axes: torch.Tensor
-    correlations: torch.Tensor
-
-    @property
-    def strength(self) -> float:
-        return float(-torch.log1p(-self.correlations.square()).sum())
-
-
-@dataclass(frozen=True, eq=False)
-class Discriminant:
-    """Linear discriminant analysis: ``components @ weights + offsets`` are the logits.
-
-    Attributes:
-        weights: Folds by components by classes.
-        offsets: Folds by 1 by classes. They include the training rows' class frequencies, so are
-            minus infinity for a class that those rows lack.
-    """
-
-    weights: torch.Tensor
-    offsets: torch.Tensor
-
-
-def canonical(x: Frame, y: Frame, folds: Folds) -> CanonicalFit:
-    """CCA on as many principal components as hold up best on held-out rows."""
-    most = min(MOST_COMPONENTS, max(1, len(folds.rows) // _ROWS_PER_COMPONENT))
+    n = sum(map(len, folds))
+    most = min(MOST_COMPONENTS, max(1, n // _ROWS_PER_COMPONENT))
     a, b = x.white(most), y.white(most)
-    held = [(a[rows], b[rows]) for rows in folds.held]
-    counts = a.new_tensor([len(training) for training, _ in folds])
+    held = [(a[rows], b[rows]) for rows in folds]
+    counts = a.new_tensor([n - len(rows) for rows in folds])
 
     def on_training_rows(parts: list[torch.Tensor]) -> torch.Tensor:
         stacked = torch.stack(parts)
@@ -68,7 +40,7 @@ def canonical(x: Frame, y: Frame, folds: Folds) -> CanonicalFit:
     y_whitener = _whitener(on_training_rows([v.T @ v for _, v in held]))
     cross = x_whitener.mT @ on_training_rows([u.T @ v for u, v in held]) @ y_whitener
 
-    def fit(size: int) -> CanonicalFit:
+    def fit(size: int) -> tuple[torch.Tensor, ...]:
         left, _, right = torch.linalg.svd(cross[:, :size, :size].float(), full_matrices=False)
         x_axes = x_whitener[:, :, :size] @ left[:, :, :_MOST_VARIATES].double()
         y_axes = y_whitener[:, :, :size] @ right.mT[:, :, :_MOST_VARIATES].double()
@@ -76,34 +48,40 @@ def canonical(x: Frame, y: Frame, folds: Folds) -> CanonicalFit:
         uv = on_training_rows([(u * v).sum(0, keepdim=True) for u, v in variates])
         power = on_training_rows([(u * u + v * v).sum(0, keepdim=True) / 2 for u, v in variates])
         found = (uv / power.clamp(min=_JITTER))[:, 0].clamp(max=_HIGHEST_CORRELATION)
-        real = (found > 2 / len(folds.rows) ** 0.5).cumprod(1)
+        real = (found > 2 / n**0.5).cumprod(1)
         count = int(real.sum(1).max())
-        return CanonicalFit(x_axes[..., :count], y_axes[..., :count], (found * real)[:, :count])
+        return x_axes[..., :count], y_axes[..., :count], (found * real)[:, :count]
 
     widest = max(a.shape[1], b.shape[1])
     sizes = [*(2**power for power in range(1, 9) if 2**power < widest), widest]
-    return max(map(fit, sizes), key=lambda found: found.strength)
+    return max(map(fit, sizes), key=lambda found: float(-torch.log1p(-found[2].square()).sum()))
 
 
-def discriminant(x: Frame, codes: np.ndarray, folds: Folds) -> Discriminant:
-    """LDA, with the ridge and the confidence that do best on the other folds' held-out rows."""
+def discriminant(x: Frame, codes: np.ndarray, folds: Folds) -> tuple[torch.Tensor, ...]:
+    """LDA, with the ridge and the confidence that do best on the other folds' held-out rows.
+
+    Returns:
+        Weights, folds by components by classes, and offsets, folds by 1 by classes, such that
+        ``components @ weights + offsets`` are the logits. The offsets include the training rows'
+        class frequencies, so are minus infinity for a class that those rows lack.
+    """
     components, device = x.white(MOST_COMPONENTS), x.layer.device
     size, count, labels = components.shape[1], int(codes.max()) + 1, sent(codes, device)
     penalty = sent(1 / (x.rank * x.spread[:size] ** 2), device).diag()
     fitted, totals = [], []
-    for training, held in folds:
+    for training, held in zip(training_rows(folds), folds, strict=True):
         rows, classes = components[training], labels[training]
         counts = classes.bincount(minlength=count)
         means = (
             rows.new_zeros(count, size).index_add_(0, classes, rows) / counts.clamp(min=1)[:, None]
         )
         residuals = rows - means[classes]
-        within, log_prior = residuals.T @ residuals / len(rows), (counts / len(rows)).float().log()
+        pooled, log_prior = residuals.T @ residuals / len(rows), (counts / len(rows)).float().log()
         known = held[np.isin(codes[held], codes[training])]
         judged, truth = components[known], labels[known, None]
         options, scores = [], []
         for ridge in _RIDGES:
-            weights = torch.cholesky_solve(means.T, torch.linalg.cholesky(within + ridge * penalty))
+            weights = torch.cholesky_solve(means.T, torch.linalg.cholesky(pooled + ridge * penalty))
             offsets = -(means.T * weights).sum(0, keepdim=True) / 2
             options.append((weights, offsets, log_prior))
             logits = (judged @ weights + offsets).float()
@@ -117,7 +95,7 @@ def discriminant(x: Frame, codes: np.ndarray, folds: Folds) -> Discriminant:
         weights, offsets, log_prior = options[choice // len(_SHARPNESS)]
         sharpness = _SHARPNESS[choice % len(_SHARPNESS)]
         chosen.append((sharpness * weights, sharpness * offsets + log_prior))
-    return Discriminant(*(torch.stack(parts) for parts in zip(*chosen, strict=True)))
+    return tuple(torch.stack(parts) for parts in zip(*chosen, strict=True))
 
 
 def _whitener(covariance: torch.Tensor) -> torch.Tensor:

@@ -1,35 +1,28 @@
 """``rs.mutual_information``."""
 
-from typing import Any
-
-import numpy as np
-import torch
-
 from repscope.analyses.information.estimating import estimate
 from repscope.analyses.information.settings import SUBSAMPLE, EstimatorSettings
-from repscope.analyses.information.variables import (
-    Variable,
-    as_variable,
-)
+from repscope.analyses.information.variables import as_variable
 from repscope.core.devices import pick_device
 from repscope.core.errors import InputError
 from repscope.core.estimate import Estimate
+from repscope.core.types import ArrayLike, Device
 from repscope.stats.counts import as_classes, check_same_rows
 
 
 def mutual_information(
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     method: str = "auto",
     *,
     discrete: bool | tuple[bool | None, bool | None] | None = None,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     permutations: int = 0,
     unit: str = "nats",
     k: int = 5,
     subsample: int = SUBSAMPLE,
     seed: int = 0,
-    device: str | torch.device = "auto",
+    device: Device = "auto",
 ) -> Estimate:
     """Estimate how much ``x`` and ``y`` say about each other, and how far to believe it.
 
@@ -48,7 +41,20 @@ def mutual_information(
         device: Where to compute. ``"auto"`` takes a GPU if there is one.
 
     Returns:
-        An estimate with a 95% interval. If its ``lower_bound`` is set, the value means "at least".
+        An ``Estimate``: ``value``, a 95% interval from ``low`` to ``high``, and the ``method``
+        that gave it. If its ``lower_bound`` is set, the value means "at least".
+
+    Raises:
+        InputError: If a side holds NaN, the lengths differ, there are under 20 rows (4 for two
+            discrete sides) or under 4 groups, or the method named cannot take data of this size.
+
+    Example:
+        >>> import numpy as np
+        >>> import repscope as rs
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+        >>> found = rs.mutual_information(x, x + noise, unit="bits")  # the truth is half a bit
+        >>> round(found.value, 1), found.low < 0.5 < found.high, found.method
+        (0.5, True, 'gaussian')
     """
     settings = EstimatorSettings(
         method=method, k=k, permutations=permutations, subsample=subsample, seed=seed
@@ -61,13 +67,6 @@ def mutual_information(
     place = pick_device(device)
     first = as_variable(x, "x", kinds[0], place, (seed, 0))
     second = as_variable(y, "y", kinds[1], place, (seed, 1))
-    check_same_rows({"x": first.n, "y": second.n})
-    return estimate(first, second, _group_codes(groups, first), settings, unit)
-
-
-def _group_codes(groups: Any, side: Variable) -> np.ndarray | None:
-    if groups is None:
-        return None
-    classes = as_classes(groups, "groups")
-    check_same_rows({side.name: side.n, "groups": classes.n})
-    return classes.codes
+    grouping = [] if groups is None else [as_classes(groups, "groups")]
+    check_same_rows(first, second, *grouping)
+    return estimate(first, second, grouping[0].codes if grouping else None, settings, unit)

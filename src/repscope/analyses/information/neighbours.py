@@ -8,12 +8,11 @@ import scipy
 import torch
 from scipy.special import digamma, ndtr
 
-from repscope.analyses.information.raw_estimate import RawEstimate, reach_of_mean
+from repscope.analyses.information.raw_estimate import RawEstimate
 from repscope.analyses.information.sample import PairedSample
 from repscope.analyses.information.settings import FEWEST_ROWS
 from repscope.analyses.information.variables import (
     MEASUREMENT_HINT,
-    Classes,
     Points,
     Variable,
     normal_scores,
@@ -21,6 +20,8 @@ from repscope.analyses.information.variables import (
 from repscope.core.devices import CPU, sent, strip_rows
 from repscope.core.errors import InputError
 from repscope.engine.source import BLOCK, spans
+from repscope.stats.counts import Classes
+from repscope.stats.intervals import margin_of_mean
 
 # In more dimensions than this, both sides together, neighbours are too far off to be local.
 MOST_DIMENSIONS = 6
@@ -40,18 +41,22 @@ _HEADROOM = 1.0
 _CLASS_GAP = 100.0
 # Only rows strictly inside a radius count, and the last neighbour is on the edge of one side.
 _EDGE = 1e-13
+_BETWEEN_RADII = (
+    "It was measured between the rows' distances from the centre, which carry all the dependence "
+    "that was found."
+)
 
 Coordinates = np.ndarray | Classes
 
 
 def ksg(sample: PairedSample, k: int, rng: np.random.Generator) -> RawEstimate:
     """KSG on normal scores. With classes on one side it is the estimator of Ross (2014)."""
-    if sample.unit_count < (fewest := max(FEWEST_ROWS, 2 * k + 2)):
+    if sample.group_count < (fewest := max(FEWEST_ROWS, 2 * k + 2)):
         raise InputError(
             f"There are too few rows for ksg with k = {k}: it needs {fewest} independent rows or "
-            f"groups, and there are {sample.unit_count}. Lower k, or use method='auto'."
+            f"groups, and there are {sample.group_count}. Lower k, or use method='auto'."
         )
-    if sample.unit_count**2 * sample.dim > _MOST_STEPS and sample.dim > MOST_DIMENSIONS:
+    if sample.group_count**2 * sample.dim > _MOST_STEPS and sample.dim > MOST_DIMENSIONS:
         raise InputError(
             f"ksg would compare all pairs of {sample.n:,} rows in {sample.dim:,} "
             "dimensions, and see little there. Use method='auto', or lower subsample."
@@ -78,12 +83,7 @@ def ksg_between_radii(sample: PairedSample, k: int, rng: np.random.Generator) ->
             _jittered(_radii(side, tails), rng) if isinstance(side, Points) else side
             for side in (sample.x, sample.y)
         )
-        readings.append(
-            _read(x, y, sample, 2 * k, rng).noting(
-                radii="It was measured between the rows' distances from the centre, which carry "
-                "all the dependence that was found."
-            )
-        )
+        readings.append(_read(x, y, sample, 2 * k, rng).noting(radii=_BETWEEN_RADII))
     return readings
 
 
@@ -102,10 +102,10 @@ def pointwise(
     else:
         other, used = _CLASS_GAP * y.codes[:, None], np.minimum.outer(ks, y.counts[y.codes] - 1)
     dim = x.shape[1] + other.shape[1]
-    if device.type == "cuda" and n <= _ROWS_FOR_GPUS * 2**dim:
-        near_x, near_y = _on_gpu(x, other, used, device)
+    if dim > _MOST_FOR_TREES or (device.type == "cuda" and n <= _ROWS_FOR_GPUS * 2**dim):
+        near_x, near_y = _by_all_pairs(x, other, used, device if device.type == "cuda" else CPU)
     else:
-        near_x, near_y = (_by_tree if dim <= _MOST_FOR_TREES else _by_all_pairs)(x, other, used)
+        near_x, near_y = _by_tree(x, other, used)
     terms = digamma(n) + digamma(used.clip(1)) - digamma(near_x) - digamma(near_y)
     return np.where(used > 0, terms, 0)
 
@@ -118,23 +118,23 @@ def _read(
     x: Coordinates, y: Coordinates, sample: PairedSample, k: int, rng: np.random.Generator
 ) -> RawEstimate:
     """With groups, the mean over draws of a row from each: a row's own group is no evidence."""
-    units, count = sample.units, sample.unit_count
+    groups, count = sample.groups, sample.group_count
     k = min(k, (count - 2) // 2)
     draws = []
-    for _ in range(min(_MOST_DRAWS, math.ceil(len(units) / count))):
-        order = rng.permutation(len(units))
-        rows = order[np.unique(units[order], return_index=True)[1]]
+    for _ in range(min(_MOST_DRAWS, math.ceil(len(groups) / count))):
+        order = rng.permutation(len(groups))
+        rows = order[np.unique(groups[order], return_index=True)[1]]
         draws.append(pointwise(take(x, rows), take(y, rows), (k, 2 * k), sample.device))
     terms, coarser = np.mean(draws, 0)
     # Neighbourhoods overlap, which adds a variance of about 1/kn that the terms do not show.
-    reach = math.hypot(reach_of_mean(terms, np.arange(count)), 2 / math.sqrt(k * count))
-    reading = RawEstimate("ksg", float(terms.mean()), reach)
+    margin = math.hypot(margin_of_mean(terms, np.arange(count)), 2 / math.sqrt(k * count))
+    reading = RawEstimate("ksg", float(terms.mean()), margin)
     limit = float(digamma(count) - digamma(k))
     if isinstance(y, np.ndarray) and reading.value > limit - _HEADROOM:
         return reading.saturated(limit)
     # The bias grows about as a root of k, so it is a few times the fall from k to 2k.
     fall = max(0.0, reading.value - coarser.mean())
-    if fall > _STEEPEST + reach / 2:
+    if fall > _STEEPEST + margin / 2:
         return reading.as_bound(
             unresolved="The dependence is finer than the spacing of the rows, so this is only a "
             "lower bound."
@@ -147,27 +147,16 @@ def _by_tree(x: np.ndarray, y: np.ndarray, ks: np.ndarray) -> np.ndarray:
     joint = np.hstack([x, y])
     distances = scipy.spatial.KDTree(joint).query(joint, np.arange(ks.max() + 1) + 1, p=np.inf)[0]
     radii = (np.take_along_axis(distances.T, ks, 0) - _EDGE).clip(0)
-    return np.array([[_within(side, radius) for radius in radii] for side in (x, y)])
+    return np.array([[_count_near(side, radius) for radius in radii] for side in (x, y)])
 
 
-def _by_all_pairs(x: np.ndarray, y: np.ndarray, ks: np.ndarray) -> np.ndarray:
-    """The same counts, from strips of the two matrices of distances."""
-    strips, sides = [], [np.ascontiguousarray(side) for side in (x, y)]
-    for rows in spans(len(x), BLOCK // len(x)):
-        apart = np.array([scipy.spatial.distance.cdist(s[rows], s, "chebyshev") for s in sides])
-        nearest = np.sort(np.partition(apart.max(0), ks.max())[:, : ks.max() + 1])
-        radii = (np.take_along_axis(nearest.T, ks[:, rows], 0) - _EDGE).clip(0)
-        strips.append((apart[:, None] <= radii[..., None]).sum(-1))
-    return np.concatenate(strips, -1)
-
-
-def _on_gpu(x: np.ndarray, y: np.ndarray, ks: np.ndarray, gpu: torch.device) -> np.ndarray:
-    """The same counts again, with all strips queued before the first is waited for."""
-    n, wanted = len(x), sent(ks, gpu)
-    sides = [sent(side, gpu).T.contiguous() for side in (x, y)]
+def _by_all_pairs(x: np.ndarray, y: np.ndarray, ks: np.ndarray, device: torch.device) -> np.ndarray:
+    """The same counts, from strips of distances. A GPU has them all queued before any wait."""
+    n, wanted = len(x), sent(ks, device)
+    sides = [sent(side, device).contiguous() for side in (x, y)]
     counts = wanted.new_empty(2, *ks.shape)
-    for rows in spans(n, strip_rows(gpu, 48 * n)):
-        apart = [_chebyshev(columns, rows) for columns in sides]
+    for rows in spans(n, strip_rows(device, 48 * n) if device.type == "cuda" else BLOCK // n):
+        apart = [_chebyshev(side, rows) for side in sides]
         nearest = torch.maximum(*apart).topk(int(ks.max()) + 1, largest=False).values
         radii = (nearest.T.gather(0, wanted[:, rows]) - _EDGE).clamp_(min=0)
         for side, distances in enumerate(apart):
@@ -176,15 +165,19 @@ def _on_gpu(x: np.ndarray, y: np.ndarray, ks: np.ndarray, gpu: torch.device) -> 
     return counts.cpu().numpy()
 
 
-def _chebyshev(columns: torch.Tensor, rows: slice) -> torch.Tensor:
-    """From some rows to all. ``cdist`` spends a block of threads on each pair, however narrow."""
+def _chebyshev(points: torch.Tensor, rows: slice) -> torch.Tensor:
+    """The distances from some rows to all."""
+    if points.is_cpu:
+        return torch.from_numpy(scipy.spatial.distance.cdist(points[rows], points, "chebyshev"))
+    # torch.cdist spends a block of threads on each pair, however narrow.
+    columns = points.T.contiguous()
     apart = (columns[0, rows, None] - columns[0]).abs_()
     for column in columns[1:]:
         torch.maximum(apart, (column[rows, None] - column).abs_(), out=apart)
     return apart
 
 
-def _within(points: np.ndarray, radius: np.ndarray) -> np.ndarray:
+def _count_near(points: np.ndarray, radius: np.ndarray) -> np.ndarray:
     """How many rows lie within each row's radius, itself included."""
     if points.shape[1] > 1:
         tree = scipy.spatial.KDTree(points, leafsize=32)

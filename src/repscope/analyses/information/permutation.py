@@ -1,7 +1,6 @@
 """Exact permutation tests of independence, which never train a critic more than once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,40 +8,34 @@ import torch
 from repscope.analyses.information import neighbours
 from repscope.analyses.information.sample import PairedSample
 from repscope.analyses.information.settings import FORMULAS, EstimatorSettings
-from repscope.analyses.information.variables import Points, Variable, joint_codes
+from repscope.analyses.information.variables import Points, Variable
 from repscope.analyses.information.variational import commonest, linear_fits
 from repscope.core.devices import sent
 from repscope.core.progress import track
-from repscope.stats.counts import plug_in
+from repscope.stats.counts import joint_codes, plug_in
 from repscope.stats.shuffles import corrected_p_values, draw_shuffles
 
 # With fewer rows or groups than these, giving half to a critic costs more power than it brings.
-_FEWEST_ROWS_TO_SPLIT, _FEWEST_UNITS_TO_SPLIT = 1000, 40
+_FEWEST_ROWS_TO_SPLIT, _FEWEST_GROUPS_TO_SPLIT = 1000, 40
 
 # From an order for the tested rows of y, to a number that grows with their dependence on x.
 Statistic = Callable[[torch.Tensor], torch.Tensor]
 
 
-@dataclass(frozen=True)
-class Test:
-    p_value: float
-    notes: list[str]
-
-
-def permutation_test(sample: PairedSample, settings: EstimatorSettings) -> Test:
+def permutation_test(sample: PairedSample, settings: EstimatorSettings) -> tuple[float, list[str]]:
+    """The p-value, and notes on how the rows were shuffled."""
     rng = settings.generator("test")
     rows = np.arange(sample.n)
-    enough = sample.n >= _FEWEST_ROWS_TO_SPLIT and sample.unit_count >= _FEWEST_UNITS_TO_SPLIT
+    enough = sample.n >= _FEWEST_ROWS_TO_SPLIT and sample.group_count >= _FEWEST_GROUPS_TO_SPLIT
     split = enough and sample.points and settings.method not in (*FORMULAS, "ksg")
-    tested = rows[(rng.permutation(sample.unit_count) % 2 == 0)[sample.units]] if split else rows
-    groups = joint_codes(sample.units[tested])
+    tested = rows[(rng.permutation(sample.group_count) % 2 == 0)[sample.groups]] if split else rows
+    groups = joint_codes(sample.groups[tested])
     shuffles = draw_shuffles(np.bincount(groups), settings.permutations, settings.seed)
     kept = tested[groups.argsort(kind="stable")][shuffles.rows]
     if not sample.points:
         statistics = [_counts(sample, kept)]
     elif settings.method in FORMULAS:
-        frame = "standard" if settings.method == "gaussian" else "normal"
-        statistics = [_correlations(sample, kept, frame)]
+        statistics = [_correlations(sample, kept, FORMULAS[settings.method])]
     elif settings.method == "ksg":
         statistics = [_neighbours(sample, kept, settings.k, rng, reduced=False)]
     elif split:
@@ -55,12 +48,12 @@ def permutation_test(sample: PairedSample, settings: EstimatorSettings) -> Test:
 
     found = [[each(order) for each in statistics] for order in track(shuffles.orders, "Permuting")]
     draws = np.array([torch.stack(column).tolist() for column in zip(*found, strict=True)]).T
-    return Test(float(corrected_p_values(draws).min()), shuffles.notes)
+    return float(corrected_p_values(draws).min()), shuffles.notes
 
 
 def _counts(sample: PairedSample, rows: np.ndarray) -> Statistic:
     x, y = sample.x.codes[rows], sample.y.codes[rows]
-    return lambda order: _number(-plug_in(joint_codes(x, y[order.numpy()])))
+    return lambda order: torch.tensor(np.float64(-plug_in(joint_codes(x, y[order.numpy()]))))
 
 
 def _correlations(sample: PairedSample, rows: np.ndarray, frame: str) -> Statistic:
@@ -69,7 +62,7 @@ def _correlations(sample: PairedSample, rows: np.ndarray, frame: str) -> Statist
 
     def features(side: Variable) -> torch.Tensor:
         if isinstance(side, Points):
-            return getattr(side, frame).white(max(1, sample.unit_count // 4))[rows]
+            return getattr(side, frame).white(max(1, sample.group_count // 4))[rows]
         codes = commonest(side)
         return sent(np.bincount(codes) ** -0.5, device).diag()[codes[rows]]
 
@@ -90,7 +83,7 @@ def _neighbours(
 
     def statistic(order: torch.Tensor) -> torch.Tensor:
         shuffled = neighbours.take(y, rows[order.numpy()])
-        return _number(neighbours.pointwise(x, shuffled, ks, sample.device).mean())
+        return torch.tensor(neighbours.pointwise(x, shuffled, ks, sample.device).mean())
 
     return statistic
 
@@ -100,14 +93,8 @@ def _critic(
 ) -> Statistic:
     """The mean score of a critic that never saw the tested rows, so that it can stay fixed."""
     fit = linear_fits(sample, rng, training)[0]
-    embedded = fit.train(fit.best_bound, rng).embed(
-        torch.arange(sample.n).expand(len(fit.folds), -1)
-    )
-    u, v = (side.transpose(0, 1).flatten(1) for side in embedded)
+    model, every = fit.train(fit.best_bound, rng), torch.arange(sample.n).expand(len(fit.folds), -1)
+    u, v = (side.transpose(0, 1).flatten(1) for side in model.embed(every))
     # What depends on one side alone is the same in every shuffle, and would only drown the rest.
     x, y = ((side - side.mean(0))[rows].double() for side in (u, v))
     return lambda order: x.flatten() @ y.index_select(0, sent(order, y.device)).flatten()
-
-
-def _number(value: float) -> torch.Tensor:
-    return torch.tensor(value, dtype=torch.float64)

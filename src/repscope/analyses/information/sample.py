@@ -9,15 +9,16 @@ import pandas as pd
 import torch
 
 from repscope.analyses.information.settings import FEWEST_ROWS
-from repscope.analyses.information.variables import Classes, Points, Variable, joint_codes
+from repscope.analyses.information.variables import Points, Variable
 from repscope.core.devices import CPU
 from repscope.core.errors import counted
+from repscope.stats.counts import Classes, joint_codes
 
 # Equal rows are copies if coincidence would explain less than this share of them.
 _COINCIDENCE = 0.07
-# A row this many times as frequent as the median one is a real lump of probability, as the zeros
+# A row this many times as frequent as the median one is a real point mass, as the zeros
 # after a ReLU are.
-_LUMP = 10
+_POINT_MASS = 10
 _INSPECTED_COLUMNS = 32
 
 
@@ -26,13 +27,13 @@ class PairedSample:
     """Paired rows. If one side is classes, it is ``y``.
 
     Attributes:
-        units: Each row's independent unit, from 0: its group, or else the row itself.
+        groups: Each row's independent group, from 0. An independent row is a group of its own.
         notes: What was done to the rows, under each flag.
     """
 
     x: Variable
     y: Variable
-    units: np.ndarray
+    groups: np.ndarray
     notes: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
@@ -41,15 +42,15 @@ class PairedSample:
 
     @property
     def n(self) -> int:
-        return len(self.units)
+        return len(self.groups)
 
     @property
-    def unit_count(self) -> int:
-        return int(self.units.max()) + 1
+    def group_count(self) -> int:
+        return int(self.groups.max()) + 1
 
     @property
     def grouped(self) -> bool:
-        return self.unit_count < self.n
+        return self.group_count < self.n
 
     @property
     def points(self) -> list[Points]:
@@ -58,6 +59,10 @@ class PairedSample:
     @property
     def classes(self) -> list[Classes]:
         return [side for side in (self.x, self.y) if isinstance(side, Classes)]
+
+    @property
+    def constant_side(self) -> Variable | None:
+        return next((side for side in (self.x, self.y) if side.constant), None)
 
     @property
     def dim(self) -> int:
@@ -69,8 +74,8 @@ class PairedSample:
         return next((side.layer.device for side in self.points), CPU)
 
     def take(self, rows: np.ndarray, **notes: str) -> "PairedSample":
-        units = pd.factorize(self.units[rows])[0]
-        return PairedSample(self.x.take(rows), self.y.take(rows), units, {**self.notes, **notes})
+        groups = joint_codes(self.groups[rows])
+        return PairedSample(self.x.take(rows), self.y.take(rows), groups, {**self.notes, **notes})
 
     def at_most(self, count: int, rng: np.random.Generator) -> "PairedSample":
         if self.n <= count:
@@ -99,7 +104,7 @@ class PairedSample:
         kept = counts
         if self._beyond_coincidence(cells, self.x, self.y):
             typical = np.median(counts)
-            kept = np.where(counts > _LUMP * typical, np.round(counts / typical), 1)
+            kept = np.where(counts > _POINT_MASS * typical, np.round(counts / typical), 1)
         elif len(counts) >= FEWEST_ROWS and counts.min() < counts.max():
             kept = counts // np.gcd.reduce(counts)
         rows = np.flatnonzero(pd.Series(cells).groupby(cells).cumcount().to_numpy() < kept[cells])
@@ -120,7 +125,7 @@ class PairedSample:
                     f"{side.name!r} repeats: it has {len(counts):,} distinct rows. Rows that share "
                     "one were treated as a group. If they are classes, pass their codes instead."
                 )
-                return replace(self, units=side.codes, notes={**self.notes, "repeats": note})
+                return replace(self, groups=side.codes, notes={**self.notes, "repeats": note})
         return self
 
     def _beyond_coincidence(self, cells: np.ndarray, *sides: Variable) -> bool:

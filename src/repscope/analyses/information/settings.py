@@ -1,13 +1,16 @@
 """The options that every estimate of mutual information shares."""
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 
 from repscope.core.errors import check_choice, check_count
 
-METHODS = ("auto", "ksg", "gaussian", "copula", "dv", "nwj", "infonce")
-FORMULAS = ("gaussian", "copula")
+MethodName = Literal["auto", "ksg", "gaussian", "copula", "dv", "nwj", "infonce"]
+METHODS = get_args(MethodName)
+# The methods that apply the Gaussian formula, each with the frame of ``Points`` that it uses.
+FORMULAS = {"gaussian": "standard", "copula": "normal"}
 FEWEST_ROWS = 20
 SUBSAMPLE = 20_000
 

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
+from torch.optim.adam import adam
 
 from repscope.analyses.information.bounds import CANDIDATES, Bound
 from repscope.analyses.information.critics import Critic, Weights
-from repscope.analyses.information.folds import Folds, chosen_by_others
+from repscope.analyses.information.folds import Folds, chosen_by_others, training_rows
 from repscope.core.devices import sent
 
 _BATCH = 128
@@ -19,7 +22,8 @@ MOST_STEPS = 2000
 # Training stops after this many checks that gain less than this many nats.
 _PATIENCE, _PROGRESS = 4, 0.003
 
-_RATE = 1e-2
+_RATE, _BETA1, _BETA2 = 1e-2, 0.9, 0.99
+_adam = partial(adam, lr=_RATE, beta1=_BETA1, beta2=_BETA2, weight_decay=0, amsgrad=False)
 _DECAY = 0.05
 _AVERAGING = 0.05
 # Adam moves a weight at about its gradient's signal-to-noise ratio. An input whose weights are
@@ -46,38 +50,36 @@ def train(
     """Each fold keeps its weights from the check at which the other folds did best."""
 
     def totals(weights: Weights) -> list[float]:
-        return [
-            t.sum() for t in held_out_terms([TrainedCritic(start.critic, weights)], bound, folds)
-        ]
+        model = TrainedCritic(start.critic, weights)
+        return [terms.sum() for terms in held_out_terms([model], bound, folds)]
 
-    optimiser, batches = _AveragedAdam(start.weights), _batches(folds, rng)
     checks, scores, stale = [start.weights], [totals(start.weights)], 0
-    learner = TrainedCritic(start.critic, optimiser.weights)
-    while stale < _PATIENCE and optimiser.steps < MOST_STEPS:
-        with torch.enable_grad():
-            for _ in range(_STEPS_PER_CHECK):
-                optimiser.ascend(bound.objective(*learner.embed(next(batches))))
-        checks.append(optimiser.averaged())
-        score = totals(checks[-1])
-        gain = (sum(score) - max(map(sum, scores))) / len(folds.rows)
+    ascent = _ascend(start, bound, _batches(folds, rng))
+    for weights in islice(ascent, math.ceil(MOST_STEPS / _STEPS_PER_CHECK)):
+        checks.append(weights)
+        score = totals(weights)
+        gain = (sum(score) - max(map(sum, scores))) / sum(map(len, folds))
         if not math.isfinite(gain):  # it has diverged, and an earlier check must serve
             break
         scores.append(score)
         stale = 0 if gain > _PROGRESS else stale + 1
+        if stale == _PATIENCE:
+            break
     stops = chosen_by_others(np.array(scores))
     weights = {
         name: torch.stack([checks[stop][name][fold] for fold, stop in enumerate(stops)])
         for name in start.weights
     }
-    return TrainedCritic(start.critic, weights, converged=stale > 0 or optimiser.steps < MOST_STEPS)
+    cut_off = not stale and (len(checks) - 1) * _STEPS_PER_CHECK >= MOST_STEPS
+    return TrainedCritic(start.critic, weights, converged=not cut_off)
 
 
 def held_out_terms(models: Sequence[TrainedCritic], bound: Bound, folds: Folds) -> list[np.ndarray]:
     """The bound's terms for each fold's held-out rows, under the models' mean score."""
-    rows = pad_sequence([torch.from_numpy(held) for held in folds.held], batch_first=True)
+    rows = pad_sequence([torch.from_numpy(held) for held in folds], batch_first=True)
     us, vs = (torch.cat(side, -1) for side in zip(*(m.embed(rows) for m in models), strict=True))
     found = []
-    for held, u, v in zip(folds.held, us / len(models), vs, strict=True):
+    for held, u, v in zip(folds, us / len(models), vs, strict=True):
         if len(held) < 2:  # a lone row has no negatives, and so shows nothing
             found.append(u.new_zeros(1))
             continue
@@ -91,7 +93,7 @@ def held_out_terms(models: Sequence[TrainedCritic], bound: Bound, folds: Folds) 
 
 def _batches(folds: Folds, rng: np.random.Generator) -> Iterator[torch.Tensor]:
     """Folds by rows, without end. No batch holds a row twice."""
-    training = [rows for rows, _ in folds]
+    training = training_rows(folds)
     fewest = min(map(len, training))
     size = min(_BATCH, fewest)
     while True:
@@ -99,36 +101,31 @@ def _batches(folds: Folds, rng: np.random.Generator) -> Iterator[torch.Tensor]:
         yield from torch.from_numpy(epoch).split(size, 1)
 
 
-class _AveragedAdam:
-    """AdamW with a running mean of the weights, which is steadier to score than the last step.
+def _ascend(
+    start: TrainedCritic, bound: Bound, batches: Iterator[torch.Tensor]
+) -> Iterator[Weights]:
+    """At each check, a running mean of Adam's weights: it is steadier to score than the last step.
 
-    torch.optim imports the compiler on first use, which takes longer than training most critics.
+    ``torch.optim.Adam`` imports the compiler, which takes longer than training most critics. Its
+    functional form does not.
     """
-
-    _FIRST, _SECOND = 0.9, 0.99
-
-    def __init__(self, weights: Weights) -> None:
-        self.steps = 0
-        self.weights = {name: value.clone().requires_grad_() for name, value in weights.items()}
-        self._means = {name: value.clone() for name, value in weights.items()}
-        self._moments = [(torch.zeros_like(v), torch.zeros_like(v)) for v in weights.values()]
-
-    def ascend(self, objective: torch.Tensor) -> None:
-        gradients = torch.autograd.grad(objective, list(self.weights.values()))
-        self.steps += 1
-        rate = _RATE * math.sqrt(1 - self._SECOND**self.steps) / (1 - self._FIRST**self.steps)
-        for name, gradient, (first, second) in zip(
-            self.weights, gradients, self._moments, strict=True
-        ):
-            value = self.weights[name].detach()
-            first.lerp_(gradient, 1 - self._FIRST)
-            second.lerp_(gradient.square(), 1 - self._SECOND)
-            value.addcdiv_(first, second.sqrt().add_(1e-8), value=rate)
+    weights = {name: value.clone().requires_grad_() for name, value in start.weights.items()}
+    means = {name: value.clone() for name, value in start.weights.items()}
+    learner, values = TrainedCritic(start.critic, weights), [w.detach() for w in weights.values()]
+    first, second = ([torch.zeros_like(value) for value in values] for _ in range(2))
+    steps = [value.new_zeros(()) for value in values]
+    for step, rows in enumerate(batches, 1):
+        with torch.enable_grad():
+            objective = bound.objective(*learner.embed(rows))
+        grads = [g.contiguous() for g in torch.autograd.grad(objective, list(weights.values()))]
+        # Epsilon before the bias correction, as in the efficient form of Kingma and Ba.
+        eps = 1e-8 / math.sqrt(1 - _BETA2**step)
+        _adam(values, grads, first, second, [], steps, eps=eps, maximize=True, fused=True)
+        for name, value in zip(weights, values, strict=True):
             _shrink(name, value)
-            self._means[name].lerp_(value, _AVERAGING)
-
-    def averaged(self) -> Weights:
-        return {name: mean.clone() for name, mean in self._means.items()}
+            means[name].lerp_(value, _AVERAGING)
+        if step % _STEPS_PER_CHECK == 0:
+            yield {name: mean.clone() for name, mean in means.items()}
 
 
 def _shrink(name: str, value: torch.Tensor) -> None:

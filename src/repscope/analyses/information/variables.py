@@ -121,7 +121,7 @@ class Points:
 
     @cached_property
     def standard(self) -> Frame:
-        """Each column in units of its own spread."""
+        """Each column divided by its own spread."""
         spread = np.maximum(self.values.std(0), _ROUNDING_MARGIN * self.layer.eps)
         return self._frame(self.values / spread, self.layer.eps)
 

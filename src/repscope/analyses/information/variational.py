@@ -6,14 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from repscope.analyses.information import linear
 from repscope.analyses.information.bounds import Bound, ClassifierBound, InfoNCE
 from repscope.analyses.information.critics import ClassCritic, Critic, PairCritic
-from repscope.analyses.information.folds import Folds
-from repscope.analyses.information.raw_estimate import RawEstimate, reach_of_mean
+from repscope.analyses.information.folds import Folds, draw_folds
+from repscope.analyses.information.raw_estimate import RawEstimate
 from repscope.analyses.information.sample import PairedSample
 from repscope.analyses.information.training import MOST_STEPS, TrainedCritic, held_out_terms, train
-from repscope.analyses.information.variables import Classes, Frame, Points, joint_codes
+from repscope.analyses.information.variables import Points
+from repscope.stats.counts import Classes, joint_codes
+from repscope.stats.intervals import margin_of_mean
 
 _MOST_CLASSES = 1024
 # Within this many nats of ln K, InfoNCE already reads more than a tenth of a nat low.
@@ -43,9 +44,9 @@ class Fit:
     def read(self, models: Sequence[TrainedCritic], bound: Bound) -> RawEstimate:
         """The bound on held-out rows. The models must have been fitted on these folds."""
         terms = np.concatenate(held_out_terms(models, bound, self.folds))
-        units = joint_codes(self.sample.units[self.folds.rows])
-        reading = RawEstimate(bound.name, float(terms.mean()), reach_of_mean(terms, units))
-        limit = bound.limit(max(map(len, self.folds.held)))
+        groups = joint_codes(self.sample.groups[np.concatenate(self.folds)])
+        reading = RawEstimate(bound.name, float(terms.mean()), margin_of_mean(terms, groups))
+        limit = bound.limit(max(map(len, self.folds)))
         if isinstance(self.sample.y, Points) and reading.value > max(limit - _HEADROOM, limit / 2):
             return reading.saturated(limit)
         if all(model.converged for model in models):
@@ -63,25 +64,17 @@ def linear_fits(
 ) -> list[Fit]:
     """A linear critic in each frame, the better first, from ``rows`` alone if they are given."""
     x, y = sample.x, sample.y
-    assert isinstance(x, Points)
-    folds = Folds.deal(sample.units, np.arange(sample.n) if rows is None else rows, rng)
-
-    def fit(name: str) -> Fit:
-        frame: Frame = getattr(x, name)
-        critic: Critic
+    folds = draw_folds(sample.groups, np.arange(sample.n) if rows is None else rows, rng)
+    fits = []
+    for frame in frames:
         if isinstance(y, Classes):
-            codes = commonest(y)
-            start = linear.discriminant(frame, codes, folds)
-            critic = ClassCritic(frame, codes, start, x.layer.device)
+            critic: Critic = ClassCritic(getattr(x, frame), commonest(y), folds)
         else:
-            other: Frame = getattr(y, name)
-            critic = PairCritic(frame, other, linear.canonical(frame, other, folds), x.layer.device)
-        return Fit(sample, folds, TrainedCritic(critic, critic.initial(rng)))
-
-    fits = [fit(name) for name in frames]
+            critic = PairCritic(getattr(x, frame), getattr(y, frame), folds)
+        fits.append(Fit(sample, folds, TrainedCritic(critic, critic.initial(rng))))
     # Normal scores are safer to train on, so a later frame must win by more than luck.
     lead = fits[-1].linear.value - fits[0].linear.value
-    return fits[::-1] if lead > fits[0].linear.reach / 8 else fits
+    return fits[::-1] if lead > fits[0].linear.margin / 8 else fits
 
 
 def commonest(side: Classes) -> np.ndarray:

@@ -1,14 +1,12 @@
 """The BROJA decomposition (Bertschinger, Rauh, Olbrich, Jost and Ay), with a proof of its accuracy.
 
 It needs the largest H(T | A, B) among the distributions q that keep p(a, t) and p(b, t). A
-primal-dual interior-point method finds it, and each step brackets the answer:
+primal-dual interior-point method finds it, and each step bounds the answer on both sides:
 
 - any such q has an entropy that is not above it;
 - any prices u, v with Σₜ exp(u[a, t] + v[b, t]) ≤ 1 for every (a, b) give −E[u + v], which by
   Gibbs' inequality is not below it.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
@@ -26,21 +24,15 @@ _BATCH = 2**21
 _TO_BOUNDARY = 0.95
 
 
-class Enclosure(NamedTuple):
-    """The truth lies between ``value`` and ``value + gap``, in nats."""
-
-    value: np.ndarray
-    gap: np.ndarray
-
-
-def redundancy(joint: Outcomes, tolerance: float) -> Enclosure:
+def redundancy(joint: Outcomes, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each distribution, in nats: a lower bound, and the duality gap that lies above it."""
     cells = Support(joint)
     margins = np.hstack([side.shares for side in joint.with_target])
-    pieces = min(len(margins), 1 + len(margins) * cells.size // _BATCH)
-    ends = [_solve(cells, piece, tolerance) for piece in np.array_split(margins, pieces)]
+    batches = min(len(margins), 1 + len(margins) * cells.size // _BATCH)
+    ends = [_solve(cells, batch, tolerance) for batch in np.array_split(margins, batches)]
     low, high = np.hstack(ends)
     apart = joint.information(joint.a) + joint.information(joint.b)
-    return Enclosure(apart - joint.margin(joint.target).entropy + low, np.maximum(high - low, 0))
+    return apart - joint.margin(joint.target).entropy + low, np.maximum(high - low, 0)
 
 
 def effort(joint: Outcomes) -> float:

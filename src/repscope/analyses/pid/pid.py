@@ -3,30 +3,33 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from repscope.analyses.pid import broja, williams_beer
 from repscope.analyses.pid.outcomes import Outcomes
 from repscope.analyses.pid.result import PARTS, Decomposition
 from repscope.core.errors import InputError, UndefinedError, check_choice, check_count
 from repscope.core.progress import track
+from repscope.core.types import ArrayLike
 from repscope.stats.counts import (
     CORRECTIONS,
     SPARSE,
+    Correction,
     as_classes,
     as_columns,
     check_same_rows,
     counted_information,
     joint_codes,
 )
-from repscope.stats.distributions import as_probabilities, is_distribution
+from repscope.stats.distributions import Discrete, as_probabilities, is_distribution
+from repscope.stats.intervals import t_quantile
 
-METHODS = {"broja": "broja", "williams_beer": "williams_beer", "imin": "williams_beer"}
+METHODS = ("broja", "williams_beer", "imin")
 _NAMES = ("a", "b", "target")
+_IF_FLOATS = "Cut continuous values into a few bins, as pandas.qcut does."
 _BIT = math.log(2)
 # The duality gap that BROJA aims for, and the largest that may be reported, in nats.
 _TOLERANCE, _MOST_GAP = 1e-9, 1e-5
@@ -36,13 +39,13 @@ _FEWEST_RESAMPLES, _MOST_RESAMPLES, _EFFORT = 20, 200, 2e8
 
 
 def pid(
-    a: Any,
-    b: Any = None,
-    target: Any = None,
+    a: Discrete,
+    b: ArrayLike | None = None,
+    target: ArrayLike | None = None,
     *,
-    method: str = "broja",
-    probabilities: Any = None,
-    correction: str = "jackknife",
+    method: Literal["broja", "williams_beer", "imin"] = "broja",
+    probabilities: ArrayLike | None = None,
+    correction: Correction = "jackknife",
     seed: int = 0,
 ) -> Decomposition:
     """Split what two discrete sources tell about a target into four parts, in bits.
@@ -55,19 +58,41 @@ def pid(
         probabilities: That of each row, which makes the rows a distribution and not a sample.
         correction: For the bias of a sample: ``"jackknife"``, ``"miller_madow"`` or ``"none"``.
         seed: For the resampling behind a sample's intervals.
+
+    Returns:
+        A ``Decomposition``: ``redundancy``, ``unique_a``, ``unique_b`` and ``synergy``. Its table
+        has a row for each part and the total: ``bits`` and, for a sample, ``low`` and ``high``.
+
+    Raises:
+        InputError: If samples hold floats or gaps, differ in length or are too few for their
+            classes; if probabilities do not sum to 1; or if there are too many classes for BROJA.
+        UndefinedError: If BROJA's optimum cannot be located to within 1e-5 nats.
+
+    Example:
+        >>> import repscope as rs
+        >>> xor = rs.pid([0, 0, 1, 1], [0, 1, 0, 1], target=[0, 1, 1, 0])
+        >>> xor.table.bits.round(3).to_dict()
+        {'redundancy': 0.0, 'unique_a': 0.0, 'unique_b': 0.0, 'synergy': 1.0, 'total': 1.0}
     """
     check_choice("method", method, METHODS)
     check_choice("correction", correction, CORRECTIONS)
     check_count("seed", seed, 0)
-    method, names = METHODS[method], _names(a, b, target)
+    method, names = "williams_beer" if method == "imin" else method, _names(a, b, target)
     if b is None and target is None and probabilities is None:
         a, b, target, probabilities = _listed(a)
-    codes = _codes(a, b, target)
+    given = dict(zip(_NAMES, (a, b, target), strict=True))
+    if missing := [name for name, value in given.items() if value is None]:
+        raise InputError(
+            f"{missing[0]} is missing. Give a, b and target, or one distribution alone."
+        )
+    sides = [as_classes(value, name, _IF_FLOATS) for name, value in given.items()]
+    check_same_rows(*sides)
+    codes, n = [side.codes for side in sides], sides[0].n
     meta: dict[str, Any] = {"method": method, "unit": "bits"}
     notes, intervals = [], None
     if probabilities is None:
-        joint, counts = _outcomes(codes, np.ones(len(codes[0])))
-        meta["n"] = len(codes[0])
+        joint, counts = _outcomes(codes, np.ones(n))
+        meta["n"] = n
         sampled = not _is_truth_table(joint, counts, (a, b, target))
         if not sampled:
             notes.append(
@@ -78,13 +103,18 @@ def pid(
             notes.append(_too_few(joint, lone, correction))
             sampled = False
     else:
-        joint, sampled = _outcomes(codes, _shares(probabilities, len(codes[0])))[0], False
+        shares = as_probabilities(probabilities, "probabilities")
+        if shares.shape != (n,):
+            raise InputError(
+                f"probabilities has shape {shares.shape}. Give one for each of the {n:,} rows."
+            )
+        joint, sampled = _outcomes(codes, shares)[0], False
 
     amounts, gap = _amounts(joint, method, _TOLERANCE)
     if sampled:
         resamples = _resampled(joint, counts, method, np.random.default_rng(seed))
         counted, amounts = amounts, _corrected(codes, amounts[0], resamples, correction)
-        intervals = _intervals(amounts, counted, resamples, joint, len(codes[0]))
+        intervals = _intervals(amounts, counted, resamples, joint, n)
         amounts = counted if correction == "none" else amounts
         meta |= {"correction": correction, "resamples": len(resamples), "seed": seed}
     if gap is not None:
@@ -124,32 +154,6 @@ def _listed(distribution: Any) -> tuple[Any, ...]:
         "Give samples of a, b and target, or one distribution: floats with three axes, "
         "p[a, b, target], or a dict from (a, b, target) to its probability."
     )
-
-
-def _codes(*variables: Any) -> list[np.ndarray]:
-    sides = []
-    for value, name in zip(variables, _NAMES, strict=True):
-        if value is None:
-            raise InputError(f"{name} is missing. Give a, b and target, or one distribution alone.")
-        table = as_columns(value, name)
-        if any(map(pd.api.types.is_float_dtype, table.dtypes)):
-            raise InputError(
-                f"{name} holds floats, and the decomposition is for discrete samples: integers, "
-                "text or booleans. Convert class codes to integers, and cut continuous values "
-                "into a few bins, as pandas.qcut does."
-            )
-        sides.append(as_classes(table, name))
-    check_same_rows({side.name: side.n for side in sides})
-    return [side.codes for side in sides]
-
-
-def _shares(probabilities: Any, rows: int) -> np.ndarray:
-    shares = as_probabilities(probabilities, "probabilities")
-    if shares.shape != (rows,):
-        raise InputError(
-            f"probabilities has shape {shares.shape}. Give one for each of the {rows:,} rows."
-        )
-    return shares
 
 
 def _outcomes(codes: list[np.ndarray], weights: np.ndarray) -> tuple[Outcomes, np.ndarray]:
@@ -196,7 +200,7 @@ def _amounts(joint: Outcomes, method: str, tolerance: float) -> tuple[np.ndarray
         redundancy, gaps = broja.redundancy(joint, tolerance)
         if not gaps.max() <= max(_MOST_GAP, 100 * tolerance):
             raise UndefinedError(
-                f"BROJA's optimum was bracketed only within {gaps.max() / _BIT:.2g} bits. Merge "
+                f"BROJA's optimum was located only to within {gaps.max() / _BIT:.2g} bits. Merge "
                 "very rare classes, or use method='williams_beer'."
             )
         gap = float(gaps.max() / _BIT)
@@ -248,11 +252,11 @@ def _intervals(
     corrected: np.ndarray, counted: np.ndarray, resamples: np.ndarray, joint: Outcomes, n: int
 ) -> np.ndarray:
     centre, plain, varied = _parts(corrected)[0], _parts(counted)[0], _parts(resamples)
-    spread = stdtrit(len(varied) - 1, 0.975) * varied.std(0, ddof=1)
+    spread = t_quantile(len(varied)) * varied.std(0, ddof=1)
     # The correction is itself off by a part of its size, and outcomes rarer than 1/n were missed.
-    reach = np.hypot(spread, np.hypot((centre - plain) / 2, 2 / n / _BIT))
+    margin = np.hypot(spread, np.hypot((centre - plain) / 2, 2 / n / _BIT))
     # Where the sources are about equally good, chance favours one, and a bias stays that no
     # correction removes. Resampling shows about half of it.
     left = 2 * (varied.mean(0) - plain - (plain - centre))
-    ends = centre - reach - np.maximum(left, 0), centre + reach - np.minimum(left, 0)
+    ends = centre - margin - np.maximum(left, 0), centre + margin - np.minimum(left, 0)
     return np.clip(np.column_stack(ends), 0, max(math.log2(joint.target.max() + 1), centre[-1]))

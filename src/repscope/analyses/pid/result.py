@@ -12,12 +12,17 @@ PARTS = ("redundancy", "unique_a", "unique_b", "synergy")
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Decomposition(Result):
-    """What two sources tell about a target, in bits. The table has a row for each part.
+    """What two sources tell about a target, in bits: a row for each part, and their ``total``.
+
+    Columns:
+        bits: The information in that part.
+        low, high: For a sample, its 95% interval.
 
     Attributes:
         redundancy: What either source tells alone.
         unique_a, unique_b: What only that source tells.
         synergy: What only both together tell.
+        method: ``"broja"`` or ``"williams_beer"``.
         names: Those of the two sources and the target.
         intervals: For a sample, a 95% interval for each part and for the total.
         gap: For BROJA, the duality gap: no part is further than this from the exact optimum.

@@ -10,6 +10,7 @@ import torch
 from repscope.analyses.probes.family import Inputs, Readout
 from repscope.analyses.probes.linear import Affine
 from repscope.core.errors import InputError, UndefinedError
+from repscope.core.types import ArrayLike
 from repscope.data.activations import Activations
 from repscope.engine.layer import open_layers
 from repscope.engine.precision import exact_products
@@ -19,11 +20,12 @@ from repscope.stats.scaling import Scaler
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedProbe:
-    """One fold's probe. It takes a layer's rows as they are, and scales them itself.
+    """One fold's probe, from ``Probes.probes``. It takes a layer's rows unscaled.
 
     Attributes:
-        strength: The penalty that tuning chose.
-        offset, spread: What turns a standardised prediction into the target's own units.
+        strength: The L2 penalty that tuning chose.
+        pools: Whether it gives one answer for all the rows of a sample.
+        offset, spread: What turns a standardised prediction into the target's own scale.
     """
 
     target: Target
@@ -36,6 +38,7 @@ class FittedProbe:
 
     @property
     def classes(self) -> tuple[Any, ...]:
+        """The classes in sorted order. Empty for a target of numbers."""
         return self.target.classes
 
     @property
@@ -45,13 +48,22 @@ class FittedProbe:
 
     @property
     def bias(self) -> np.ndarray:
+        """One for each output. Like ``weight``, it is undefined for a non-linear probe."""
         at_mean = self._affine.bias.double().cpu().numpy() * self.spread + self.offset
         return at_mean - self.weight @ self.scaler.mean.cpu().numpy()
 
-    def scores(self, rows: Any, ids: Any = None) -> np.ndarray:
-        """Rows by outputs: a logit for each class, the second class's log-odds, or the number.
+    def scores(self, rows: ArrayLike, ids: ArrayLike | None = None) -> np.ndarray:
+        """Apply the probe to some rows.
 
-        An attentive probe needs each row's sample in ``ids``, and gives a row for each sample.
+        Args:
+            rows: Rows by features, of the layer that the probe was fitted on.
+            ids: Each row's sample. An attentive probe needs them, and answers once for each.
+
+        Returns:
+            Rows by outputs: a logit for each class, the second class's log-odds, or the number.
+
+        Raises:
+            InputError: If the rows hold NaN or have another width, or needed ids are missing.
         """
         acts = Activations({"rows": rows}, ids=ids)
         (layer,) = open_layers(acts, self.scaler.mean.device)
@@ -71,8 +83,19 @@ class FittedProbe:
                 )
             return self.read(inputs).cpu().numpy()
 
-    def predict(self, rows: Any, ids: Any = None) -> np.ndarray:
-        """The class or number for each row."""
+    def predict(self, rows: ArrayLike, ids: ArrayLike | None = None) -> np.ndarray:
+        """Predict the target for some rows.
+
+        Args:
+            rows: Rows by features, of the layer that the probe was fitted on.
+            ids: Each row's sample. An attentive probe needs them, and answers once for each.
+
+        Returns:
+            The class or number for each row.
+
+        Raises:
+            InputError: If the rows hold NaN or have another width, or needed ids are missing.
+        """
         return self.target.spell(self.target.decide(self.scores(rows, ids)))
 
     def read(self, inputs: Inputs) -> torch.Tensor:

@@ -41,7 +41,7 @@ class LinearProbe(Family):
         return tuple(10.0**power for power in range(4, -3, -1))
 
     def fit(self, inputs: Inputs, problems: Sequence[Problem], *, rough: bool) -> list[Affine]:
-        # A penalised fit lies in the span of its rows, so turning to their axes loses nothing.
+        # A penalised fit lies in the span of its rows, so rotating to their axes loses nothing.
         variances, axes = principal_axes(inputs.rows)
         fitted: list[Affine] = []
         for components, alike in groupby(problems, lambda problem: problem.components):
@@ -51,17 +51,17 @@ class LinearProbe(Family):
             else:
                 design = DesignMatrix(inputs.rows @ basis, kept)
             # Components keep their own sizes, so strengths are relative to a typical one.
-            unit = float(kept.median()) if components and len(kept) else 1.0
-            for weights, converged in self._solve(design, list(alike), unit, rough):
+            scale = float(kept.median()) if components and len(kept) else 1.0
+            for weights, converged in self._solve(design, list(alike), scale, rough):
                 fitted.append(Affine(weights[:, :-1] @ basis.T, weights[:, -1].clone(), converged))
         return fitted
 
     def _solve(
-        self, design: DesignMatrix, problems: list[Problem], unit: float, rough: bool
+        self, design: DesignMatrix, problems: list[Problem], scale: float, rough: bool
     ) -> Iterator[tuple[torch.Tensor, bool]]:
         for part in spans(len(problems), _BATCH_NUMBERS // (self.outputs * len(design.rows))):
             labels = torch.stack([problem.labels for problem in problems[part]])
-            strengths = design.rows.new_tensor([unit * p.strength for p in problems[part]])
+            strengths = design.rows.new_tensor([scale * p.strength for p in problems[part]])
             if self.numeric:
                 yield from ((weights, True) for weights in _ridge(design, labels, strengths))
             else:
@@ -71,6 +71,6 @@ class LinearProbe(Family):
 
 
 def _ridge(design: DesignMatrix, labels: torch.Tensor, strengths: torch.Tensor) -> torch.Tensor:
-    weights = design.pull(labels[:, None].to(design.rows))
+    weights = design.adjoint(labels[:, None].to(design.rows))
     weights[..., :-1] /= design.variances + strengths[:, None, None] / len(design.rows)
     return weights

@@ -22,25 +22,25 @@ _LEAST_LOG_PROBABILITY = -40.0
 
 @dataclass(frozen=True, eq=False)
 class DesignMatrix:
-    """Centred rows whose columns, after ``turn``, are uncorrelated and have these variances.
+    """Centred rows whose columns, after ``rotation``, are uncorrelated and have these variances.
 
-    With many rows it is cheaper to turn the weights at each step than the rows once.
+    With many rows it is cheaper to rotate the weights at each step than the rows once.
     """
 
     rows: torch.Tensor
     variances: torch.Tensor
-    turn: torch.Tensor | None = None
+    rotation: torch.Tensor | None = None
 
     def scores(self, weights: torch.Tensor) -> torch.Tensor:
         """From (problems, outputs, axes + 1), the bias last, to (problems, outputs, rows)."""
         slopes = weights[..., :-1].flatten(0, 1)
-        slopes = slopes if self.turn is None else slopes @ self.turn.T
+        slopes = slopes if self.rotation is None else slopes @ self.rotation.T
         return (slopes @ self.rows.T).unflatten(0, weights.shape[:2]).add_(weights[..., -1:])
 
-    def pull(self, residuals: torch.Tensor) -> torch.Tensor:
+    def adjoint(self, residuals: torch.Tensor) -> torch.Tensor:
         """The transpose of ``scores``, over the number of rows."""
         slopes = residuals @ self.rows
-        slopes = slopes if self.turn is None else slopes @ self.turn
+        slopes = slopes if self.rotation is None else slopes @ self.rotation
         return torch.cat([slopes, residuals.sum(-1, keepdim=True)], -1).div_(len(self.rows))
 
 
@@ -96,40 +96,42 @@ def solve(
 
     history: list[_Pair] = []
     for _ in range(_MOST_STEPS):
-        guess = (batch.curvature * variances + batch.penalty).reciprocal_()
-        direction = _direction(batch.gradient, guess, history)
-        promise = -_dot(direction, batch.gradient)
-        running = (promise > 2 * tolerance * batch.value).flatten()
+        diagonal = (batch.curvature * variances + batch.penalty).reciprocal_()
+        direction = _direction(batch.gradient, diagonal, history)
+        decrement = -_dot(direction, batch.gradient)
+        running = (decrement > 2 * tolerance * batch.value).flatten()
         if len(kept := running.nonzero()[:, 0]) < len(running):
             solution[batch.index] = batch.weights
-            batch, direction, promise = batch.take(kept), direction[kept], promise[kept]
+            batch, direction, decrement = batch.take(kept), direction[kept], decrement[kept]
             history = [(s[kept], y[kept], rho[kept]) for s, y, rho in history]
             if not len(batch.index):
                 break
-        history = [*history[1 - _MEMORY :], _advance(design, batch, direction, promise)]
+        history = [*history[1 - _MEMORY :], _advance(design, batch, direction, decrement)]
     solution[batch.index] = batch.weights
     return solution, ~torch.isin(index, batch.index)
 
 
-def _direction(gradient: torch.Tensor, guess: torch.Tensor, history: list[_Pair]) -> torch.Tensor:
+def _direction(
+    gradient: torch.Tensor, diagonal: torch.Tensor, history: list[_Pair]
+) -> torch.Tensor:
     direction, alphas = -gradient, []
     for step, change, rho in reversed(history):
         alphas.append(rho * _dot(step, direction))
         direction.addcmul_(change, alphas[-1], value=-1)
-    direction *= guess
+    direction *= diagonal
     if history:
         _, change, rho = history[-1]
-        direction *= torch.where(rho > 0, 1 / (rho * _dot(change, guess * change)), 1)
+        direction *= torch.where(rho > 0, 1 / (rho * _dot(change, diagonal * change)), 1)
     for (step, change, rho), alpha in zip(history, reversed(alphas), strict=True):
         direction.addcmul_(step, alpha - rho * _dot(change, direction))
     return direction
 
 
 def _advance(
-    design: DesignMatrix, batch: _RunningProblems, direction: torch.Tensor, promise: torch.Tensor
+    design: DesignMatrix, batch: _RunningProblems, direction: torch.Tensor, decrement: torch.Tensor
 ) -> _Pair:
     """Move each problem as far along its direction as lowers its objective."""
-    along, length = design.scores(direction), torch.ones_like(promise)
+    along, length = design.scores(direction), torch.ones_like(decrement)
     # Near the minimum, a true gain can be smaller than the rounding of the objective.
     ceiling = batch.value * (1 + 8 * torch.finfo(along.dtype).eps)
     for _ in range(_MOST_BACKTRACKS):
@@ -138,7 +140,7 @@ def _advance(
         loss, probabilities = _cross_entropy(scores, batch.labels)
         shrinkage = batch.penalty * weights
         value = loss + _dot(shrinkage, weights) / 2
-        lower = value <= ceiling - _ARMIJO * length * promise
+        lower = value <= ceiling - _ARMIJO * length * decrement
         if lower.all():
             break
         length = length.where(lower, length / 3)
@@ -167,9 +169,9 @@ def _derivatives(
     _, outputs, n = probabilities.shape
     curvature = _dot(probabilities, 1 - probabilities) / (n * max(1, outputs - 1))
     if outputs == 1:
-        return curvature, design.pull(probabilities.sub_(labels))
+        return curvature, design.adjoint(probabilities.sub_(labels))
     minus_one = probabilities.new_full((), -1).expand(labels.shape)
-    return curvature, design.pull(probabilities.scatter_add_(1, labels, minus_one))
+    return curvature, design.adjoint(probabilities.scatter_add_(1, labels, minus_one))
 
 
 def _dot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

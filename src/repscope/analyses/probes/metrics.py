@@ -1,9 +1,12 @@
-"""From held-out scores to a row of the table."""
+"""From held-out scores to the table."""
 
 import math
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from repscope.stats.counts import count_distinct
 from repscope.stats.intervals import r2_interval, share_interval
@@ -16,8 +19,18 @@ def headline(target: Target) -> str:
     return "r2" if target.is_numeric else "accuracy"
 
 
-def columns(target: Target) -> list[str]:
-    """What ``measure`` and a control give for this target, in the table's order."""
+def table(rows: list[dict[str, Any]], targets: list[Target], keys: Sequence[str]) -> pd.DataFrame:
+    """The rows with their columns in order. Where a column is another target's, a note says so."""
+    own = {target.name: _columns(target) for target in targets}
+    names = list(dict.fromkeys(chain(map(headline, targets), *own.values())))
+    for row in rows:
+        if foreign := ", ".join(name for name in names if name not in own[row["target"]]):
+            row["note"] += "; " * bool(row["note"]) + f"not for this target: {foreign}"
+    leading = ["layer", *(["target"] if len(targets) > 1 else []), *keys]
+    return pd.DataFrame(rows, columns=[*leading, *names, "strength", "note"]).set_index("layer")
+
+
+def _columns(target: Target) -> list[str]:
     shared = [headline(target), "low", "high", "chance", "control"]
     if target.is_numeric:
         return shared
@@ -26,9 +39,7 @@ def columns(target: Target) -> list[str]:
 
 def chance(target: Target) -> float:
     """What the best constant answer scores."""
-    return (
-        0.0 if target.is_numeric else float(np.bincount(target.values).max() / len(target.values))
-    )
+    return 0.0 if target.is_numeric else np.bincount(target.values).max() / len(target.values)
 
 
 def score(scores: np.ndarray, target: Target) -> float:
@@ -42,24 +53,24 @@ def score(scores: np.ndarray, target: Target) -> float:
 
 
 def measure(
-    scores: np.ndarray, target: Target, units: np.ndarray, notes: list[str]
+    scores: np.ndarray, target: Target, groups: np.ndarray, notes: list[str]
 ) -> dict[str, Any]:
     """All arguments hold the tested rows only. The reason for each NaN is added to ``notes``."""
     truth, predicted = target.values, target.decide(scores)
     row = {headline(target): score(scores, target)}
-    if len(np.unique(units)) < 2:
+    if len(np.unique(groups)) < 2:
         notes.append("no interval: the test rows are all of one group or sample")
     if target.is_numeric:
         if not np.ptp(truth):
             notes.append("r2 is undefined: the target is the same on all test rows")
             return row
-        low, high = r2_interval((predicted - truth) ** 2, (truth - truth.mean()) ** 2, units)
+        low, high = r2_interval((predicted - truth) ** 2, (truth - truth.mean()) ** 2, groups)
         return row | {"low": low, "high": high}
 
     hits, present = predicted == truth, np.unique(truth)
-    # A label that is constant over a unit was drawn once, however many rows repeat it.
-    labels = count_distinct(truth, units)
-    low, high = share_interval(hits, units, most=labels.sum() if labels.max() == 1 else math.inf)
+    # A label that is constant over a group was drawn once, however many rows repeat it.
+    labels = count_distinct(truth, groups)
+    low, high = share_interval(hits, groups, most=labels.sum() if labels.max() == 1 else math.inf)
     row |= {"low": low, "high": high}
     if len(present) < 2:
         notes.append("the test rows are all of one class, so only accuracy is defined")
@@ -69,10 +80,7 @@ def measure(
     recalls = np.bincount(truth, hits)[present] / np.bincount(truth)[present]
     row["balanced_accuracy"] = float(recalls.mean())
     if target.outputs == 1:
-        positive = truth == 1
-        return row | {
-            "auc": auc(scores[:, 0], positive),
-            "eer": Ranking(scores[:, 0], positive).eer(),
-        }
+        odds, positive = scores[:, 0], truth == 1
+        return row | {"auc": auc(odds, positive), "eer": Ranking(odds, positive).eer()}
     logs = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
     return row | {"auc": float(np.mean([auc(logs[:, index], truth == index) for index in present]))}

@@ -18,10 +18,23 @@ from repscope.engine.layer import CONSTANT
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Probes(Result):
-    """A row for each layer; with several targets, for each layer and ``target``.
+    """What ``rs.probe`` found: a row for each layer, or for each layer and ``target``.
 
-    ``plot`` draws ``"curves"``, or ``"det"`` (``layer=``, ``target=``) for two classes. Each
-    method needs ``target`` only when there are several.
+    ``plot`` draws ``"curves"``, or ``"det"`` (``layer=``, ``target=``) for two classes.
+
+    Columns:
+        accuracy, r2: Over all tested rows, for classes or for numbers.
+        low, high: Its 95% interval, with each independent group as one observation.
+        chance: What the best constant answer scores.
+        control: What the same probe scores on shuffled labels.
+        balanced_accuracy, auc: For classes: the mean recall, and the area under the ROC curve.
+        eer: For two classes, the equal error rate.
+        strength: The L2 penalty that tuning chose, as the median over folds.
+        note: Why a cell is NaN, and whether the probe is non-linear.
+
+    Attributes:
+        ids: The id of each row, or of each sample for an attentive probe.
+        probe_tasks, outcomes: The splits and the fits. Read them through the methods.
     """
 
     ids: Sequence[Any]
@@ -29,18 +42,50 @@ class Probes(Result):
     outcomes: Mapping[str, Mapping[str, Outcome]]
 
     def folds(self, target: str | None = None) -> np.ndarray:
-        """Each row's fold, or −1 if it was left out. With ``split=``, the test rows are fold 0."""
+        """How the rows were split.
+
+        Args:
+            target: The target's name. It is needed only when there are several.
+
+        Returns:
+            Each row's fold, or −1 if it was left out. With ``split=``, the test rows are fold 0.
+
+        Raises:
+            InputError: If the target is unknown, or one of several is not named.
+        """
         return self.probe_task(target).split.folds.copy()
 
     def probes(self, layer: str, target: str | None = None) -> list[FittedProbe]:
-        """The fitted probes. Number ``i`` has not seen fold ``i``."""
+        """The probes that were fitted on a layer.
+
+        Args:
+            layer: The layer's name.
+            target: The target's name. It is needed only when there are several.
+
+        Returns:
+            One for each tested fold. Number ``i`` has not seen fold ``i``.
+
+        Raises:
+            InputError: If the layer or target is unknown, or one of several targets is not named.
+            UndefinedError: If the layer is constant.
+        """
         return list(self._outcome(layer, target).probes)
 
     def scores(self, layer: str, target: str | None = None) -> pd.DataFrame:
-        """Each tested row's id, fold, label, prediction and scores, from a probe blind to it.
+        """Each tested row's prediction, from the probe that did not see it.
 
-        Two classes have one ``score``, the log-odds of the second in sorted order. More have a
-        logit each, as ``score_<class>``.
+        Args:
+            layer: The layer's name.
+            target: The target's name. It is needed only when there are several.
+
+        Returns:
+            A table indexed by ``row``, with ``id``, ``fold``, ``label``, ``predicted`` and scores.
+            Two classes have one ``score``, the log-odds of the second in sorted order. More have
+            a logit each, as ``score_<class>``. For numbers, ``score`` is the prediction.
+
+        Raises:
+            InputError: If the layer or target is unknown, or one of several targets is not named.
+            UndefinedError: If the layer is constant.
         """
         probe_task, scores = self.probe_task(target), self._outcome(layer, target).scores
         rows, labels = probe_task.split.tested, probe_task.target
@@ -57,7 +102,19 @@ class Probes(Result):
         return table.set_axis(pd.Index(rows, name="row"))
 
     def det(self, layer: str, target: str | None = None) -> Det:
-        """The errors of the held-out scores at each threshold, the second class being positive."""
+        """The errors of the held-out scores at each threshold, the second class being positive.
+
+        Args:
+            layer: The layer's name.
+            target: The target's name. It is needed only when there are several.
+
+        Returns:
+            The curve, as ``rs.det`` gives it.
+
+        Raises:
+            InputError: If the layer or target is unknown, or one of several targets is not named.
+            UndefinedError: If the layer is constant, or the tested rows are not of two classes.
+        """
         probe_task = self.probe_task(target)
         rows = probe_task.split.tested
         truth = probe_task.target.values[rows]
@@ -83,4 +140,8 @@ class Probes(Result):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ComponentProbes(Result):
-    """A row for each layer and number of principal ``components`` kept."""
+    """What ``rs.probe_components`` found: a row for each layer (and target) and count.
+
+    ``components`` is the number of principal components kept, and the other columns are those of
+    ``Probes``. ``plot`` draws the score against that number.
+    """

@@ -21,7 +21,7 @@ _PARTS = {
 _AMPLE_DEV = 200
 _FOLDS = 5
 # So few groups would fill five folds very unevenly. Each is a fold of its own instead.
-_FEW_UNITS = 9
+_FEW_GROUPS = 9
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Split:
         return trials
 
     def shuffle(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Labels dealt out afresh, with those of the tested rows staying among them.
+        """Labels shuffled, with those of the tested rows staying among them.
 
         Every fold gets the same mix. Otherwise a class that is common in the training rows would be
         rare in the test rows, and a probe that had learnt nothing would score below chance.
@@ -84,61 +84,63 @@ class Split:
 
 
 def cross_validation(
-    units: IndependentGroups, target: Target, folds: int | None, rng: np.random.Generator
+    groups: IndependentGroups, target: Target, folds: int | None, rng: np.random.Generator
 ) -> Split:
-    units.require(3, "to train, tune and test on different ones")
+    groups.require(3, "to train, tune and test on different ones")
     if not target.is_numeric:
-        units.require_spread(target, QUANTITIES if target.may_be_quantities else "")
-    dealt = assign_class_folds(units, _strata(target), target, _fold_count(folds, units.count), rng)
-    used = frozenset(np.unique(dealt[dealt >= 0]).tolist())
+        groups.require_spread(target, QUANTITIES if target.may_be_quantities else "")
+    assigned = assign_class_folds(
+        groups, _strata(target), target, _fold_count(folds, groups.count), rng
+    )
+    used = frozenset(np.unique(assigned[assigned >= 0]).tolist())
     rounds = tuple(Round(used - {i}, i, tuple(sorted(used - {i}))) for i in sorted(used))
-    over = f"{len(used)}-fold cross-validation over {counted(units.count, units.noun)}"
-    return Split(dealt, rounds, f"{over}; {units.rule}")
+    over = f"{len(used)}-fold cross-validation over {counted(groups.count, groups.noun)}"
+    return Split(assigned, rounds, f"{over}; {groups.rule}")
 
 
 def given_split(
     column: pd.Series,
-    units: IndependentGroups,
+    groups: IndependentGroups,
     target: Target,
     folds: int | None,
     rng: np.random.Generator,
 ) -> Split:
     """The user's own train, dev and test rows. Without dev rows, the training rows tune too."""
     parts = _read_parts(column)
-    if straddling := int((count_distinct(parts, units.given) > 1).sum()):
+    if straddling := int((count_distinct(parts, groups.given) > 1).sum()):
         raise InputError(
-            f"The split puts the rows of {counted(straddling, units.noun.split()[-1])} on more "
-            f"than one side, so the probe would be tested on what it has seen ({units.rule}). "
+            f"The split puts the rows of {counted(straddling, groups.noun.split()[-1])} on more "
+            f"than one side, so the probe would be tested on what it has seen ({groups.rule}). "
             "Move each to one side, or leave split out to cross-validate."
         )
     # A copy is dropped from the earlier part, so that the test rows stay as they were given.
-    parts[parts > pd.Series(parts).groupby(units.copies).transform("min").to_numpy()] = -1
+    parts[parts > pd.Series(parts).groupby(groups.copies).transform("min").to_numpy()] = -1
     train = np.flatnonzero(parts == _TRAIN)
     _check_training(target, train, np.flatnonzero(parts == _TEST))
     sizes = ", ".join(
         f"{(parts == part).sum():,} {name}"
         for name, part in (("train", _TRAIN), ("dev", _DEV), ("test", _TEST))
     )
-    description = f"by {str(column.name)!r}: {sizes}; {units.rule}"
+    description = f"by {str(column.name)!r}: {sizes}; {groups.rule}"
     if (parts == _DEV).any():
         return Split(parts, (Round(frozenset({_TRAIN}), _TEST, (_DEV,)),), description)
 
-    if (count := len(np.unique(units.of_row[train]))) < 2:
+    if (count := len(np.unique(groups.of_row[train]))) < 2:
         raise InputError(
-            f"There are too few {units.noun}s to choose the probe's strength: the training rows "
+            f"There are too few {groups.noun}s to choose the probe's strength: the training rows "
             "have one. Add more, or mark some rows 'dev'."
         )
     parts[train] = 1 + assign_folds(
-        units.of_row[train], _strata(target.take(train)), _fold_count(folds, count), rng
+        groups.of_row[train], _strata(target.take(train)), _fold_count(folds, count), rng
     )
     inner = tuple(np.unique(parts[train]).tolist())
     return Split(parts, (Round(frozenset(inner), _TEST, inner),), description)
 
 
-def _fold_count(asked: int | None, units: int) -> int:
+def _fold_count(asked: int | None, groups: int) -> int:
     if asked is None:
-        return units if units <= _FEW_UNITS else _FOLDS
-    return min(asked, units)
+        return groups if groups <= _FEW_GROUPS else _FOLDS
+    return min(asked, groups)
 
 
 def _read_parts(column: pd.Series) -> np.ndarray:

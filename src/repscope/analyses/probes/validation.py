@@ -75,7 +75,7 @@ class Validation:
         # Principal components are those of the layer as it is, not of its standardised features.
         each_feature = wanted[0][0].components is None
         scaler = Scaler.fit(self._layer.subset(self._rows(train)), each_feature=each_feature)
-        problems, units = [], []
+        problems, scales = [], []
         for variant, strength in wanted:
             values, offset, spread = variant.target.values[train], 0.0, 1.0
             if variant.target.is_numeric:
@@ -83,11 +83,11 @@ class Validation:
                 values = (values - offset) / spread
             labels = sent(values, self._layer.device)
             problems.append(Problem(labels, strength, variant.components))
-            units.append((offset, spread))
+            scales.append((offset, spread))
         readouts = self._family.fit(self._inputs(train, scaler), problems, rough=rough)
         return [
-            FittedProbe(variant.target, scaler, readout, strength, self._family.pools, *unit)
-            for (variant, strength), readout, unit in zip(wanted, readouts, units, strict=True)
+            FittedProbe(variant.target, scaler, readout, strength, self._family.pools, *scale)
+            for (variant, strength), readout, scale in zip(wanted, readouts, scales, strict=True)
         ]
 
     def _rows(self, items: np.ndarray) -> torch.Tensor:
