@@ -72,12 +72,12 @@ def overhead(name, device, steps=1500):
 
     batches = torch.randint(COUNT, (steps, 64))
     train(*build(), batches[:20])
-    alone, watched, looks = build(), build(), []
+    alone, watched, costs = build(), build(), []
 
     class Timed(rs.Monitor):
         def look(self):
             seconds, scalars = timed(super().look)
-            looks.append(seconds)
+            costs.append(seconds)
             return scalars
 
     def train_watched():
@@ -91,8 +91,8 @@ def overhead(name, device, steps=1500):
     same = all(map(torch.equal, *(run[0].state_dict().values() for run in (alone, watched))))
     print(
         f"{name}: {steps} steps take {plain:.1f} s alone and {with_monitor:.1f} s watched "
-        f"({with_monitor / plain - 1:+.1%}). The {len(looks)} looks took {sum(looks):.2f} s "
-        f"({sum(looks) / plain:.1%}). Alarms: {len(monitor.alarms)}. Identical weights: {same}"
+        f"({with_monitor / plain - 1:+.1%}). The {len(costs)} measurements took {sum(costs):.2f} s "
+        f"({sum(costs) / plain:.1%}). Alarms: {len(monitor.alarms)}. Identical weights: {same}"
     )
 
 

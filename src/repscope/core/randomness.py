@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -12,23 +12,32 @@ import torch
 
 
 @contextmanager
+def torch_generators(device: torch.device, seed: int) -> Iterator[None]:
+    """Seed torch's generators for the CPU and this device, and restore them afterwards."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        _seed_torch(device, seed)
+        yield
+
+
+@contextmanager
 def private_generators(device: torch.device, *key: int) -> Iterator[None]:
-    """Seed Python's, NumPy's and torch's generators from a key, and restore them afterwards."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            reseed(device, *key)
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+    """``torch_generators`` for Python's and NumPy's generators too, seeded from a key."""
+    with torch_generators(device, 0), ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        reseed(device, *key)
+        yield
 
 
 def reseed(device: torch.device, *key: int) -> None:
-    """For use within ``private_generators``. Keys that differ give unrelated draws."""
+    """For use inside ``private_generators``. Keys that differ give unrelated draws."""
     seed = int(np.random.SeedSequence(key).generate_state(1)[0])
     random.seed(seed)
     np.random.seed(seed)
+    _seed_torch(device, seed)
+
+
+def _seed_torch(device: torch.device, seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         with torch.cuda.device(device):

@@ -26,7 +26,7 @@ class Layout:
         output = output.movedim(self.batch, 0)
         return output if output.ndim > 1 else output[:, None]
 
-    def within_sample(self, axis: int | None, ndim: int) -> int | None:
+    def without_batch(self, axis: int | None, ndim: int) -> int | None:
         """An axis of an output for a batch of one, counted without the batch axis."""
         if axis is None or self.merged or ndim < self.ndim:
             return axis

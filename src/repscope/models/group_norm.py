@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from repscope.models.hooks import ModuleCall, hooked
+
 
 @contextmanager
 def norm_over_real_frames(body: nn.Module, mask: torch.Tensor | None) -> Iterator[None]:
@@ -22,10 +24,11 @@ def norm_over_real_frames(body: nn.Module, mask: torch.Tensor | None) -> Iterato
         return
     frames = (mask.sum(1) - first.conv.kernel_size[0]) // first.conv.stride[0] + 1
 
-    def redo(norm: nn.GroupNorm, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
+    def redo(call: ModuleCall) -> None:
         for clip, count in enumerate(frames.tolist()):
-            if count < output.shape[-1]:
-                output[clip, :, :count] = norm.forward(inputs[0][clip, None, :, :count])[0]
+            if count < call.output.shape[-1]:
+                own = call.args[0][clip, None, :, :count]
+                call.output[clip, :, :count] = first.layer_norm.forward(own)[0]
 
-    with first.layer_norm.register_forward_hook(redo, prepend=True):
+    with hooked({"norm": first.layer_norm}, redo, first=True):
         yield

@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import nn
 
 from repscope.core.errors import InputError, unknown
 from repscope.core.globs import matching
-from repscope.models.loading import wrapped_name
+from repscope.models.loading import is_transformers, unwrapped
 
 HIDDEN = "hidden_states"
 ROOT = "output"
@@ -22,6 +23,7 @@ class HookPoint:
     Attributes:
         module: The module's name, or None for an entry of a transformers model's hidden states.
         call: Which call of that module, from 0, or which entry.
+        moment: Its place among all hook points, in the order in which they run.
         path: The keys and indices that lead into its output.
         required: Whether the user asked for it by its exact name.
     """
@@ -29,6 +31,7 @@ class HookPoint:
     name: str
     module: str | None
     call: int
+    moment: int = 0
     path: tuple[str, ...] = ()
     required: bool = False
 
@@ -52,26 +55,19 @@ def named_modules(root: nn.Module) -> dict[str, nn.Module]:
 def choose_hook_points(
     modules: dict[str, nn.Module], calls: Sequence[str], hidden: int, patterns: Sequence[str] | None
 ) -> list[HookPoint]:
-    """Turn patterns into taps. ``calls`` names the modules in the order in which they returned."""
+    """Turn patterns into hook points. ``calls`` names the modules in the order of their returns."""
     totals, so_far = Counter(calls), Counter[str]()
-    hook_points = [HookPoint(f"{HIDDEN}.{index}", None, index) for index in range(hidden)]
-    for name in calls:
-        so_far[name] += 1
-        hook_points.append(
-            HookPoint(
-                f"{name}#{so_far[name]}" if totals[name] > 1 else name, name, so_far[name] - 1
-            )
-        )
+    points = [HookPoint(f"{HIDDEN}.{index}", None, index, index) for index in range(hidden)]
+    for module in calls:
+        so_far[module] += 1
+        name = f"{module}#{so_far[module]}" if totals[module] > 1 else module
+        points.append(HookPoint(name, module, so_far[module] - 1, len(points)))
     *_, root = modules
     blocks = set(_blocks(modules[root], "", {id(modules[name]) for name in totals}))
-    usual = (
-        hook_points[:hidden]
-        or [hook_point for hook_point in hook_points if hook_point.module in blocks]
-        or hook_points[-1:]
-    )
+    usual = points[:hidden] or [point for point in points if point.module in blocks] or points[-1:]
     if patterns is None:
         return usual
-    from_end = {str(place): hook_point.name for place, hook_point in enumerate(usual, -len(usual))}
+    from_end = {str(place): point.name for place, point in enumerate(usual, -len(usual))}
 
     chosen: dict[str, HookPoint] = {}
     for pattern in patterns:
@@ -80,13 +76,9 @@ def choose_hook_points(
         if hidden and re.fullmatch(r"[0-9]+", where):
             where = f"{HIDDEN}.{int(where)}"
         where = from_end.get(where, where)
-        exact = [
-            hook_point
-            for hook_point in hook_points
-            if where in (hook_point.name, hook_point.module)
-        ]
-        fitting = set(matching(where, (point.module or point.name for point in hook_points)))
-        matches = exact or [p for p in hook_points if (p.module or p.name) in fitting]
+        exact = [point for point in points if where in (point.name, point.module)]
+        fitting = set(matching(where, (point.module or point.name for point in points)))
+        matches = exact or [p for p in points if (p.module or p.name) in fitting]
         if not matches and where in modules:
             raise InputError(
                 f"The module {where!r} never runs on this data, or returns no tensor. If it only "
@@ -94,42 +86,44 @@ def choose_hook_points(
                 "the encoder or one tower runs; wrap the model in a module to run more."
             )
         if not matches:
-            raise unknown("layer", where, [hook_point.name for hook_point in hook_points])
-        for hook_point in matches:
-            name = hook_point.name + colon + path
-            steps = tuple(path.split(".")) if colon else ()
-            chosen[name] = HookPoint(
-                name, hook_point.module, hook_point.call, steps, required=bool(exact)
-            )
+            raise unknown("layer", where, [point.name for point in points])
+        steps = tuple(path.split(".")) if colon else ()
+        for point in matches:
+            name = point.name + colon + path
+            chosen[name] = replace(point, name=name, path=steps, required=bool(exact))
     return list(chosen.values())
 
 
-def running_order(hook_points: Sequence[HookPoint], calls: Sequence[str]) -> list[str] | None:
+def running_order(points: list[HookPoint]) -> list[str] | None:
     """The layers in the order in which they run, if that is known and is not the order given."""
-    if len({hook_point.module is None for hook_point in hook_points}) > 1:
-        return None
-
-    def moment(hook_point: HookPoint) -> int:
-        if hook_point.module is None:
-            return hook_point.call
-        return [place for place, name in enumerate(calls) if name == hook_point.module][
-            hook_point.call
-        ]
-
-    ordered = sorted(hook_points, key=moment)
-    return None if ordered == list(hook_points) else [hook_point.name for hook_point in ordered]
+    ordered = sorted(points, key=lambda point: point.moment)
+    mixed = len({point.module is None for point in points}) > 1
+    return None if mixed or ordered == points else [point.name for point in ordered]
 
 
-def _children(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
-    for name, child in module.named_children():
-        while inner := wrapped_name(child):
-            child = getattr(child, inner)
-        yield name, child
+def find_body(module: Any, kind: str, patterns: Sequence[str] | None) -> nn.Module:
+    """The smallest part of a transformers model that holds the layers: no decoder, no head."""
+    if not is_transformers(module):
+        return module
+    if module.config.is_encoder_decoder and hasattr(module.base_model, "decoder"):
+        return module.get_encoder()
+    tower = {"text": "text_model", "image": "vision_model", "audio": "audio_model"}.get(kind, "")
+    if hasattr(module, "text_model") and hasattr(module, tower):
+        return getattr(module, tower)
+    if module.config.is_encoder_decoder and patterns is None:  # its encoder, under a head
+        return module.get_encoder()
+    inside = (HIDDEN, f"{module.base_model_prefix}.")
+    headless = all(p.startswith(inside) or p.lstrip("-").isdigit() for p in patterns or ())
+    return module.base_model if headless else module
+
+
+def _children(module: nn.Module) -> list[tuple[str, nn.Module]]:
+    return [(name, unwrapped(child)) for name, child in module.named_children()]
 
 
 def _blocks(module: nn.Module, prefix: str, ran: set[int]) -> Iterator[str]:
     """The children that ran, with those that merely hold a stack of blocks opened up."""
-    children = list(_children(module))
+    children = _children(module)
     for name, child in children:
         inside = [part for _, part in _children(child)]
         if isinstance(child, nn.Sequential):

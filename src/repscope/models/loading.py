@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,67 +13,30 @@ from typing import Any
 import torch
 from torch import nn
 
+from repscope.core.devices import CPU
 from repscope.core.errors import InputError, listing, optional, unknown
+from repscope.core.factories import Factory, parse_factory
 from repscope.core.progress import task
+from repscope.core.randomness import torch_generators
 
-_FACTORY = re.compile(r"(.+\.py)(?::(\w*))?")
 # Weights that checkpoints often lack and that no hidden state depends on.
 _IDLE_WEIGHTS = re.compile(r"pooler|masked_spec_embed|mask_token|num_batches_tracked")
+# For each kind of data: the class that loads its processor, and its name in a combined one.
 _PROCESSORS = {
-    "text": "AutoTokenizer",
-    "audio": "AutoFeatureExtractor",
-    "image": "AutoImageProcessor",
+    "text": ("AutoTokenizer", "tokenizer"),
+    "audio": ("AutoFeatureExtractor", "feature_extractor"),
+    "image": ("AutoImageProcessor", "image_processor"),
 }
 
 
-@dataclass(frozen=True)
-class Model:
-    """A module, with the name that results give it and whatever prepares its input."""
-
-    module: nn.Module
-    name: str
-    processor: Any = None
-    trust_remote_code: bool = False
-
-    @property
-    def is_transformers(self) -> bool:
-        return is_transformers(self.module)
-
-    @property
-    def config(self) -> Any:
-        return self.module.config if self.is_transformers else None
-
-    def processor_for(self, kind: str) -> Any:
-        """The given processor, or the one saved with a transformers model. None if neither."""
-        origin = self.processor if isinstance(self.processor, str | PathLike) else None
-        if self.processor is not None and origin is None:
-            part = {"text": "tokenizer", "audio": "feature_extractor", "image": "image_processor"}
-            return getattr(self.processor, part[kind], self.processor)
-        if not (origin := origin or getattr(self.config, "name_or_path", None)):
-            return None
-        with _quiet() as transformers:
-            try:
-                found = getattr(transformers, _PROCESSORS[kind]).from_pretrained(
-                    origin, trust_remote_code=self.trust_remote_code
-                )
-            except (OSError, ValueError, TypeError, KeyError):
-                return None
-        # With no vocabulary on disk, transformers builds a tokenizer that knows no word.
-        return None if kind == "text" and len(found) <= len(found.all_special_ids) + 1 else found
-
-
-def load_model(
-    model: Any, processor: Any = None, *, trust_remote_code: bool = False, head: bool = False
-) -> Model:
-    """With ``head``, a transformers model is loaded with its task's head, not as a bare body."""
-    name = None
+def load_model(model: Any, trust_remote_code: bool, head: bool) -> tuple[nn.Module, str, Any]:
+    """The module, the name that results give it, and the processor that a factory gave with it."""
+    name = processor = None
     if isinstance(model, str | PathLike):
-        name = str(model)
-        if factory := _FACTORY.fullmatch(name):
-            path = Path(factory[1]).expanduser()
-            model, name = call_factory(path, factory[2]), f"{path.name}:{factory[2]}"
+        if factory := parse_factory(name := str(model)):
+            model, name = call_factory(factory), factory.name
             if isinstance(model, tuple) and len(model) == 2:
-                model, processor = model[0], processor or model[1]
+                model, processor = model
         else:
             with task("Fetching and loading the model", None):
                 model = _from_pretrained(name, trust_remote_code, head)
@@ -83,35 +45,42 @@ def load_model(
             f"{name or 'The model'} gives a {type(model).__name__}, not a torch.nn.Module. Pass a "
             "module, a Hugging Face name or folder, or 'file.py:factory'."
         )
-    while inner := wrapped_name(model):
-        model = getattr(model, inner)
-    if any(isinstance(part, torch.jit.ScriptModule) for part in model.modules()):
-        raise InputError(
-            "TorchScript modules take no hooks. Pass the module before it is scripted."
-        )
-    if is_transformers(model) and (origin := model.config.name_or_path):
+    inner: Any = unwrapped(model)
+    if is_transformers(inner) and (origin := inner.config.name_or_path):
         name = Path(origin).resolve().name if Path(origin).exists() else origin
-    return Model(model, name or type(model).__name__, processor, trust_remote_code)
+    return model, name or type(inner).__name__, processor
+
+
+def load_processor(source: Any, kind: str, trust_remote_code: bool) -> Any:
+    """The processor for a kind of data, from itself or its name. None if there is none."""
+    loader, part = _PROCESSORS[kind]
+    if not isinstance(source, str | PathLike):
+        return getattr(source, part, source)
+    with _quiet() as transformers:
+        try:
+            load = getattr(transformers, loader).from_pretrained
+            found = load(source, trust_remote_code=trust_remote_code)
+        except (OSError, ValueError, TypeError, KeyError):
+            return None
+    # With no vocabulary on disk, transformers builds a tokenizer that knows no word.
+    return None if kind == "text" and len(found) <= len(found.all_special_ids) + 1 else found
 
 
 def is_transformers(module: nn.Module) -> bool:
     return any(kind.__name__ == "PreTrainedModel" for kind in type(module).__mro__)
 
 
-def is_spread(module: nn.Module) -> bool:
-    """Whether the weights are split over ranks, all of which must then run every batch."""
-    return any(hasattr(parameter, "device_mesh") for parameter in module.parameters())
-
-
-def wrapped_name(module: nn.Module) -> str | None:
-    """The attribute under which a compiled or parallel wrapper keeps the user's module."""
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The user's own module, inside any compiled or parallel wrappers."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return "module"
-    return "_orig_mod" if "_orig_mod" in module._modules else None
+        return unwrapped(module.module)
+    inner = module._modules.get("_orig_mod")
+    return module if inner is None else unwrapped(inner)
 
 
-def call_factory(path: Path, function: str | None) -> Any:
+def call_factory(factory: Factory) -> Any:
     """Run the user's file, as Python would with its folder on the path, and call the function."""
+    path, function = factory
     if not path.is_file():
         raise InputError(f"There is no file at {path}. Check the path.")
     if not function:
@@ -123,8 +92,7 @@ def call_factory(path: Path, function: str | None) -> Any:
     sys.path.insert(0, folder := str(path.resolve().parent))
     try:
         # A factory that draws its weights gives the same ones on each run, so a capture resumes.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with torch_generators(CPU, 0):
             spec.loader.exec_module(module)
             found = getattr(module, function, None)
             if inspect.isfunction(found) and _needs_arguments(found):
@@ -167,8 +135,7 @@ def _from_pretrained(name: str, trust_remote_code: bool, head: bool) -> nn.Modul
     if path.is_dir() and not (path / "config.json").is_file():
         raise InputError(f"{name} has no config.json, so it is not a transformers model's folder.")
     name = str(path) if path.exists() else name
-    with _quiet() as transformers, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with _quiet() as transformers, torch_generators(CPU, 0):
         try:
             config = transformers.AutoConfig.from_pretrained(
                 name, trust_remote_code=trust_remote_code

@@ -1,7 +1,8 @@
-"""Finding the tensor in what a module returns."""
+"""Finding, and exchanging, a tensor in what a module takes or returns."""
 
+import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -34,12 +35,41 @@ def pick(output: Any, path: Sequence[str], layer: str) -> torch.Tensor | None:
     return main_tensor(output)
 
 
+def float_tensors(held: Any) -> Iterator[torch.Tensor]:
+    """The tensors of real numbers in a nest of containers. Masks and ids come and go by batch."""
+    if isinstance(held, torch.Tensor) and held.is_floating_point():
+        yield held
+    for part in _fields(held).values():
+        yield from float_tensors(part)
+
+
+def replaced(held: Any, old: torch.Tensor, new: torch.Tensor) -> Any:
+    """A copy of a nest of containers, of the same types, with one tensor exchanged."""
+    if held is old:
+        return new
+    if not any(tensor is old for tensor in float_tensors(held)):
+        return held
+    parts = {key: replaced(part, old, new) for key, part in _fields(held).items()}
+    if isinstance(held, tuple | list):
+        return getattr(held, "_make", type(held))(list(parts.values()))
+    clone = copy.copy(held)
+    for key, part in parts.items():
+        if isinstance(held, Mapping):
+            clone[key] = part
+        else:
+            object.__setattr__(clone, key, part)  # a dataclass may be frozen
+    return clone
+
+
+def _fields(held: Any) -> Mapping[Any, Any]:
+    if isinstance(held, Mapping):
+        return held
+    if dataclasses.is_dataclass(held):
+        return {field.name: getattr(held, field.name) for field in dataclasses.fields(held)}
+    return dict(enumerate(held)) if isinstance(held, tuple | list) else {}
+
+
 def _parts(output: Any) -> dict[str, Any]:
-    if isinstance(output, Mapping):
-        return {str(key): value for key, value in output.items()}
-    if dataclasses.is_dataclass(output):
-        return {field.name: getattr(output, field.name) for field in dataclasses.fields(output)}
-    if isinstance(output, tuple | list):
-        named = dict(zip(getattr(output, "_fields", ()), output, strict=False))
-        return named | {str(index): value for index, value in enumerate(output)}
-    return {}
+    """The fields under the names that a path can give: a named tuple's have two."""
+    named = dict(zip(output._fields, output, strict=True)) if hasattr(output, "_make") else {}
+    return named | {str(key): value for key, value in _fields(output).items()}

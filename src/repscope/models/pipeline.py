@@ -1,17 +1,23 @@
 """A model made ready for one kind of data: its layers found, and its batching put to the test."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import Any, TypeVar
 
 import torch
 
 from repscope.core.errors import InputError, check_choice, listing
-from repscope.models.adapters.base import Adapter, Window
+from repscope.models.adapters.base import Adapter, Window, kind_of
+from repscope.models.adapters.choosing import choose_adapter
 from repscope.models.axes import Layout, find_batch_axis, find_feature_axis, guess_layout
-from repscope.models.hook_points import choose_hook_points, running_order
-from repscope.models.runner import ModelError, Runner
+from repscope.models.checking import CheckedSamples
+from repscope.models.feed import Feed
+from repscope.models.hook_points import find_body
+from repscope.models.options import Options
+from repscope.models.session import ModelError, ModelSession
 
+T = TypeVar("T")
 Outputs = dict[str, torch.Tensor]
 
 # Rounding alone moves most float32 layers by 1e-6, and wav2vec2's last by half of this.
@@ -21,76 +27,89 @@ _MOST_PADDING = {"cpu": 1 / 128}
 
 
 class Pipeline:
-    """Finds each layer's axes from trial runs, and decides how samples may share a batch.
+    """An open session on some data: its adapter, its layers' axes, and who may share a batch.
 
     Nothing is assumed about the model: samples are batched, or padded, only once doing so has
     been seen to leave a sample's values as they are alone.
 
     Args:
-        trial: A few pieces from the start of the data.
+        whole: Run all of the model, and not only the part that holds the layers.
+
+    Attributes:
+        example: A short window, and each layer's ``arranged`` output for it.
+        repeatable: Whether the model gives the same values on each call.
     """
 
     def __init__(
-        self,
-        runner: Runner,
-        adapter: Adapter,
-        trial: Sequence[Window],
-        patterns: Sequence[str] | None,
-        batch_size: int,
-        feature_axis: int | Mapping[str, int] | None = None,
+        self, session: ModelSession, samples: CheckedSamples, options: Options, whole: bool = False
     ) -> None:
-        self.runner, self.adapter, self.batch_size = runner, adapter, batch_size
-        self.notes: list[str] = []
-        self.may_pad = adapter.can_pad
-        self._padded_safely: tuple[int, int] | None = None
+        def adapt(example: Any) -> Adapter:
+            model = session.module
+            session.choose_body(
+                model if whole else find_body(model, kind_of(example), options.layers)
+            )
+            return choose_adapter(session, example, options)
 
-        # Trials are cheapest on a short piece, and tell most when a second has its shape.
-        ordered = sorted(trial, key=lambda piece: piece.length)
-        piece = ordered[0]
-        twin = next((p for p in ordered if p.shape == piece.shape and p.differs(piece)), None)
-        # Beside louder company, a faint sample shows any statistic that is taken over the batch.
-        trio = [twin or piece.reversed(), piece, piece.faint()]
-        self.repeatable = True
-        self._trace = runner.trace(adapter.collate([piece]))
-        self.hook_points = choose_hook_points(
-            runner.modules, self._trace.calls, self._trace.hidden, patterns
+        self.session, self.feed = session, Feed(samples, adapt)
+        self.adapter: Adapter = self.feed.adapter
+        self.choose_layers(options)
+
+    def choose_layers(self, options: Options) -> None:
+        """Find these layers and try them out, in place of any that were chosen before."""
+        self.batch_size, self.repeatable, self.session.sequence_first = (
+            options.batch_size,
+            True,
+            False,
         )
+        self.notes: list[str] = []
+        self._padded_safely: tuple[int, int] | None = None
+        # Trials are cheapest on a short window, and tell most when a second has its shape.
+        ordered = sorted(self.feed.trial, key=lambda window: window.length)
+        window = ordered[0]
+        twin = next((w for w in ordered if w.shape == window.shape and w.differs(window)), None)
+        # Beside louder company, a faint sample shows any statistic that is taken over the batch.
+        trio = [twin or window.reversed(), window, window.faint()]
+        trace = self.session.trace(self.adapter.collate([window]), options.layers)
+        self.hook_points = trace.hook_points
         self.layouts: dict[str, Layout] = {}
 
         clean = self._batches_cleanly(trio) or self._batches_sequence_first(trio)
-        if not clean or self._trace.packs:
+        if not clean or trace.packs:
             self._go_one_by_one(trio)
         self._drop_batchless()
-        self.running_order = running_order(self.hook_points, self._trace.calls)
         self.sample_shapes = {name: self._sample_shape(name, self._alone) for name in self.layouts}
-        self._find_features(ordered[-1] if ordered[-1].shape != piece.shape else None, feature_axis)
-        self.example = (
-            piece,
-            {name: self.arranged(name, t, [piece]) for name, t in self._alone.items()},
-        )
+        longest = ordered[-1] if ordered[-1].shape != window.shape else None
+        self._find_features(longest, options.feature_axis, trace.feature_axes)
+        self.example = window, {n: self.arranged(n, t, [window]) for n, t in self._alone.items()}
+
+    def record(
+        self, windows: Sequence[Window], keep: Callable[[str, torch.Tensor], T]
+    ) -> dict[str, T]:
+        """``ModelSession.record`` of the chosen layers, with these windows as one batch."""
+        return self.session.record(self.adapter.collate(windows), self.hook_points, keep)
 
     def arranged(
-        self, name: str, output: torch.Tensor, pieces: Sequence[Window]
+        self, name: str, output: torch.Tensor, windows: Sequence[Window]
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """An output as samples by positions by features, and which positions are real."""
-        values = self.layouts[name].arrange(output, len(pieces))
+        values = self.layouts[name].arrange(output, len(windows))
         values = values if values.dtype == torch.float64 else values.float()
-        real = self.adapter.real(pieces, values.shape[1])
+        real = self.adapter.real(windows, values.shape[1])
         if real is None:
             real = torch.ones(values.shape[:2], dtype=torch.bool)
         return values, real.to(values.device)
 
-    def batches(self, pieces: Sequence[Window]) -> Iterator[list[int]]:
-        """Indices of pieces that may run together, by length."""
-        order = sorted(range(len(pieces)), key=lambda i: (pieces[i].length, pieces[i].shape))
-        padding = self._may_pad(pieces[order[0]], pieces[order[-1]])
-        unequal = padding and pieces[order[0]].shape != pieces[order[-1]].shape
-        most_padding = self.adapter.most_per_batch * _MOST_PADDING.get(self.runner.device.type, 1)
-        for _, alike in groupby(order, lambda i: () if padding else pieces[i].shape):
+    def batches(self, windows: Sequence[Window]) -> Iterator[list[int]]:
+        """Indices of windows that may run together, by length."""
+        order = sorted(range(len(windows)), key=lambda i: (windows[i].length, windows[i].shape))
+        padding = self._may_pad(windows[order[0]], windows[order[-1]])
+        unequal = padding and windows[order[0]].shape != windows[order[-1]].shape
+        most_padding = self.adapter.most_per_batch * _MOST_PADDING.get(self.session.device.type, 1)
+        for _, alike in groupby(order, lambda i: () if padding else windows[i].shape):
             batch: list[int] = []
             real = 0
             for index in alike:
-                length = pieces[index].length
+                length = windows[index].length
                 too_big = (len(batch) + 1) * length > self.adapter.most_per_batch
                 # Inputs that are always padded to one shape, as Whisper's are, waste no more.
                 wasteful = unequal and len(batch) * length - real > most_padding
@@ -101,13 +120,11 @@ class Pipeline:
                 real += length
             yield batch
 
-    def _raw(self, pieces: Sequence[Window]) -> Outputs:
-        return self.runner.record(
-            self.adapter.collate(pieces), self.hook_points, lambda _, t: t.clone()
-        )
+    def _raw(self, windows: Sequence[Window]) -> Outputs:
+        return self.record(windows, lambda _, tensor: tensor.clone())
 
     def _batches_cleanly(self, trio: list[Window]) -> bool:
-        """Find the batch axes, and whether the last two pieces are the same in company as alone."""
+        """Find the batch axes, and whether the last two windows are unchanged by batching."""
         self._alone = self._raw(trio[1:2])
         self.layouts = {name: guess_layout(output.shape) for name, output in self._alone.items()}
         try:
@@ -133,19 +150,19 @@ class Pipeline:
 
     def _batches_sequence_first(self, trio: list[Window]) -> bool:
         """Whether the model was built with ``batch_first=False``, and wants its axes swapped."""
-        if all(getattr(part, "batch_first", True) for part in self.runner.body.modules()):
+        if all(getattr(part, "batch_first", True) for part in self.session.body.modules()):
             return False
         before = self._alone, self.layouts
-        self.runner.sequence_first = True
+        self.session.sequence_first = True
         try:
-            self.runner.sequence_first = self._batches_cleanly(trio)
+            self.session.sequence_first = self._batches_cleanly(trio)
         except ModelError:
-            self.runner.sequence_first = False
-        if self.runner.sequence_first:
+            self.session.sequence_first = False
+        if self.session.sequence_first:
             self.notes.append("The model is sequence-first, so it was fed positions by samples.")
         else:
             self._alone, self.layouts = before
-        return self.runner.sequence_first
+        return self.session.sequence_first
 
     def _go_one_by_one(self, trio: list[Window]) -> None:
         again = self._raw(trio[1:2])
@@ -162,61 +179,49 @@ class Pipeline:
         self.batch_size = 1
 
     def _drop_batchless(self) -> None:
-        dropped = [
-            hook_point for hook_point in self.hook_points if hook_point.name not in self.layouts
-        ]
-        if dropped:
-            what = (
-                f"No axis of {listing(hook_point.name for hook_point in dropped)} follows the batch"
-            )
-            if len(dropped) == len(self.hook_points) or any(
-                hook_point.required for hook_point in dropped
-            ):
+        if dropped := [point for point in self.hook_points if point.name not in self.layouts]:
+            what = f"No axis of {listing(point.name for point in dropped)} follows the batch"
+            if not self.layouts or any(point.required for point in dropped):
                 raise InputError(
                     f"{what}, so there is no row for each sample. Choose other layers."
                 )
             self.notes.append(f"{what}, so it was left out.")
-        self.hook_points = [
-            hook_point for hook_point in self.hook_points if hook_point.name in self.layouts
-        ]
+        self.hook_points = [point for point in self.hook_points if point.name in self.layouts]
         self._alone = {name: self._alone[name] for name in self.layouts}
 
     def _sample_shape(self, name: str, outputs: Outputs) -> tuple[int, ...]:
         return tuple(self.layouts[name].by_sample(outputs[name], 1).shape[1:])
 
-    def _find_features(self, other: Window | None, given: int | Mapping[str, int] | None) -> None:
+    def _find_features(
+        self,
+        other: Window | None,
+        given: int | Mapping[str, int] | None,
+        traced: Mapping[str, int | None],
+    ) -> None:
         for name in given if isinstance(given, Mapping) else ():
             check_choice("layer, for feature_axis,", name, self.layouts)
         # A second length shows which axes vary. Hidden states have no need of that.
-        modules = any(hook_point.module for hook_point in self.hook_points)
+        modules = any(point.module for point in self.hook_points)
         longer = self._raw([other]) if other and modules else self._alone
         assumed = []
-        for hook_point in self.hook_points:
-            layout, shape = self.layouts[hook_point.name], self.sample_shapes[hook_point.name]
-            second = self._sample_shape(hook_point.name, longer)
-            varying = [
-                axis for axis, size in enumerate(shape) if second[axis : axis + 1] != (size,)
-            ]
-            axis = given.get(hook_point.name) if isinstance(given, Mapping) else given
+        for point in self.hook_points:
+            name = point.name
+            layout, shape = self.layouts[name], self.sample_shapes[name]
+            second = self._sample_shape(name, longer)
+            varying = [at for at, size in enumerate(shape) if second[at : at + 1] != (size,)]
+            axis = given.get(name) if isinstance(given, Mapping) else given
             if axis is None or len(shape) == 1:
-                traced = (
-                    None
-                    if hook_point.path
-                    else self._trace.axes[hook_point.module, hook_point.call]
-                )
-                traced = layout.within_sample(traced, self._alone[hook_point.name].ndim)
-                if (
-                    hook_point.module is None and len(shape) == 2
-                ):  # hidden states are tokens by features
-                    traced = 1
-                axis, sure = find_feature_axis(shape, traced, varying)
-                assumed += [] if sure else [f"{hook_point.name}: axis {axis} of {shape}"]
+                seen = layout.without_batch(traced[name], self._alone[name].ndim)
+                if point.module is None and len(shape) == 2:  # hidden states are tokens by features
+                    seen = 1
+                axis, sure = find_feature_axis(shape, seen, varying)
+                assumed += [] if sure else [f"{name}: axis {axis} of {shape}"]
             elif not -len(shape) <= axis < len(shape):
                 raise InputError(
-                    f"feature_axis={axis} does not fit layer {hook_point.name!r}, where one sample "
+                    f"feature_axis={axis} does not fit layer {name!r}, where one sample "
                     f"has shape {shape}. Count axes from 0, without the batch axis."
                 )
-            self.layouts[hook_point.name] = replace(layout, feature=axis % len(shape))
+            self.layouts[name] = replace(layout, feature=axis % len(shape))
         if assumed:
             self.notes.append(
                 f"Nothing shows which axis holds the features, so the usual one was taken for "
@@ -225,8 +230,8 @@ class Pipeline:
 
     def _may_pad(self, short: Window, long: Window) -> bool:
         """Test padding on the most unequal pair, unless a wider one has passed already."""
-        if not self.may_pad or self.batch_size == 1 or short.shape == long.shape:
-            return self.may_pad and short.shape == long.shape
+        if not self.adapter.can_pad or self.batch_size == 1 or short.shape == long.shape:
+            return self.adapter.can_pad and short.shape == long.shape
         least, most = self._padded_safely or (short.length + 1, 0)
         if least <= short.length and long.length <= most:
             return True
@@ -236,19 +241,21 @@ class Pipeline:
             for name in alone:
                 values, real = self.arranged(name, padded[name], [short, long])
                 expected, kept = self.arranged(name, alone[name], [short])
-                self.may_pad &= self.close(values[0][real[0]], expected[0][kept[0]])
+                self.adapter.can_pad &= self.close(values[0][real[0]], expected[0][kept[0]])
         except ModelError:
-            self.may_pad = False
-        if not self.may_pad:
+            self.adapter.can_pad = False
+        if not self.adapter.can_pad:
             self.notes.append(
                 "Padding changes this model's values, so only equal lengths shared a batch."
             )
         self._padded_safely = min(least, short.length), max(most, long.length)
-        return self.may_pad
+        return self.adapter.can_pad
 
     def close(self, found: torch.Tensor, expected: torch.Tensor, slack: float = 1) -> bool:
         """Whether two outputs differ by no more than rounding."""
-        tolerance = max(slack * _TOLERANCE, 4 * torch.finfo(self.runner.dtype or torch.float32).eps)
+        tolerance = max(
+            slack * _TOLERANCE, 4 * torch.finfo(self.session.dtype or torch.float32).eps
+        )
         if found.shape != expected.shape:
             return False
         found, expected = (t.cpu().double().nan_to_num(0, 0, 0) for t in (found, expected))

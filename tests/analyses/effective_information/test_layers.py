@@ -79,7 +79,7 @@ def test_an_activation_after_a_residual_is_not_joined_and_a_layer_of_two_inputs_
     assert holds(so_far.loc["shared#2"], lambda x: 3 * (4 * x).tanh())
 
 
-def test_a_wide_bracket_is_marked_and_its_midpoint_is_not_drawn():
+def test_wide_bounds_are_marked_and_their_midpoint_is_not_drawn():
     found = measure(nn.Sequential(scaling(1, 24), nn.ReLU()), dim=24, effort=0.02)
     assert (
         found.table.low.iloc[0] <= 24 * quadrature(torch.relu, 0.1, 1) <= found.table.high.iloc[0]

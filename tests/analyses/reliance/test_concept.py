@@ -4,7 +4,7 @@ import torch
 from sklearn.covariance import ledoit_wolf_shrinkage
 
 from repscope.analyses.reliance import concept, interventions
-from repscope.analyses.reliance.concept import Concept, Labels
+from repscope.analyses.reliance.concept import Concept, RowLabels
 from repscope.stats.scaling import principal_axes
 
 
@@ -15,10 +15,10 @@ def sample(n=600, dim=10, cues=3, agreement=0.7):
     rows = (
         torch.randn(n, dim) + 3 * torch.eye(dim)[cue + 1] + 3 * torch.eye(dim)[0] * target[:, None]
     )
-    return (rows @ mixing).double(), Labels(cue, target, torch.arange(n), cues, 2)
+    return (rows @ mixing).double(), RowLabels(cue, target, torch.arange(n), cues, 2)
 
 
-def within(rows, labels):
+def class_centred(rows, labels):
     return rows - labels.class_means(rows)[labels.target]
 
 
@@ -26,8 +26,8 @@ def test_erasure_leaves_no_covariance_with_the_cue_within_classes():
     rows, labels = sample()
     fitted, codes = Concept(rows, labels), torch.eye(3).double()[labels.cue]
     erased = rows + fitted.erasure(rows) @ fitted.basis
-    assert (within(rows, labels).T @ codes).abs().max() > 100
-    assert (within(erased, labels).T @ codes).abs().max() < 1e-8
+    assert (class_centred(rows, labels).T @ codes).abs().max() > 100
+    assert (class_centred(erased, labels).T @ codes).abs().max() < 1e-8
     assert len(fitted.basis) == 2
 
 
@@ -36,9 +36,9 @@ def test_without_shrinkage_it_is_the_reference_leace(monkeypatch):
     monkeypatch.setattr(concept, "ledoit_wolf", lambda *_: 0.0)
     monkeypatch.setattr(concept, "_LEAST_SHRINKAGE", 1e-9)
     rows, labels = sample()
-    codes = within(torch.eye(3).double()[labels.cue], labels)
+    codes = class_centred(torch.eye(3).double()[labels.cue], labels)
     eraser = peer.LeaceEraser.fit(
-        within(rows, labels), codes, shrinkage=False, constrain_cov_trace=False, svd_tol=1e-8
+        class_centred(rows, labels), codes, shrinkage=False, constrain_cov_trace=False, svd_tol=1e-8
     )
     fitted, centred = Concept(rows, labels), rows - rows.mean(0)
     erased = centred + fitted.erasure(rows) @ fitted.basis

@@ -10,8 +10,7 @@ from torch import nn
 import repscope as rs
 from repscope.analyses.reliance.sites import find_sites
 from repscope.models.hook_points import HookPoint
-from repscope.models.loading import Model
-from repscope.models.runner import Runner
+from repscope.models.session import ModelSession
 
 transformers = pytest.importorskip("transformers")
 
@@ -37,7 +36,7 @@ class Reader(nn.Module):
         return self.read(self.layer(x), attention_mask)
 
 
-def study(model, data, **options):
+def reliance_at_layer(model, data, **options):
     return rs.reliance(model, data, CUE, TARGET, "layer", batch_size=128, **options)
 
 
@@ -51,7 +50,7 @@ def test_tokens_of_unequal_length(feature, verdict, everywhere):
         mean = (tokens[..., feature] * mask).sum(1) / mask.sum(1)
         return mean if everywhere else tokens[:, 0, feature]
 
-    result = study(Reader(nn.Identity(), read), {"x": x, "attention_mask": mask.long()})
+    result = reliance_at_layer(Reader(nn.Identity(), read), {"x": x, "attention_mask": mask.long()})
     assert result.table.verdict["layer"] == verdict
     assert result.meta["pooling"]["layer"] == ("mean" if everywhere else "first, middle and last")
     assert (result.table.swap_flipped["layer"] > 0.9) == (verdict == "relies")
@@ -63,7 +62,7 @@ def test_convolutional_maps(channel, verdict, everywhere):
     x, where = torch.randn(N, 4, 3, 3), slice(None if everywhere else 1)
     x[:, :2, where, where] += 2.5 * SIGNS[..., None, None]
     model = Reader(nn.BatchNorm2d(4), lambda maps, _: maps[:, channel, where, where].mean((1, 2)))
-    result = study(model, x)
+    result = reliance_at_layer(model, x)
     assert result.table.verdict["layer"] == verdict
     assert result.meta["pooling"]["layer"] == ("mean" if everywhere else "each position")
 
@@ -85,7 +84,7 @@ class Boxed:
 def test_a_layer_is_changed_whatever_it_is_wrapped_in(pack, unpack):
     x = torch.cat([3 * SIGNS, torch.zeros(N, 4)], 1) + torch.randn(N, 6)
     model = Reader(Reader(nn.Identity(), lambda x, _: pack(x)), lambda out, _: unpack(out)[:, 1])
-    assert study(model, x).table.swap_flipped["layer"] > 0.95
+    assert reliance_at_layer(model, x).table.swap_flipped["layer"] > 0.95
 
 
 def test_a_skip_connection_around_the_layer_is_left_alone():
@@ -99,7 +98,7 @@ def test_a_skip_connection_around_the_layer_is_left_alone():
             return x[:, 1]
 
     x = torch.cat([3 * SIGNS, torch.zeros(N, 4)], 1) + torch.randn(N, 6)
-    assert study(Bypass(), x).table["shift"]["layer"] == 0
+    assert reliance_at_layer(Bypass(), x).table["shift"]["layer"] == 0
 
 
 def classifiers():
@@ -126,17 +125,17 @@ def test_a_hidden_state_is_all_that_later_layers_see(family, task, settings, exa
     """With one input's hidden state put into another's run, later states must be the first's."""
     config = getattr(transformers, f"{family}Config")(**settings)
     model = getattr(transformers, f"{family}For{task}Classification")(config).eval()
-    runner = Runner(Model(model, family), model, torch.device("cpu"))
-    donor, host = ({runner.signature.required[0]: value} for value in (example, example.flip(-1)))
-    expected = runner.call(donor, hidden=True)
+    session = ModelSession(model)
+    donor, host = ({session.signature.required[0]: value} for value in (example, example.flip(-1)))
+    expected = session.call(donor, hidden=True)
     hook_points = [
         HookPoint(str(index), None, index) for index in range(len(expected.hidden_states))
     ]
-    sites = find_sites(runner, hook_points, donor)
-    assert not torch.equal(runner.call(host).logits, expected.logits)
+    sites = find_sites(session, hook_points, donor)
+    assert not torch.equal(session.call(host).logits, expected.logits)
     for index, state in enumerate(expected.hidden_states):
-        with sites[str(index)].editing(lambda _, state=state: state.clone()):
-            found = runner.call(host, hidden=True)
+        with sites[str(index)].editing(session, lambda _, state=state: state.clone()):
+            found = session.call(host, hidden=True)
         torch.testing.assert_close(found.hidden_states[index:], expected.hidden_states[index:])
         if index == 0 or not settings.get("use_weighted_layer_sum"):
             assert torch.equal(found.logits, expected.logits)

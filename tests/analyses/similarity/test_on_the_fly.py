@@ -87,14 +87,14 @@ def test_little_memory_takes_more_passes_and_too_little_is_refused_at_once(monke
     assert max(a.seen) < 8
 
 
-@pytest.mark.parametrize(("free", "flies"), [(10**9, False), (300_000, True)])
-def test_keep_runs_the_models_once_if_the_rows_fit(monkeypatch, free, flies):
+@pytest.mark.parametrize(("free", "streams"), [(10**9, False), (300_000, True)])
+def test_keep_runs_the_models_once_if_the_rows_fit(monkeypatch, free, streams):
     monkeypatch.setattr(memory, "available", lambda: free)
     result = rs.compare_on_the_fly(
         a := Tokens(0), Tokens(1), sequences(900), pool="none", keep=True
     )
-    assert result.meta.get("on_the_fly", False) == flies
-    assert a.seen.count(50) == 1 + flies
+    assert result.meta.get("on_the_fly", False) == streams
+    assert a.seen.count(50) == 1 + streams
 
 
 class Augmented(Dataset):
@@ -133,7 +133,7 @@ def test_what_cannot_be_streamed_is_refused_by_name(change, said):
         )
 
 
-def test_the_command_line_flies_on_request_and_plans(cli, tmp_path):
+def test_the_command_line_streams_on_request_and_plans(cli, tmp_path):
     (tmp_path / "net.py").write_text(
         "from torch import nn\ndef make(): return nn.Sequential(nn.Linear(4, 9), nn.Tanh())"
     )

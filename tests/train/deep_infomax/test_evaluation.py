@@ -28,7 +28,7 @@ def evaluation():
     )
 
 
-def test_only_the_200_unit_classifier_reads_xor_and_only_where_it_is(evaluation):
+def test_only_the_200_neuron_classifier_reads_xor_and_only_where_it_is(evaluation):
     assert evaluation.value("mlp", "whole") > 0.9
     assert evaluation.value("linear", "whole") < 0.65
     assert evaluation.value("mlp", "code") < 0.65

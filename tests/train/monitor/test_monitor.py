@@ -43,18 +43,18 @@ def test_the_figures_match_plain_formulas(rows):
     start, last, now = outputs[::2]
     shares = np.linalg.svd(now - now.mean(0), compute_uv=False)
     shares /= shares.sum()
-    units = now / np.linalg.norm(now, axis=1, keepdims=True)
+    directions = now / np.linalg.norm(now, axis=1, keepdims=True)
     expected = {
         "step": 4,
         "variance": now.var(0, ddof=1).sum(),
         "variance_share": now.var(0).sum() / np.square(now).sum(1).mean(),
         "effective_rank": np.exp(-(shares * np.log(shares)).sum()),
-        "cosine_mean": (units @ units.T)[np.triu_indices(64, 1)].mean(),
+        "cosine_mean": (directions @ directions.T)[np.triu_indices(64, 1)].mean(),
         "cka_start": plain.debiased(now @ now.T, start @ start.T),
         "cka_last": plain.debiased(now @ now.T, last @ last.T),
     }
     assert monitor.table.iloc[-1][list(expected)].to_dict() == pytest.approx(expected, rel=1e-5)
-    assert "no earlier look" in monitor.table.note[0]
+    assert "no earlier measurement" in monitor.table.note[0]
 
 
 class Awkward(nn.Module):
@@ -150,26 +150,26 @@ def test_a_change_made_with_no_optimiser_is_seen_at_the_end(rows):
         nn.init.zeros_(model[2].weight)
 
 
-def looks_by_default(first, last, cost):
-    """The steps that get a look, where a step takes a second and a look takes ``cost``."""
-    now, looks = 0.0, []
+def measured_by_default(first, last, cost):
+    """The measured steps, where a step takes a second and a measurement takes ``cost``."""
+    now, measurements = 0.0, []
     pace = Pace(None, clock=lambda: now)
     for step in range(first + 1, last + 1):
         now += 1
         if pace.is_due(step - 1, step):
-            looks.append(step)
-            with pace.looking():
+            measurements.append(step)
+            with pace.measuring():
                 now += cost
-    return looks
+    return measurements
 
 
 def test_the_default_pace_spends_a_hundredth_of_a_long_run():
-    assert 3 * len(looks_by_default(0, 30_000, cost=3)) / 30_000 == pytest.approx(0.01, rel=0.05)
+    assert 3 * len(measured_by_default(0, 30_000, cost=3)) / 30_000 == pytest.approx(0.01, rel=0.05)
 
 
 @pytest.mark.parametrize("first", [0, 7000])
-def test_the_default_pace_looks_once_early_however_dear_a_look_is(first):
-    assert looks_by_default(first, first + 1000, cost=1000) == [first + 50]
+def test_the_default_pace_measures_once_early_however_dear_that_is(first):
+    assert measured_by_default(first, first + 1000, cost=1000) == [first + 50]
 
 
 def test_a_default_monitor_says_when_and_where_and_warns_at_the_users_line(rows):

@@ -28,29 +28,34 @@ from repscope.analyses.effective_information.stages import (
     find_stages,
 )
 from repscope.core.errors import InputError, check_choice, check_count
+from repscope.core.factories import parse_factory
 from repscope.core.globs import layer_patterns
 from repscope.core.progress import track
+from repscope.core.types import (
+    Device,
+    Layers,
+    ModelLike,
+)
 from repscope.engine.precision import exact_products
-from repscope.models.loading import load_model
-from repscope.models.session import borrowed
+from repscope.models.session import ModelSession
 
 _COLUMNS = ("value", "low", "high", "per_dimension")
 
 
 def layer_effective_information(
-    model: Any,
+    model: ModelLike,
     *,
     dim: int | Sequence[int],
     sigma: float,
     L: float,
-    layers: str | Sequence[str] | None = None,
+    layers: Layers | None = None,
     intervene: str = "layer",
     effort: float = 1,
     unit: str = "nats",
     seed: int = 0,
-    device: str | torch.device = "auto",
+    device: Device = "auto",
 ) -> LayerEffectiveInformation:
-    """Bracket the effective information of each layer of a model. No data is involved.
+    """Bound the effective information of each layer of a model. No data is involved.
 
     Args:
         model: A module that takes one tensor of real numbers, or ``"file.py:factory"``.
@@ -61,8 +66,24 @@ def layer_effective_information(
             together with the activation, norm and pooling modules that follow it directly.
         intervene: ``"layer"`` sets each layer's own input at random, and so measures that layer
             alone. ``"model"`` sets the model's input, and measures all up to that layer.
+        effort, unit, seed, device: As for ``rs.effective_information``.
 
-    The other arguments are those of ``effective_information``.
+    Returns:
+        A row for each layer: its ``modules``, its numbers of ``inputs`` and ``outputs``, the bounds
+        ``low`` and ``high``, their midpoint ``value``, and ``per_dimension``. A layer that cannot
+        be measured has NaN, and the reason in ``note``.
+
+    Raises:
+        InputError: If an argument is out of range, the model fails on an input of shape ``dim``, a
+            layer is unknown, or no layer can be measured.
+
+    Example:
+        >>> import torch, repscope as rs
+        >>> model = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1))
+        >>> model[0].weight.data[:], model[1].weight.data[:] = 1.0, 0.0
+        >>> found = rs.layer_effective_information(model, dim=1, sigma=0.01, L=1)
+        >>> found.table.value.round().tolist()  # the second layer passes nothing on
+        [4.0, 0.0]
     """
     shape = tuple(dim) if isinstance(dim, Sequence) and len(dim) else (dim,)
     for size in shape:
@@ -71,20 +92,18 @@ def layer_effective_information(
     settings = SamplingSettings(Noise.read(sigma), as_positive("L", L), effort, unit, seed)
     if settings.noise.given.numel() > 1 or settings.noise.given.ndim > 1:
         raise InputError("Layers differ in width, so sigma must be one number for all of them.")
-    if isinstance(model, str | PathLike) and ".py" not in str(model):
+    if isinstance(model, str | PathLike) and not parse_factory(model):
         raise InputError(f"The model must be a module or 'file.py:factory', not {str(model)!r}.")
-    loaded = load_model(model)
-    module, patterns = loaded.module, layer_patterns(layers)
+    session, patterns = ModelSession(model), layer_patterns(layers)
 
     rows, estimates = {}, {}
-    with exact_products(), borrowed(module, device) as place:
-        dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), None)
-        x = settings.L * (2 * torch.rand(TRACE_ROWS, *shape) - 1).to(place, dtype)
-        for stage in track(find_stages(module, x, patterns), "Layers"):
+    with exact_products(), session.open(device):
+        x = settings.L * (2 * torch.rand(TRACE_ROWS, *shape) - 1).to(session.device, session.dtype)
+        for stage in track(find_stages(session, x, patterns), "Layers"):
             row = rows[stage.hook_point.name] = _blank_row(stage)
             try:
-                f = Alone(stage) if intervene == "layer" else UpTo(stage, module, x.shape[1:])
-                found = _measure(f, row, settings, place)
+                f = Alone(stage) if intervene == "layer" else UpTo(stage, session, x.shape[1:])
+                found = _measure(f, row, settings, session.device)
             except InputError as reason:  # one layer that cannot be measured stops no other
                 row["note"] = str(reason)
                 continue
@@ -97,12 +116,12 @@ def layer_effective_information(
     return LayerEffectiveInformation(
         table=table.astype({"inputs": "Int64", "outputs": "Int64"}),
         meta={
-            "model": loaded.name,
+            "model": session.name,
             "layers": list(rows),
             "dim": list(x.shape[1:]),
             "intervene": intervene,
             **settings.describe(),
-            "device": place.type,
+            "device": session.device.type,
         },
         intervene=intervene,
         unit=unit,
@@ -111,7 +130,7 @@ def layer_effective_information(
 
 
 _NOTES = {
-    "wide": "The bracket is wide: quote low and high, not their midpoint. More effort narrows it.",
+    "wide": "The bounds are wide: quote low and high, not their midpoint. More effort helps.",
     "constant": "It gave one output for every input that was tried.",
 }
 

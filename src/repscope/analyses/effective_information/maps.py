@@ -1,13 +1,10 @@
 """A user's callable or module, as a checked function of float64 tensors."""
 
 import math
-import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,9 +15,10 @@ from torch.overrides import TorchFunctionMode
 
 from repscope.core.devices import CPU, pick_device
 from repscope.core.errors import InputError
+from repscope.core.factories import parse_factory
 from repscope.engine.precision import exact_products
 from repscope.models.loading import call_factory
-from repscope.models.session import borrowed
+from repscope.models.session import ModelSession
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 _PROBE_ROWS = 61  # unlike any usual width, so that a transposed output shows
@@ -51,8 +49,8 @@ class Map:
     Attributes:
         home, dtype, numpy: The form in which ``f`` takes its input.
         device: Where the estimate is computed.
-        widened: Whether its narrow arithmetic is redone in float64.
-        epsilon: The relative rounding of its arithmetic.
+        widened: Whether what it computes in a narrow dtype is redone in float64.
+        epsilon: The relative rounding error of its values.
         products: The multiplications that its layers spend on a row.
         widest: The most numbers that a row takes at once.
     """
@@ -93,7 +91,7 @@ class Map:
         return out
 
     def rows(self, u: Tensor) -> Tensor:
-        """One call, with no look at the values, so that ``torch.func`` can trace it."""
+        """One call, with no check of the values, so that ``torch.func`` can trace it."""
         out = self.raw(u)
         out = out[:, None] if out.ndim == 1 and len(out) == len(u) else out
         width = self.outputs or (out.shape[-1] if out.ndim else 1)
@@ -147,20 +145,18 @@ class Map:
 
 def load_map(source: str) -> tuple[Any, str]:
     """What a ``file.py:factory`` builds, and its name."""
-    file, colon, function = source.rpartition(":")
-    path = Path(file if colon and file.endswith(".py") else source).expanduser()
-    if path.suffix != ".py":
+    if (factory := parse_factory(source)) is None:
         raise InputError(
             f"The map must be a function, a module or 'file.py:factory', not {source!r}. For a "
             "transition matrix, use rs.markov_ei."
         )
-    built = call_factory(path, function if file.endswith(".py") else None)
+    built = call_factory(factory)
     if not callable(built):
         raise InputError(
             f"{source} gives a {type(built).__name__}. The factory must take no arguments, and "
             "return the function or module to measure."
         )
-    return built, f"{path.name}:{function}"
+    return built, factory.name
 
 
 @contextmanager
@@ -173,9 +169,11 @@ def open_map(f: Any, dim: int, L: float, device: str | torch.device) -> Iterator
         )
     owner = f if isinstance(f, nn.Module) else getattr(f, "__self__", None)
     module = owner if isinstance(owner, nn.Module) else nn.Module()
-    with exact_products(), borrowed(module, device) as place, ExitStack() as stack:
-        stack.enter_context(np.errstate(all="ignore"))  # NaN gets a message of its own
-        found = _first_form(Map(f, dim, L, pick_device(place)), module, stack)
+    session = ModelSession(module, hooks=False)
+    # NaN gets a message of its own.
+    with exact_products(), session.open(device), np.errstate(all="ignore"):
+        with session.including_modules_that_run():
+            found = _first_form(Map(f, dim, L, pick_device(session.device)), module)
         _check_function(found)
         yield found
 
@@ -201,16 +199,7 @@ class _Meter(TorchFunctionMode):
         return out
 
 
-def _hold_in_eval(stack: ExitStack, thread: int, module: nn.Module, _: Any) -> None:
-    """A hook on every module, since nothing else reveals the ones that a function runs."""
-    if threading.get_ident() == thread:
-        for part in module.modules():
-            if part.training:
-                stack.callback(setattr, part, "training", True)
-                part.training = False
-
-
-def _first_form(blank: Map, module: nn.Module, stack: ExitStack) -> Map:
+def _first_form(blank: Map, module: nn.Module) -> Map:
     """The first form of input that ``f`` takes, by preference without a warning."""
     own = [p.dtype for p in (*module.parameters(), *module.buffers()) if p.is_floating_point()]
     homes = dict.fromkeys([blank.device, CPU, pick_device("auto")])
@@ -222,14 +211,8 @@ def _first_form(blank: Map, module: nn.Module, stack: ExitStack) -> Map:
     # The meter cannot see into TorchScript.
     scripted = sum(p.numel() for p in module.parameters()) * isinstance(module, ScriptModule)
     u, errors, working = blank.probe(), [], []
-    hook = partial(_hold_in_eval, stack, threading.get_ident())
     for form in forms:
-        meter = _Meter()
-        with (
-            warnings.catch_warnings(record=True) as warned,
-            nn.modules.module.register_module_forward_pre_hook(hook),
-            meter,
-        ):
+        with warnings.catch_warnings(record=True) as warned, _Meter() as meter:
             warnings.simplefilter("always")
             try:
                 dtype = form.raw(u).dtype

@@ -1,19 +1,18 @@
 """A model's layers as maps from flat rows to flat rows."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from repscope.core.errors import InputError
-from repscope.models.hook_points import HookPoint, choose_hook_points, named_modules
+from repscope.models.hook_points import HookPoint, choose_hook_points
+from repscope.models.hooks import ModuleCall
 from repscope.models.outputs import main_tensor, pick
+from repscope.models.session import ModelSession
 
 TRACE_ROWS = 7
 
@@ -27,6 +26,7 @@ class Call:
         version: Of the output, when it was returned.
     """
 
+    name: str
     module: nn.Module
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -54,7 +54,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Stage:
-    """The calls that make one layer. ``tap`` is where the last one's output is found."""
+    """The calls that make one layer. ``hook_point`` is where the last one's output is found."""
 
     hook_point: HookPoint
     calls: tuple[Call, ...]
@@ -66,15 +66,11 @@ class Stage:
         return " + ".join(type(module).__name__ for part in parts for module in part)
 
 
-def find_stages(model: nn.Module, x: Tensor, patterns: Sequence[str] | None) -> list[Stage]:
+def find_stages(session: ModelSession, x: Tensor, patterns: Sequence[str] | None) -> list[Stage]:
     """The modules asked for. By default, each block with the weightless ones that follow it."""
-    modules = named_modules(model)
-    order, calls = _trace(model, modules, x)
-    hook_points = choose_hook_points(modules, order, 0, patterns)
-    alone = [
-        Stage(hook_point, (calls[hook_point.module, hook_point.call],))
-        for hook_point in hook_points
-    ]
+    calls = _trace(session, x)
+    points = choose_hook_points(session.modules, [call.name for call in calls], 0, patterns)
+    alone = [Stage(point, (calls[point.moment],)) for point in points]
     if patterns is not None:
         return alone
     joined: list[Stage] = []
@@ -87,47 +83,40 @@ def find_stages(model: nn.Module, x: Tensor, patterns: Sequence[str] | None) -> 
     return joined or alone
 
 
-def _trace(
-    model: nn.Module, modules: dict[str, nn.Module], x: Tensor
-) -> tuple[list[str], dict[tuple[str | None, int], Call]]:
-    order: list[str] = []
-    counts, running = Counter[str](), []
-    calls: dict[tuple[str | None, int], Call] = {}
+def _trace(session: ModelSession, x: Tensor) -> list[Call]:
+    """The calls that give a tensor, in the order in which they return."""
+    calls: list[Call] = []
+    running: list[Call] = []
 
-    def before(module: nn.Module, args: Any, kwargs: Any) -> None:
+    def before(call: ModuleCall) -> None:
+        tensors = [value for value in call.args if isinstance(value, Tensor)]
         # The version counter shows a change made in place, such as += of a residual.
-        feeders = [
-            call
-            for call in calls.values()
-            if call.output is not None
-            and any(call.output is given for given in args)
-            and call.version == call.output._version
+        fed_by = [
+            earlier
+            for earlier in calls
+            if any(t is earlier.output and t._version == earlier.version for t in tensors)
         ]
-        running.append(Call(module, args, dict(kwargs), feeders))
+        module = session.modules[call.name]
+        running.append(Call(call.name, module, call.args, dict(call.kwargs), fed_by))
 
-    def after(name: str, module: nn.Module, _: Any, output: Any) -> None:
+    def after(returned: ModuleCall) -> None:
         call = running.pop()
-        if (tensor := main_tensor(output)) is not None:
+        if (tensor := main_tensor(returned.output)) is not None:
             call.output, call.version = tensor, tensor._version
-            calls[name, counts[name]] = call
-            counts[name] += 1
-            order.append(name)
+            calls.append(call)
 
-    with ExitStack() as hooks:
-        for name, module in modules.items():
-            hooks.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
-            hooks.enter_context(module.register_forward_hook(partial(after, name)))
+    with session.hook(before, before=True), session.hook(after):
         try:
-            model(x)
+            session.module(x)
         except Exception as error:
             raise InputError(
                 f"The model failed on an input of shape (batch, {', '.join(map(str, x.shape[1:]))}"
                 f") with {type(error).__name__}: {error}\nGive dim as the shape of one input, such "
                 "as (1, 8, 8). For a model that takes tokens, pass the part after its embedding."
             ) from error
-    if not order:
+    if not calls:
         raise InputError("The model returns no tensor, and nor does any of its layers.")
-    return order, calls
+    return calls
 
 
 class Alone(nn.Module):
@@ -159,23 +148,23 @@ class _Reached(BaseException):
 class UpTo(nn.Module):
     """A model, from its input to a stage's output."""
 
-    def __init__(self, stage: Stage, model: nn.Module, shape: tuple[int, ...]) -> None:
+    def __init__(self, stage: Stage, session: ModelSession, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.stage, self.model, self.shape = stage, model, shape
+        self.stage, self.session, self.model, self.shape = stage, session, session.module, shape
 
     def forward(self, x: Tensor) -> Tensor:
-        hook_point, outputs = self.stage.hook_point, []
+        point = self.stage.hook_point
 
-        def take(module: nn.Module, _: Any, output: Any) -> None:
-            outputs.append(output)
-            if len(outputs) > hook_point.call:
-                raise _Reached
+        def stop(call: ModuleCall) -> None:
+            if call.number == point.call:
+                raise _Reached(call.output)
 
-        with self.stage.calls[-1].module.register_forward_hook(take), suppress(_Reached):
-            self.model(x.reshape(len(x), *self.shape))
-        if len(outputs) <= hook_point.call:
-            raise InputError("It does not run on every input.")
-        return _flat(outputs[-1], hook_point, len(x))
+        try:
+            with self.session.hook(stop, [self.stage.calls[-1].name]):
+                self.model(x.reshape(len(x), *self.shape))
+        except _Reached as reached:
+            return _flat(reached.args[0], point, len(x))
+        raise InputError("It does not run on every input.")
 
 
 def _flat(output: Any, hook_point: HookPoint, rows: int) -> Tensor:

@@ -1,7 +1,7 @@
-"""The model under study: run as it is, and run with one layer shifted."""
+"""The classifier: run as it is, and run with one layer shifted."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,20 +14,16 @@ from repscope.core import memory
 from repscope.core.devices import sent
 from repscope.core.errors import InputError
 from repscope.core.progress import task
-from repscope.data.readers.samples import Rejects, Samples
 from repscope.engine.layer import Layer, checked_layer
 from repscope.engine.source import Source
-from repscope.models.adapters.base import Adapter, Window
-from repscope.models.adapters.choosing import choose_adapter
-from repscope.models.capture.job import Options
-from repscope.models.feed import Feed
-from repscope.models.hook_points import HookPoint
-from repscope.models.loading import Model
+from repscope.models.adapters.base import Window
+from repscope.models.checking import CheckedSamples
+from repscope.models.options import Options
 from repscope.models.outputs import pick
 from repscope.models.pipeline import Pipeline
-from repscope.models.runner import Runner
+from repscope.models.session import ModelSession
 
-# A batch's pieces, the sample of each, and its weight among that sample's windows.
+# A batch's windows, the sample of each, and its weight among that sample's windows.
 Batch = tuple[list[Window], torch.Tensor, torch.Tensor]
 
 _REMEMBERED_BYTES = 2**29
@@ -56,7 +52,7 @@ class Baseline:
 
 
 class Classifier:
-    """Set up by trial runs. The model must stay borrowed while this is used.
+    """Set up by trial runs. The session must be open while this is used.
 
     Args:
         ids: The samples' ids. Results come in this order, whatever order a stream comes in.
@@ -65,45 +61,29 @@ class Classifier:
 
     def __init__(
         self,
-        model: Model,
-        samples: Samples,
-        rejects: Rejects,
+        session: ModelSession,
+        samples: CheckedSamples,
         options: Options,
-        device: torch.device,
         ids: Sequence[Any],
         output: str | None,
     ) -> None:
-        self._model, self._places = model, {str(id_): place for place, id_ in enumerate(ids)}
-        self._runner = runner = Runner(model, model.module, device)
-
-        def adapt(example: Any) -> Adapter:
-            return choose_adapter(runner, example, options.window, options.sample_rate)
-
-        self._feed = feed = Feed(samples, rejects, adapt)
-        self.adapter = feed.adapter
-        prepare = partial(Pipeline, runner, self.adapter, feed.trial)
-        chosen = prepare(options.layers, options.batch_size, options.feature_axis)
-        self.layers = [hook_point.name for hook_point in chosen.hook_points]
-        example = self.adapter.collate([chosen.example[0]])
+        self._session, self._places = session, {str(id_): place for place, id_ in enumerate(ids)}
+        self._pipeline = pipeline = Pipeline(session, samples, options, whole=True)
+        self.adapter, chosen = pipeline.adapter, pipeline.hook_points
+        self.layers = [point.name for point in chosen]
+        self._dropped = [note for note in pipeline.notes if "left out" in note]
+        example = self.adapter.collate([pipeline.example[0]])
         # The output joins the layers, so that it too is shown to be unmoved by batching.
-        scores = self._output_name(runner.call(example), output)
-        axes = {name: layout.feature for name, layout in chosen.layouts.items()}
-        runner.sequence_first = False
-        self._pipeline = prepare([*self.layers, scores], options.batch_size, axes)
-        self._output = next(
-            hook_point for hook_point in self._pipeline.hook_points if hook_point.name == scores
-        )
-        self._sites = find_sites(runner, chosen.hook_points, example)
+        self.output = self._output_name(session.call(example), output)
+        axes = {name: layout.feature for name, layout in pipeline.layouts.items()}
+        layers = [*self.layers, self.output]
+        pipeline.choose_layers(replace(options, layers=layers, feature_axis=axes))
+        self._sites = find_sites(session, chosen, example)
         self._remembered: list[Batch] = []
-        self._dropped = [note for note in chosen.notes if "left out" in note]
 
     @property
     def notes(self) -> list[str]:
         return [*self._dropped, *self._pipeline.notes]
-
-    @property
-    def output(self) -> str:
-        return self._output.name
 
     def can_change(self, layer: str) -> bool:
         return layer in self._sites
@@ -115,17 +95,17 @@ class Classifier:
         needed = sum(vectors.nbytes for held in pooled.values() for vectors in held.values())
         memory.require(needed, "Holding these layers", "Choose fewer layers, or fewer samples.")
 
-        def keep(batch: Batch, hook_point: HookPoint, tensor: torch.Tensor) -> None:
-            if hook_point.name == self._output.name:
-                _add(outputs, batch, self._scores(batch[0], tensor))
-            values, real = pipeline.arranged(hook_point.name, tensor, batch[0])
-            held = pooled.get(hook_point.name, {})
+        def keep(batch: Batch, name: str, tensor: torch.Tensor) -> None:
+            if name == self.output:
+                self._add_scores(outputs, batch, name, tensor)
+            values, real = pipeline.arranged(name, tensor, batch[0])
+            held = pooled.get(name, {})
             for regions, vectors in list(held.items()):
                 if not regions.fits(real):
                     del held[regions]
                 elif regions.count * values.shape[2] != vectors.shape[1]:
                     raise InputError(
-                        f"Layer {hook_point.name!r} changes width from sample to sample. Name its "
+                        f"Layer {name!r} changes width from sample to sample. Name its "
                         "axis of features with feature_axis=."
                     )
                 else:
@@ -133,16 +113,14 @@ class Classifier:
 
         ran = torch.zeros(len(outputs), dtype=torch.bool)
         for batch in self._batches("Running the model"):
-            self._runner.record(
-                self.adapter.collate(batch[0]), pipeline.hook_points, partial(keep, batch)
-            )
+            pipeline.record(batch[0], partial(keep, batch))
             ran[batch[1]] = True
         if len(bad := (~outputs.isfinite()).nonzero()):
             raise InputError(
                 f"The model gives NaN or infinity for sample {list(self._places)[bad[0, 0]]!r}. "
                 "Check that sample and the weights, or run the model in a wider dtype."
             )
-        device, rows = self._runner.device, ran.nonzero()[:, 0]
+        device, rows = self._session.device, ran.nonzero()[:, 0]
         place = device if device.type == "cuda" else torch.device("cpu")
         views = {
             name: {
@@ -157,34 +135,30 @@ class Classifier:
     ) -> dict[str, np.ndarray]:
         """The outputs under each set of shifts. Both have a row for each ``wanted`` sample."""
         # The others still run, so that each batch is the one that the baseline had.
-        layout, rows = (
-            self._pipeline.layouts[layer],
-            torch.zeros(len(self._places), dtype=torch.long),
-        )
+        rows = torch.zeros(len(self._places), dtype=torch.long)
         rows[wanted] = torch.arange(len(wanted))
+        session, layout = self._session, self._pipeline.layouts[layer]
+        scores = [point for point in self._pipeline.hook_points if point.name == self.output]
 
         def shifted(
-            pieces: list[Window], shift: torch.Tensor, tensor: torch.Tensor
+            windows: list[Window], shift: torch.Tensor, tensor: torch.Tensor
         ) -> torch.Tensor:
-            _, real = self._pipeline.arranged(layer, tensor, pieces)
+            _, real = self._pipeline.arranged(layer, tensor, windows)
             edited = tensor.clone(memory_format=torch.contiguous_format)
-            view = layout.by_sample(edited, len(pieces)).movedim(layout.feature + 1, -1)
+            view = layout.by_sample(edited, len(windows)).movedim(layout.feature + 1, -1)
             view += regions.spread(sent(shift, tensor.device), real).view(view.shape)
             return edited
 
-        def keep(batch: Batch, outputs: torch.Tensor, _: HookPoint, tensor: torch.Tensor) -> None:
-            _add(outputs, batch, self._scores(batch[0], tensor))
-
         found = {name: self._blank_outputs() for name in shifts}
         for batch in self._batches(f"Intervening at {layer}"):
-            pieces, samples, _ = batch
-            collated = self.adapter.collate(pieces)
+            windows, samples, _ = batch
+            collated = self.adapter.collate(windows)
             for name, outputs in found.items():
                 # A model may write to its input.
                 inputs = {key: value.clone() for key, value in collated.items()}
                 shift = shifts[name][rows[samples]]
-                with self._sites[layer].editing(partial(shifted, pieces, shift)):
-                    self._runner.record(inputs, [self._output], partial(keep, batch, outputs))
+                with self._sites[layer].editing(session, partial(shifted, windows, shift)):
+                    session.record(inputs, scores, partial(self._add_scores, outputs, batch))
         return {name: outputs.numpy()[wanted] for name, outputs in found.items()}
 
     def _batches(self, description: str) -> Iterator[Batch]:
@@ -197,16 +171,16 @@ class Classifier:
         """Read the data, and remember it for the next layers if it is small enough."""
         batches: list[Batch] = []
         held = 0
-        for chunk in self._feed.chunks(0, self._pipeline.batch_size, lambda piece: 0):
-            pieces = [piece for item in chunk for piece in item.pieces]
-            owners = torch.tensor([self._place(i.sample.id) for i in chunk for _ in i.pieces])
-            shares = [p.length / sum(q.length for q in i.pieces) for i in chunk for p in i.pieces]
+        for chunk in self._pipeline.feed.chunks(self._pipeline.batch_size):
+            windows = [window for item in chunk for window in item.windows]
+            owners = torch.tensor([self._place(i.sample.id) for i in chunk for _ in i.windows])
+            shares = [w.length / sum(v.length for v in i.windows) for i in chunk for w in i.windows]
             weights = torch.tensor(shares, dtype=torch.float64)
             ready = [
-                ([pieces[index] for index in batch], owners[batch], weights[batch])
-                for batch in self._pipeline.batches(pieces)
+                ([windows[index] for index in batch], owners[batch], weights[batch])
+                for batch in self._pipeline.batches(windows)
             ]
-            held += sum(value.nbytes for piece in pieces for value in piece.inputs.values())
+            held += sum(window.nbytes for window in windows)
             batches += ready
             if held > _REMEMBERED_BYTES:
                 batches.clear()
@@ -222,16 +196,17 @@ class Classifier:
         return self._places[str(id_)]
 
     def _output_name(self, returned: Any, output: str | None) -> str:
-        *_, root = self._runner.modules
+        root = self._session.root
         if output is None and hasattr(returned, "logits"):
             output = "logits"
         elif output is None and isinstance(returned, Mapping):
             output = next((key for key in ("logits", "scores", "logit") if key in returned), None)
-        missing = self._model.is_transformers and output is None
+        missing = self._session.is_transformers and output is None
         if missing or pick(returned, output.split(".") if output else (), root) is None:
             raise InputError(
-                f"{self._model.name} gives no class scores, so it has no decisions to watch. Use a "
-                "model with a classification head, or a head with stored activations as its data."
+                f"{self._session.name} gives no class scores, so it has no decisions to watch. "
+                "Use a model with a classification head, or a head with stored activations as "
+                "its data."
             )
         return f"{root}:{output}" if output else root
 
@@ -239,32 +214,33 @@ class Classifier:
         pipeline, count = self._pipeline, len(self._places)
         positions, (example, _) = list(pipeline.sample_shapes[layer]), pipeline.example[1][layer]
         features = positions.pop(pipeline.layouts[layer].feature)
+        # NumPy's zeros take no memory until they are written to.
+        zeros = partial(np.zeros, dtype=example.cpu().numpy().dtype)
         return {
-            regions: torch.from_numpy(
-                # NumPy's zeros take no memory until they are written to.
-                np.zeros((count, regions.count * features), example.cpu().numpy().dtype)
-            )
+            regions: torch.from_numpy(zeros((count, regions.count * features)))
             for regions in candidates(positions, features, count)
         }
 
     def _blank_outputs(self) -> torch.Tensor:
-        shape = self._pipeline.sample_shapes[self._output.name]
+        shape = self._pipeline.sample_shapes[self.output]
         if sum(size > 1 for size in shape) > 1:
-            if shape[-1] == getattr(self._model.config, "vocab_size", None):
+            if shape[-1] == getattr(self._session.config, "vocab_size", None):
                 raise InputError(
-                    f"{self._model.name} is no classifier: it scores its vocabulary of "
+                    f"{self._session.name} is no classifier: it scores its vocabulary of "
                     f"{shape[-1]:,} at each position, as a language model does, and reliance needs "
                     "one decision for each sample. Use a model with a classification head, or wrap "
                     "this one in a module that picks a position and the tokens to decide between."
                 )
             raise InputError(
-                f"{self._model.name} gives scores of shape {shape} for one sample, and reliance "
+                f"{self._session.name} gives scores of shape {shape} for one sample, and reliance "
                 "needs one decision for each. Wrap it in a module that picks or pools a position."
             )
         return torch.zeros(len(self._places), max(shape), dtype=torch.float64)
 
-    def _scores(self, pieces: list[Window], tensor: torch.Tensor) -> torch.Tensor:
-        return self._pipeline.layouts[self._output.name].by_sample(tensor, len(pieces)).flatten(1)
+    def _add_scores(
+        self, total: torch.Tensor, batch: Batch, name: str, scores: torch.Tensor
+    ) -> None:
+        _add(total, batch, self._pipeline.layouts[name].by_sample(scores, len(batch[0])).flatten(1))
 
 
 def _add(total: torch.Tensor, batch: Batch, rows: torch.Tensor) -> None:

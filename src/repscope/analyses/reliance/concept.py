@@ -20,21 +20,23 @@ _LEAST_SHRINKAGE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Labels:
-    """Each row's value of the cue, class of the target and unit, as indices."""
+class RowLabels:
+    """Each row's value of the cue, class of the target and independent group, as indices."""
 
     cue: torch.Tensor
     target: torch.Tensor
-    unit: torch.Tensor
+    group: torch.Tensor
     cues: int
     targets: int
 
-    def __getitem__(self, rows: torch.Tensor) -> "Labels":
-        return Labels(self.cue[rows], self.target[rows], self.unit[rows], self.cues, self.targets)
+    def __getitem__(self, rows: torch.Tensor) -> "RowLabels":
+        return RowLabels(
+            self.cue[rows], self.target[rows], self.group[rows], self.cues, self.targets
+        )
 
-    def to(self, device: torch.device) -> "Labels":
-        cue, target, unit = (part.to(device) for part in (self.cue, self.target, self.unit))
-        return Labels(cue, target, unit, self.cues, self.targets)
+    def to(self, device: torch.device) -> "RowLabels":
+        cue, target, group = (part.to(device) for part in (self.cue, self.target, self.group))
+        return RowLabels(cue, target, group, self.cues, self.targets)
 
     def class_means(self, rows: torch.Tensor) -> torch.Tensor:
         """A class with no rows gets the mean of all."""
@@ -46,27 +48,29 @@ class Labels:
     def contrasts(self) -> torch.Tensor:
         """Rows by cue values: the least-squares weight of each row in each offset."""
         codes = one_hot(self.cue, self.cues).double()
-        within = codes - self.class_means(codes)[self.target]
-        return within @ torch.linalg.pinv(within.T @ within, rtol=_RANK_TOLERANCE, hermitian=True)
+        centred = codes - self.class_means(codes)[self.target]
+        return centred @ torch.linalg.pinv(
+            centred.T @ centred, rtol=_RANK_TOLERANCE, hermitian=True
+        )
 
     @cached_property
     def freedom(self) -> float:
-        """Satterthwaite's degrees of freedom for the offsets' error: few if few units bear it."""
-        weights = self.by_unit(self.contrasts.square().sum(1, keepdim=True))
+        """Satterthwaite's degrees of freedom for the offsets' error: few if few groups bear it."""
+        weights = self.by_group(self.contrasts.square().sum(1, keepdim=True))
         return max(float(weights.sum() ** 2 / weights.square().sum()) - 1, 0.5)
 
     @cached_property
-    def units(self) -> tuple[int, torch.Tensor]:
-        """How many units there are among these rows, and each row's, counting from 0."""
-        distinct, index = self.unit.unique(return_inverse=True)
+    def groups(self) -> tuple[int, torch.Tensor]:
+        """How many groups there are among these rows, and each row's, counting from 0."""
+        distinct, index = self.group.unique(return_inverse=True)
         return len(distinct), index
 
     @cached_property
     def targets_present(self) -> int:
         return len(self.target.unique())
 
-    def by_unit(self, rows: torch.Tensor) -> torch.Tensor:
-        count, index = self.units
+    def by_group(self, rows: torch.Tensor) -> torch.Tensor:
+        count, index = self.groups
         return rows.new_zeros(count, rows.shape[1]).index_add_(0, index, rows)
 
 
@@ -78,7 +82,7 @@ class Concept:
         centres: A row for each class of the target, with the cue's share in it taken out.
     """
 
-    def __init__(self, rows: torch.Tensor, labels: Labels) -> None:
+    def __init__(self, rows: torch.Tensor, labels: RowLabels) -> None:
         self.labels, self.mean = labels, rows.mean(0)
         self.offsets = labels.contrasts.T @ rows
         without_cue = rows - self.offsets[labels.cue]
@@ -102,10 +106,10 @@ class Concept:
         return fit.argmax(1)
 
     def errors(self, count: int, generator: torch.Generator) -> torch.Tensor:
-        """Draws of how far ``offsets`` may be from the truth: a wild bootstrap over units."""
+        """Draws of how far ``offsets`` may be from the truth: a wild bootstrap over groups."""
         labels, rows = self.labels, len(self.residuals)
-        units, index = labels.units
-        signs = 2 * torch.randint(2, (count, units), generator=generator) - 1
+        groups, index = labels.groups
+        signs = 2 * torch.randint(2, (count, groups), generator=generator) - 1
         # Residuals are smaller than the errors behind them, by the means that were fitted.
         fitted = labels.targets_present / rows
         inflation = ((1 + 1 / labels.freedom) / max(1 - fitted, 1 / rows)) ** 0.5

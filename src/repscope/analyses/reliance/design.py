@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from repscope.analyses.reliance.concept import Labels
+from repscope.analyses.reliance.concept import RowLabels
 from repscope.core.errors import InputError, counted
 from repscope.stats.groups import IndependentGroups, assign_class_folds, assign_folds
 from repscope.stats.labels import Target, read_target
@@ -24,6 +24,7 @@ class ExperimentDesign:
     """Only usable rows are held.
 
     Attributes:
+        groups: Each row's independent group.
         half: 0 or 1 for each row. What is fitted on one half is judged on the other.
         fold: Folds within each half, for the probes that check an erasure.
         other: For each row, another value of the cue to swap in.
@@ -31,26 +32,26 @@ class ExperimentDesign:
 
     cue: Target
     target: Target
-    units: np.ndarray
+    groups: np.ndarray
     half: np.ndarray
     fold: np.ndarray
     other: np.ndarray
 
     @staticmethod
     def draw(
-        cue: Target, target: Target, units: IndependentGroups, rng: np.random.Generator
+        cue: Target, target: Target, groups: IndependentGroups, rng: np.random.Generator
     ) -> "ExperimentDesign":
-        units.require(4, "to fit on some and judge on others")
-        units.require_spread(cue)
+        groups.require(4, "to fit on some and judge on others")
+        groups.require_spread(cue)
         cells = np.unique(cue.values * len(target.classes) + target.values, return_inverse=True)[1]
-        usable, values = units.usable, len(cue.classes)
-        half = assign_class_folds(units, cells, cue, 2, rng)[usable]
-        cue, target, of_row = cue.take(usable), target.take(usable), units.of_row[usable]
+        usable, values = groups.usable, len(cue.classes)
+        half = assign_class_folds(groups, cells, cue, 2, rng)[usable]
+        cue, target, of_row = cue.take(usable), target.take(usable), groups.of_row[usable]
         fold = np.zeros_like(half)
         for rows in (half == 0, half == 1):
             if (count := len(np.unique(of_row[rows]))) < 2:
                 raise InputError(
-                    f"There are too few {units.noun}s: one of them holds half of the rows, and "
+                    f"There are too few {groups.noun}s: one of them holds half of the rows, and "
                     "each half needs two. Add more, or thin out the largest."
                 )
             fold[rows] = assign_folds(
@@ -60,9 +61,9 @@ class ExperimentDesign:
         return ExperimentDesign(cue, target, of_row, half, fold, other)
 
     @property
-    def labels(self) -> Labels:
-        cue, target, unit = map(torch.tensor, (self.cue.values, self.target.values, self.units))
-        return Labels(cue, target, unit, len(self.cue.classes), len(self.target.classes))
+    def labels(self) -> RowLabels:
+        cue, target, group = map(torch.tensor, (self.cue.values, self.target.values, self.groups))
+        return RowLabels(cue, target, group, len(self.cue.classes), len(self.target.classes))
 
     def turns(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """The rows to fit on and the rows to judge on, both ways round."""
@@ -100,15 +101,12 @@ class ExperimentDesign:
                 f"{start}: the cue departs from its class's usual value on "
                 f"{counted(departing, 'row')}, and it takes {needed}; add rows where they disagree"
             )
-        for fit, _ in self.turns():
-            if (
-                torch.linalg.matrix_rank(self.labels[fit].contrasts, rtol=1e-9)
-                < counts.shape[1] - 1
-            ):
-                return (
-                    f"{start}: some values of the cue share no class of the target with the "
-                    "others, or do so in one group only; add such rows, or merge those values"
-                )
+        halves = (self.labels[fit].contrasts for fit, _ in self.turns())
+        if any(torch.linalg.matrix_rank(half, rtol=1e-9) < counts.shape[1] - 1 for half in halves):
+            return (
+                f"{start}: some values of the cue share no class of the target with the others, "
+                "or do so in one group only; add such rows, or merge those values"
+            )
         return None
 
     @cached_property

@@ -35,7 +35,7 @@ class Effects:
 
     @cached_property
     def spread(self) -> float:
-        """The logits' standard deviation over samples: the unit of every shift."""
+        """The logits' standard deviation over samples: the scale of every shift."""
         return _size(self.untouched - self.untouched.mean(0))
 
     def baseline(self) -> dict[str, float]:
@@ -50,17 +50,17 @@ class Effects:
 
     def measure(self, logits: np.ndarray) -> dict[str, float]:
         """The share of decisions flipped, and the changes in accuracy and EER, with intervals."""
-        units, flips = self.design.units, self.flips(logits)
+        groups, flips = self.design.groups, self.flips(logits)
         gains = self._right(logits).astype(float) - self._right(self.untouched)
         found = {
-            "flipped": (flips.mean(), *share_interval(flips, units)),
-            "accuracy_change": (gains.mean(), *change_interval(gains, units)),
+            "flipped": (flips.mean(), *share_interval(flips, groups)),
+            "accuracy_change": (gains.mean(), *change_interval(gains, groups)),
         }
         if self.two_classes:
             before, after = self._ranking(self.untouched), self._ranking(logits)
             interval = resampled_interval(
                 lambda copies: after.eer(copies) - before.eer(copies),
-                units,
+                groups,
                 np.random.default_rng(self.seed),
             )
             found["eer_change"] = (after.eer() - before.eer(), *interval)
@@ -81,7 +81,7 @@ class Effects:
 
     def beyond(self, logits: np.ndarray, control: np.ndarray) -> Effect:
         extra = self.flips(logits).astype(float) - self.flips(control)
-        return Effect(self.shift(logits), change_interval(extra, self.design.units)[0])
+        return Effect(self.shift(logits), change_interval(extra, self.design.groups)[0])
 
     @cached_property
     def association(self) -> Effect:

@@ -73,7 +73,7 @@ class Experiment:
             return row | {"note": "the model gives NaN or infinity once this layer is changed"}
         logits = {kind: self._decider.logits(values) for kind, values in outputs.items()}
         row |= self._measure(logits)
-        if share_interval(plan.read_before, design.units, weights)[0] > row["chance"]:
+        if share_interval(plan.read_before, design.groups, weights)[0] > row["chance"]:
             verdict, reason = judge(self._evidence(row, logits))
         else:
             verdict, reason = judge_unreadable(self._is_output(layer), effects.association)

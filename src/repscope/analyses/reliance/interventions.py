@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from repscope.analyses.reliance.concept import Concept, Labels, row_basis
+from repscope.analyses.reliance.concept import Concept, RowLabels, row_basis
 from repscope.analyses.reliance.design import ExperimentDesign
 from repscope.analyses.reliance.regions import Regions
 from repscope.core.devices import sent
@@ -14,13 +14,8 @@ from repscope.engine.layer import Layer
 from repscope.engine.source import spans
 from repscope.stats.scaling import Scaler
 
-ERASE, SWAP, RANDOM_ERASE, RANDOM_SWAP, NOISE = (
-    "erase",
-    "swap",
-    "random erase",
-    "random swap",
-    "noise",
-)
+ERASE, SWAP, NOISE = "erase", "swap", "noise"
+RANDOM_ERASE, RANDOM_SWAP = "random erase", "random swap"
 
 # Each row gets one of this many random draws, so one pass of the model averages over all of them.
 _DRAWS = 128
@@ -146,7 +141,7 @@ def _parts(rows: torch.Tensor, generator: torch.Generator) -> list[torch.Tensor]
     return [order[span] for span in spans(count, -(-count // _DRAWS))]
 
 
-def _read(rows: torch.Tensor, labels: Labels, folds: np.ndarray) -> np.ndarray:
+def _read(rows: torch.Tensor, labels: RowLabels, folds: np.ndarray) -> np.ndarray:
     """Whether a cross-validated linear probe, told each row's class, gets its cue right."""
     right = np.zeros(len(rows), dtype=bool)
     for fold in np.unique(folds):

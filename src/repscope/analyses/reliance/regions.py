@@ -81,10 +81,10 @@ def candidates(positions: Sequence[int], features: int, samples: int) -> list[Re
     """The whole first; then the finer divisions worth holding, the best first."""
     positions = [size for size in positions if size > 1]
     found: list[Regions] = [Whole()]
-    room = min(_WIDEST, _MOST_NUMBERS // samples) // features
+    most = min(_WIDEST, _MOST_NUMBERS // samples) // features
     grid = [min(size, _GRID) for size in positions]
-    if positions and math.prod(positions) <= room:
+    if positions and math.prod(positions) <= most:
         found.append(GridRegions(positions, positions))
-    elif len(positions) > 1 and math.prod(grid) <= room:
+    elif len(positions) > 1 and math.prod(grid) <= most:
         found.append(GridRegions(positions, grid))
     return [*found, Ends()] if len(positions) == 1 else found

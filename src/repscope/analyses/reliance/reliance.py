@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -19,36 +18,44 @@ from repscope.analyses.reliance.setups import Setup, arrange
 from repscope.analyses.reliance.verdict import INCONCLUSIVE
 from repscope.core.errors import check_count, counted
 from repscope.core.globs import layer_patterns
+from repscope.core.types import (
+    DataLike,
+    Device,
+    FilePath,
+    Label,
+    Labels,
+    Layers,
+    ModelLike,
+    Processor,
+)
 from repscope.data.activations import Activations
-from repscope.data.readers.samples import Rejects
+from repscope.data.loading import ActivationsLike
 from repscope.distributed.group import map_shared
 from repscope.distributed.roll_call import shared
 from repscope.engine.precision import exact_products
 from repscope.models.capture.fingerprint import Fingerprint
-from repscope.models.capture.job import Options
-from repscope.models.loading import Model, is_spread, load_model
-from repscope.models.runner import ModelError
-from repscope.models.session import borrowed
+from repscope.models.options import Options
+from repscope.models.session import ModelError, ModelSession
 from repscope.stats.groups import find_groups, left_out_note
 from repscope.stats.labels import Target
 
 
 def reliance(
-    model: Any,
-    data: Any,
-    cue: Any,
-    target: Any,
-    layers: str | Sequence[str | int] | None = None,
+    model: ModelLike,
+    data: DataLike | ActivationsLike,
+    cue: Label,
+    target: Label,
+    layers: Layers | None = None,
     *,
-    groups: Any = None,
-    classes: Sequence[Any] | None = None,
+    groups: Label | None = None,
+    classes: Sequence[str | int] | None = None,
     output: str | int | None = None,
     batch_size: int = 32,
-    device: str | torch.device = "auto",
-    processor: Any = None,
+    device: Device = "auto",
+    processor: Processor | None = None,
     column: str | None = None,
-    root: str | PathLike[str] | None = None,
-    labels: Any = None,
+    root: FilePath | None = None,
+    labels: Labels | None = None,
     window: bool | float = False,
     sample_rate: int | None = None,
     feature_axis: int | Mapping[str, int] | None = None,
@@ -74,63 +81,82 @@ def reliance(
             column numbers nor the names in a transformers model's ``id2label``.
         output: The key or index of the scores, if the model returns several tensors.
         seed: For the halves, the swaps and the random interventions.
+        batch_size, device, processor, column, root, labels, window: As for ``rs.capture``.
+        sample_rate, feature_axis, skip_bad, trust_remote_code: As for ``rs.capture``.
 
-    The other arguments are those of ``rs.capture``.
+    Returns:
+        A row for each layer. ``decodable`` is how well the cue can be read there, ``flipped`` and
+        ``swap_flipped`` the share of decisions that erasing and swapping it change, and ``verdict``
+        is ``"relies"``, ``"no reliance found"`` or ``"inconclusive"``, with the reason in ``note``.
+
+    Raises:
+        InputError: For what ``rs.capture`` refuses; if the model gives no class scores, or too few
+            for the target; if the target is numbers; or if there are fewer than four groups.
+
+    Example:
+        >>> import torch, repscope as rs
+        >>> _ = torch.manual_seed(0)
+        >>> target, source = torch.randint(2, (2, 400))
+        >>> rows = torch.randn(400, 8)
+        >>> rows[:, :2] += 4 * torch.stack([target, source], 1) - 2
+        >>> head = torch.nn.Linear(8, 1, bias=False)
+        >>> for weight in (1.0, 0.0):  # on the column that holds the source
+        ...     head.weight.data = torch.tensor([[1, weight, 0, 0, 0, 0, 0, 0]])
+        ...     print(rs.reliance(head, rows, cue=source, target=target).table.verdict["input"])
+        relies
+        no reliance found
     """
     check_count("seed", seed, least=0)
     options = Options(
         batch_size=batch_size, window=window, sample_rate=sample_rate, feature_axis=feature_axis
     )
-    patterns, rejects = layer_patterns(layers), Rejects(skip_bad)
-    loaded = load_model(model, processor, trust_remote_code=trust_remote_code, head=True)
-    roster, setups = arrange(
-        loaded, data, patterns, rejects, column=column, root=root, labels=labels
+    patterns, key = layer_patterns(layers), None if output is None else str(output)
+    session = ModelSession(model, processor, trust_remote_code=trust_remote_code, head=True)
+    labelled, setups = arrange(
+        session, data, patterns, skip_bad, column=column, root=root, labels=labels
     )
-    notes = list(roster.notes)
-    inquiry = _Inquiry(
-        roster,
-        read_cue(roster.column(cue, "cue"), notes),
-        read_classes(roster.column(target, "target")),
-        None if groups is None else roster.column(groups, "groups"),
-        _output_names(loaded) if classes is None else list(classes),
+    notes = list(labelled.notes)
+    findings = _Findings(
+        labelled,
+        read_cue(labelled.column(cue, "cue"), notes),
+        read_classes(labelled.column(target, "target")),
+        None if groups is None else labelled.column(groups, "groups"),
+        _output_names(session) if classes is None else list(classes),
         int(seed),
         notes,
     )
     if classes is not None:
-        check_classes(list(classes), inquiry.target)
+        check_classes(list(classes), findings.target)
 
     failures = []
     for setup in setups:
         # Hidden states are told apart by their versions, which inference mode does not keep.
-        with torch.inference_mode(False), borrowed(setup.model.module, device, seed) as place:
+        with torch.inference_mode(False), setup.session.open(device, seed):
+            own = replace(options, layers=setup.layers)
             try:
-                key = None if output is None else str(output)
-                own = replace(options, layers=setup.layers)
-                classifier = Classifier(
-                    setup.model, setup.samples, rejects, own, place, setup.ids, key
-                )
+                classifier = Classifier(setup.session, setup.samples, own, setup.ids, key)
             except ModelError as error:
                 failures.append(error)
                 if len(failures) == len(setups):
                     raise failures[0] from failures[0].__cause__
                 note = "the head cannot run on this layer"
-                inquiry.rows[str(setup.stored)] = {"verdict": INCONCLUSIVE, "note": note}
+                findings.rows[str(setup.stored)] = {"verdict": INCONCLUSIVE, "note": note}
             else:
-                inquiry.run(setup, classifier, own, place)
+                findings.run(setup, classifier, own)
     if len(setups) > 1:
         notes.append(
             "The head ran on each stored layer in turn. Only the layer that it was trained on "
             "says anything about your model: name it with layers= (--layer)."
         )
-    notes += rejects.notes
-    return inquiry.result(loaded.name)
+    notes += setups[0].samples.rejects.notes
+    return findings.result(session.name)
 
 
 @dataclass
-class _Inquiry:
-    """The question asked of each setup, and what has been found so far."""
+class _Findings:
+    """The cue and target that every setup is tested on, and what has been found so far."""
 
-    roster: Activations
+    labelled: Activations
     cue: Target
     target: Target
     groups: pd.Series | None
@@ -141,51 +167,41 @@ class _Inquiry:
     regions: dict[str, str] = field(default_factory=dict)
     record: dict[str, Any] = field(default_factory=dict)
 
-    def run(
-        self, setup: Setup, classifier: Classifier, options: Options, device: torch.device
-    ) -> None:
+    def run(self, setup: Setup, classifier: Classifier, options: Options) -> None:
         baseline = classifier.observe()
-        ran, ids = baseline.samples, self.roster.ids
+        ran, ids = baseline.samples, self.labelled.ids
         present = Activations({"outputs": baseline.outputs}, ids=[ids[row] for row in ran])
         with exact_products():
-            units = find_groups(
+            groups = find_groups(
                 present,
                 [layer for held in baseline.views.values() for layer in held.values()],
                 None if self.groups is None else self.groups.iloc[ran],
             )
         rng = np.random.default_rng(self.seed)
-        design = ExperimentDesign.draw(self.cue.take(ran), self.target.take(ran), units, rng)
-        baseline = baseline.take(units.usable)
+        design = ExperimentDesign.draw(self.cue.take(ran), self.target.take(ran), groups, rng)
+        baseline = baseline.take(groups.usable)
         decider = Decider.fit(baseline.outputs, design.target, self.names, self.notes)
         experiment = Experiment(classifier, baseline, design, decider, self.seed)
 
         def job() -> Any:
-            if is_spread(setup.model.module):
+            if setup.session.is_sharded:
                 return None
-            given = Fingerprint.of(setup.model.module, setup.samples, {}), options, self.names
-            labels = design.cue.values, design.target.values, design.half, design.units
+            given = Fingerprint.of(setup.session.module, setup.samples, {}), options, self.names
+            labels = design.cue.values, design.target.values, design.half, design.groups
             return given, labels, classifier.layers, classifier.output, self.seed
 
         def tested(name: str) -> tuple[Row, str | None]:
             return experiment.row(name), experiment.regions.get(name)
 
-        with shared("reliance", job, device) as ranks:
+        with shared("reliance", job, setup.session.device) as ranks:
             found = map_shared(tested, classifier.layers)
         for name, (row, regions) in zip(classifier.layers, found, strict=True):
             self.rows[setup.stored or name] = row
             self.regions |= {setup.stored or name: regions} if regions else {}
-        split = f"two halves of {counted(units.count, units.noun)}; {units.rule}"
-        self.record = {
-            "n": len(design.half),
-            "split": split,
-            **classifier.adapter.record,
-            **ranks,
-        }
-        self.notes += [
-            *classifier.notes,
-            f"Reliance's split: {split}.",
-            *left_out_note(units.usable),
-        ]
+        split = f"two halves of {counted(groups.count, groups.noun)}; {groups.rule}"
+        self.record = {"n": len(design.half), "split": split, **classifier.adapter.record, **ranks}
+        self.notes += [*classifier.notes, f"Reliance's split: {split}."]
+        self.notes += left_out_note(groups.usable)
 
     def result(self, model: str) -> Reliance:
         two_classes = len(self.target.classes) == 2
@@ -194,10 +210,10 @@ class _Inquiry:
             index=pd.Index(self.rows, name="layer"),
             columns=[name for name in COLUMNS if two_classes or "eer" not in name],
         )
-        described = self.roster.describe()
+        described = self.labelled.describe()
         meta = {
             "model": model,
-            "data": described.get("data") or self.roster.name,
+            "data": described.get("data") or self.labelled.name,
             "row_unit": described["row_unit"],
             "pooling": self.regions,
             "layers": list(self.rows),
@@ -211,9 +227,9 @@ class _Inquiry:
             "seed": self.seed,
         }
         notes = tuple(dict.fromkeys(self.notes))
-        return Reliance(table=table, meta=meta, notes=notes, sources=self.roster.sources)
+        return Reliance(table=table, meta=meta, notes=notes, sources=self.labelled.sources)
 
 
-def _output_names(model: Model) -> list[str] | None:
-    names = getattr(model.config, "id2label", None)
+def _output_names(session: ModelSession) -> list[str] | None:
+    names = getattr(session.config, "id2label", None)
     return [names[index] for index in sorted(names)] if names else None

@@ -27,9 +27,17 @@ COLUMNS = (
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Reliance(Result):
-    """A row for each layer.
+    """The result of ``rs.reliance``: a row for each layer.
 
-    ``decodable`` says that the layer holds the cue, and ``verdict`` whether the model uses it.
-    ``flipped`` and the changes are those of erasing the cue; the ``swap_`` columns and ``shift``
-    are those of exchanging it for another value. The EER columns are there for two classes.
+    The columns:
+
+    - ``verdict``: ``"relies"``, ``"no reliance found"`` or ``"inconclusive"``; ``note`` says why.
+    - ``decodable``, ``decodable_after``, ``chance``: the balanced accuracy of a linear probe for
+      the cue within each class, before and after erasure, and that of guessing.
+    - ``accuracy``, ``eer``: the untouched model's. The EER columns are there for two classes.
+    - ``flipped``, ``accuracy_change``, ``eer_change``: under erasure of the cue, each with a 95%
+      interval in ``_low`` and ``_high``. ``flipped_random`` is under a random erasure.
+    - ``swap_flipped`` and so on: the same, when the cue is exchanged for another of its values.
+    - ``shift``, ``shift_random``: how far the swap and a random one move the logits, in standard
+      deviations of the untouched ones. ``shift_noise`` is what estimation error can explain.
     """

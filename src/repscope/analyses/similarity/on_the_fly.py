@@ -1,62 +1,80 @@
 """``rs.compare_on_the_fly``."""
 
-from collections.abc import Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from os import PathLike
-from typing import Any
+from typing import cast
 
 import torch
 
-from repscope.analyses.similarity.catalogue import choose_measures
+from repscope.analyses.similarity.catalogue import MeasuresLike, choose_measures
 from repscope.analyses.similarity.compare import compare
 from repscope.analyses.similarity.comparison import ComparisonJob, ComparisonSettings
 from repscope.analyses.similarity.result import Comparison
 from repscope.analyses.similarity.scoring import score_comparison
 from repscope.analyses.similarity.tabulating import comparison_result, grid_pairs
-from repscope.core.errors import InputError, listing
+from repscope.core.errors import InputError, checks_options, listing
 from repscope.core.globs import layer_patterns
 from repscope.core.registry import Measure
-from repscope.data.readers.opening import open_samples
-from repscope.data.readers.samples import Rejects
-from repscope.distributed.group import (
-    current_group,
-    memory_budget,
-    working_in,
+from repscope.core.types import (
+    ArrayLike,
+    DataLike,
+    Device,
+    FilePath,
+    Label,
+    Layers,
+    ModelLike,
+    Processor,
 )
+from repscope.data.readers.samples import Rejects
+from repscope.distributed.group import current_group, memory_budget, working_in
 from repscope.distributed.roll_call import roll_call
 from repscope.engine.layer import measuring_device
 from repscope.engine.precision import exact_products
 from repscope.models.capture.capture import agree_on, in_memory
-from repscope.models.capture.job import Job, Options
+from repscope.models.capture.job import Job
 from repscope.models.capture.replay import expected_sources, first_run, steady
-from repscope.models.loading import load_model
-from repscope.models.session import borrowed, synchronised
+from repscope.models.checking import open_data
+from repscope.models.options import Options
+from repscope.models.session import ModelSession
 
 _NEEDS_STORES = "Capture both models into stores, and use rs.compare (repscope compare)."
 
 
+@checks_options
 def compare_on_the_fly(
-    a: Any,
-    b: Any,
-    data: Any,
-    measures: str | Sequence[str] = ("cka_debiased", "cka"),
+    a: ModelLike,
+    b: ModelLike | None,
+    data: DataLike,
+    measures: MeasuresLike = ("cka_debiased", "cka"),
     *,
-    layers: str | Sequence[str | int] | None = None,
-    layers_b: str | Sequence[str | int] | None = None,
+    layers: Layers | None = None,
+    layers_b: Layers | None = None,
     pool: str = "mean",
     keep: bool = False,
     batch_size: int = 32,
-    processor: Any = None,
-    processor_b: Any = None,
+    processor: Processor | None = None,
+    processor_b: Processor | None = None,
     column: str | None = None,
-    root: str | PathLike[str] | None = None,
+    root: FilePath | None = None,
     window: bool | float = False,
     sample_rate: int | None = None,
     feature_axis: int | Mapping[str, int] | None = None,
     skip_bad: bool = False,
     trust_remote_code: bool = False,
-    **options: Any,
+    threshold: float = 1.0,
+    variance_kept: float = 0.99,
+    k: int = 10,
+    ridge: float = 0.01,
+    kernel: Callable[[torch.Tensor, torch.Tensor], ArrayLike] | None = None,
+    route: str = "auto",
+    precision: str = "auto",
+    device: Device = "auto",
+    seed: int = 0,
+    groups: Label | None = None,
+    permutations: int = 0,
+    intervals: bool = False,
 ) -> Comparison:
     """Compare two models as ``rs.capture`` and ``rs.compare`` would, without keeping any rows.
 
@@ -64,7 +82,7 @@ def compare_on_the_fly(
 
     Args:
         a: An ``nn.Module``, a Hugging Face name or folder, or ``"file.py:factory"``.
-        b: The other model, or None for ``a`` to meet itself.
+        b: The other model, or None to compare ``a`` with itself.
         data: What ``rs.capture`` takes. It must give the same samples each time that it is read.
         measures: Any of linear CKA, HSIC and the CCA, regression, shape and matching families.
         layers: The layers of both models, or of ``a`` if ``layers_b`` is given.
@@ -72,13 +90,48 @@ def compare_on_the_fly(
         keep: Hold the rows after all, and run each model once, if they fit in a third of the memory
             that is free.
         processor: For both models, or for ``a`` if ``processor_b`` is given.
-        **options: Those of ``rs.compare``, such as ``device``.
+        layers_b, processor_b: Those of ``b``, where they differ from ``a``'s.
+        batch_size, column, root, window, sample_rate: As for ``rs.capture``.
+        feature_axis, skip_bad, trust_remote_code: As for ``rs.capture``.
+        threshold, variance_kept, k, ridge, kernel, route, precision: As for ``rs.compare``.
+        device: Where to run the models and to compute. ``"auto"`` takes a GPU if there is one.
+        seed: For models that are random even in eval mode, and as for ``rs.compare``.
+        groups, permutations, intervals: Refused. They need stores, and ``rs.compare``.
 
-    The other arguments are those of ``rs.capture``.
+    Returns:
+        What ``rs.compare`` gives: a row for each measure and pair of layers, with its ``value``.
+        ``meta["on_the_fly"]`` is there unless the rows were kept.
+
+    Raises:
+        InputError: For what ``rs.capture`` or ``rs.compare`` refuses. Unless the rows are kept,
+            also if a measure or option needs all rows at hand, the data or a model changes from
+            one run to the next, or the two models split or skip samples differently.
+        RankError: If another rank that shares the work fails.
+
+    Example:
+        >>> import torch, repscope as rs
+        >>> _ = torch.manual_seed(0)
+        >>> a, b = torch.nn.Identity(), torch.nn.Linear(4, 4)
+        >>> _ = torch.nn.init.orthogonal_(b.weight)  # a rotation, which CKA does not see
+        >>> found = rs.compare_on_the_fly(a, b, torch.randn(100, 4), "cka")
+        >>> round(found.table.value.item(), 3)
+        1.0
     """
-    if refused := options.keys() & {"groups", "permutations", "intervals"}:
-        raise InputError(f"{listing(sorted(refused))} cannot be had on the fly. {_NEEDS_STORES}")
-    chosen, settings = choose_measures(measures), ComparisonSettings.of(options)
+    given = {"groups": groups is not None, "intervals": intervals, "permutations": permutations}
+    if refused := [name for name, value in given.items() if value]:
+        raise InputError(f"{listing(refused)} cannot be had on the fly. {_NEEDS_STORES}")
+    chosen = choose_measures(measures)
+    settings = ComparisonSettings(
+        threshold=threshold,
+        variance_kept=variance_kept,
+        k=k,
+        ridge=ridge,
+        kernel=kernel,
+        route=route,
+        precision=precision,
+        device=device,
+        seed=seed,
+    )
     if not keep:
         _check_streams(chosen, settings)
     sides = [(a, layers, processor)]
@@ -96,24 +149,21 @@ def compare_on_the_fly(
         exact_products(),
         ExitStack() as stack,
     ):
-        rejects, jobs = Rejects(skip_bad), []
-        samples = steady(open_samples(data, rejects, column=column, root=root))
+        samples, jobs = steady(open_data(data, skip_bad, column=column, root=root)), []
         for model, patterns, prepare in sides:
-            loaded = load_model(model, prepare, trust_remote_code=trust_remote_code)
-            stack.enter_context(synchronised(model, present))
-            place = stack.enter_context(borrowed(loaded.module, settings.device, settings.seed))
-            found = replace(rejects, reasons=dict(rejects.reasons))
-            jobs.append(
-                Job(loaded, samples, found, replace(own, layers=layer_patterns(patterns)), place)
-            )
-        device = measuring_device(settings.device)
+            session = ModelSession(model, prepare, trust_remote_code=trust_remote_code)
+            stack.enter_context(session.open(device, seed, group=present))
+            # Each model rejects samples of its own, on top of those that cannot be read.
+            reasons = cast(dict[str, str], ChainMap({}, samples.rejects.reasons))
+            its_samples = replace(samples, rejects=Rejects(skip_bad, reasons))
+            jobs.append(Job(session, its_samples, replace(own, layers=layer_patterns(patterns))))
         asked = [m.name for m in chosen], replace(settings, device="auto", kernel=None), keep
         stack.enter_context(working_in(agree_on(jobs, present, asked)))
         if keep and _may_keep(jobs):
             held = [in_memory(job) for job in jobs]
         else:
-            return replace(_streamed(jobs, chosen, settings, device), sources=samples.files)
-    return compare(held[0], held[1] if held[1:] else None, measures, **options)
+            return replace(_streamed(jobs, chosen, settings), sources=samples.files)
+    return compare(held[0], held[1] if held[1:] else None, measures, **vars(settings))
 
 
 def _may_keep(jobs: Sequence[Job]) -> bool:
@@ -133,13 +183,10 @@ def _check_streams(measures: Sequence[Measure], settings: ComparisonSettings) ->
 
 
 def _streamed(
-    jobs: Sequence[Job],
-    measures: Sequence[Measure],
-    settings: ComparisonSettings,
-    device: torch.device,
+    jobs: Sequence[Job], measures: Sequence[Measure], settings: ComparisonSettings
 ) -> Comparison:
     _check_streams(measures, settings)
-    settings = replace(settings, route="covariance")
+    settings, device = replace(settings, route="covariance"), measuring_device(settings.device)
     pairs, expected = grid_pairs([len(job.widths) for job in jobs]), expected_sources(jobs, device)
     for measure in measures:
         measure.needs.check_size(measure.name, expected[0].n, max(s.dim for s in expected))
@@ -147,19 +194,14 @@ def _streamed(
     for job in jobs:
         if not job.pipeline.repeatable:
             raise InputError(
-                f"{job.model.name} gives other values on each call, even in eval mode, and on the "
-                f"fly it runs more than once. {_NEEDS_STORES}"
+                f"{job.session.name} gives other values on each call, even in eval mode, and on "
+                f"the fly it runs more than once. {_NEEDS_STORES}"
             )
         job.keep_on(device)
 
     layers, sizes = first_run(jobs, device)
-    comparison = ComparisonJob(
-        layers,
-        pairs,
-        sizes if len(sizes) < layers[0].n else None,
-        settings,
-        ranks=current_group().record,
-    )
+    runs = sizes if len(sizes) < layers[0].n else None
+    comparison = ComparisonJob(layers, pairs, runs, settings, ranks=current_group().record)
     scores = score_comparison(comparison, measures)
     described = [job.describe() for job in jobs]
     notes = dict.fromkeys(note for meta in described for note in meta.pop("notes"))

@@ -1,4 +1,3 @@
-import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -8,13 +7,9 @@ import repscope as rs
 from repscope.cli.options import Out, Seed, comma_list, in_panel
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError
-
-_FACTORY = re.compile(r"(.+\.py)(:\w*)?")
-
+from repscope.core.factories import parse_factory
 
 _map = in_panel("For a map or a model")
-
-
 _chain = in_panel("For a discrete system")
 
 
@@ -36,7 +31,7 @@ class MapOptions:
     intervene: Annotated[
         str | None, _map("Whose input to set: each layer's (layer), or the model's (model).")
     ] = None
-    effort: Annotated[float, _map("Multiplies the work, to narrow the bracket.")] = 1
+    effort: Annotated[float, _map("Multiplies the work, to narrow the bounds.")] = 1
     bits: Annotated[bool, _map("Report bits, not nats.", "--bits")] = False
     device: Annotated[str, _map("auto, cpu, cuda or cuda:1.")] = "auto"
 
@@ -128,8 +123,8 @@ def run(
     discrete: ChainOptions,
 ) -> None:
     """Measure effective information: of a map, of each layer, or of a transition matrix."""
-    factory = _FACTORY.fullmatch(source)
-    check_before_work(out, [factory[1] if factory else source])
+    factory = parse_factory(source)
+    check_before_work(out, [factory.path if factory else source])
     if factory and discrete != ChainOptions():
         raise InputError(
             f"{source} is a map, so --kind, --grouping, --column and --trajectory do not apply. "

@@ -11,18 +11,25 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from repscope.core.errors import InputError
+from repscope.data.readers.audio import Clip
+from repscope.data.readers.images import Picture
 from repscope.data.readers.samples import BadSampleError
 from repscope.models.signature import MASK, Inputs
 
 # Models put at most a few class or register tokens before a sample's own.
 _MOST_PREPENDED = 8
+_KINDS = {str: "text", Clip: "audio", Picture: "image"}
+
+
+def kind_of(value: Any) -> str:
+    return _KINDS.get(type(value), "array")
 
 
 @dataclass(frozen=True, eq=False)
 class Window:
     """A sample, or one window of it, ready for the model but for the batch axis.
 
-    ``length`` is how much of it is real, in the adapter's own unit: tokens or audio samples.
+    ``length`` is how much of it is real, in tokens or audio samples.
     """
 
     inputs: Inputs
@@ -31,6 +38,10 @@ class Window:
     @cached_property
     def shape(self) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(value.shape) for value in self.inputs.values())
+
+    @property
+    def nbytes(self) -> int:
+        return sum(value.nbytes for value in self.inputs.values())
 
     def differs(self, other: "Window") -> bool:
         return not all(map(torch.equal, self.inputs.values(), other.inputs.values()))
@@ -53,46 +64,54 @@ class Adapter(ABC):
 
     Attributes:
         position: What one position of a layer is, for the record.
-        can_pad: Whether pieces of unequal length can be put in one batch at all.
+        can_pad: Whether windows of unequal length may share a batch. A failed trial clears it.
         most_per_batch: A cap on count times length, so that long samples do not exhaust memory.
-        record: What results should say about the preparation.
+        sample_rate: The rate at which it reads recordings.
+        name: That of a user's own adapter.
     """
 
     position = "position"
     can_pad = False
     most_per_batch = 2**62
     pad_id = 0
+    sample_rate: int | None = None
+    name: str | None = None
 
-    def __init__(self) -> None:
-        self.record: dict[str, Any] = {}
+    @property
+    def record(self) -> dict[str, Any]:
+        """What results should say about the preparation."""
+        said = {"sample_rate": self.sample_rate, "adapter": self.name}
+        return {key: value for key, value in said.items() if value}
 
     @abstractmethod
-    def pieces(self, value: Any) -> list[Window]:
+    def windows(self, value: Any) -> list[Window]:
         """Raises ``BadSampleError`` if this sample cannot be used."""
 
     def size(self, value: Any) -> int | None:
-        """A sample's total length, where that is cheap to know. It refuses as ``pieces`` does."""
+        """A sample's total length, where that is cheap to know. It refuses as ``windows`` does."""
         return None
 
-    def collate(self, pieces: Sequence[Window]) -> Inputs:
-        """Stack pieces, padding on the right, where it leaves every real position's index alone."""
-        names = pieces[0].inputs
-        if all(piece.shape == pieces[0].shape for piece in pieces):
-            return {name: torch.stack([piece.inputs[name] for piece in pieces]) for name in names}
+    def collate(self, windows: Sequence[Window]) -> Inputs:
+        """Stack windows, padding on the right, which leaves every real position's index alone."""
+        names = windows[0].inputs
+        if all(window.shape == windows[0].shape for window in windows):
+            return {
+                name: torch.stack([window.inputs[name] for window in windows]) for name in names
+            }
         return {
             name: pad_sequence(
-                [torch.atleast_1d(piece.inputs[name]) for piece in pieces],
+                [torch.atleast_1d(window.inputs[name]) for window in windows],
                 batch_first=True,
                 padding_value=self.pad_id if name == "input_ids" else 0,
-            ).view(len(pieces), *([-1, *example.shape[1:]] if example.ndim else []))
+            ).view(len(windows), *([-1, *example.shape[1:]] if example.ndim else []))
             for name, example in names.items()
         }
 
-    def real(self, pieces: Sequence[Window], positions: int) -> torch.Tensor | None:
-        """Which of a layer's positions belong to each piece. None stands for all of them."""
-        if MASK not in pieces[0].inputs or pieces[0].inputs[MASK].ndim != 1:
+    def real(self, windows: Sequence[Window], positions: int) -> torch.Tensor | None:
+        """Which of a layer's positions belong to each window. None stands for all of them."""
+        if MASK not in windows[0].inputs or windows[0].inputs[MASK].ndim != 1:
             return None
-        mask = pad_sequence([piece.inputs[MASK] for piece in pieces], batch_first=True)
+        mask = pad_sequence([window.inputs[MASK] for window in windows], batch_first=True)
         if not 0 <= (prepended := positions - mask.shape[1]) <= _MOST_PREPENDED:
             return None
         return torch.nn.functional.pad(mask != 0, (prepended, 0), value=True)
@@ -103,27 +122,23 @@ def leading(counts: Sequence[int], positions: int) -> torch.Tensor:
     return torch.arange(positions) < torch.tensor(counts)[:, None]
 
 
-@dataclass(frozen=True)
 class WindowLimit:
-    """The longest stretch that goes through the model at once, and what happens beyond it."""
+    """The longest input that goes through the model at once, and what happens beyond it.
 
-    size: int | None
-    split: bool
-    unit: str
-    per_unit: float = 1
+    Args:
+        window: As the user gave it: whether to split, or a size in ``unit``.
+        limit: The model's own, in tokens or audio samples, of which ``per_unit`` make one ``unit``.
+    """
 
-    @staticmethod
-    def of(
-        window: bool | float, limit: int | None, unit: str, per_unit: float = 1
-    ) -> "WindowLimit":
-        if isinstance(window, bool):
-            return WindowLimit(limit, window, unit, per_unit)
-        size = round(window * per_unit)
-        if limit is not None and size > limit:
+    def __init__(
+        self, window: bool | float, limit: int | None, unit: str, per_unit: float = 1
+    ) -> None:
+        self.split, self.unit, self.per_unit = bool(window), unit, per_unit
+        self.size = limit if isinstance(window, bool) else round(window * per_unit)
+        if limit and self.size and self.size > limit:
             raise InputError(
                 f"window={window} is over the model's limit of {limit / per_unit:g} {unit}."
             )
-        return WindowLimit(size, True, unit, per_unit)
 
     def spans(self, length: int, shortest: int = 1, overhead: int = 0) -> list[slice]:
         """Consecutive windows over ``length``, to each of which the model adds ``overhead``."""
@@ -133,7 +148,7 @@ class WindowLimit:
             raise BadSampleError(
                 f"is too long: {(length + overhead) / self.per_unit:,.6g} {self.unit}, and the "
                 f"model's window is {self.size / self.per_unit:g}; window=True (--window) runs it "
-                "in pieces"
+                "in windows"
             )
         step = self.size - overhead
         if step < 2 * shortest:

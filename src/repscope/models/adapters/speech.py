@@ -14,7 +14,7 @@ from repscope.data.readers.audio import Clip
 from repscope.data.readers.samples import BadSampleError
 from repscope.models.adapters.base import Adapter, Window, WindowLimit, leading
 from repscope.models.adapters.tensors import only_sample
-from repscope.models.runner import Runner
+from repscope.models.session import ModelSession
 from repscope.models.signature import MASK, Inputs
 
 # For models with no window of their own. Their first layer holds about 6 MB for each second.
@@ -27,13 +27,12 @@ class Speech(Adapter):
     position = "frame"
     shortest = 1
 
-    def __init__(self, runner: Runner, extractor: Any, window: bool | float) -> None:
-        super().__init__()
-        self.config = runner.inner_config
+    def __init__(self, session: ModelSession, extractor: Any, window: bool | float) -> None:
+        self.config = session.inner_config
         self.extractor = extractor
-        self.rate = self.record["sample_rate"] = int(extractor.sampling_rate)
+        self.rate = self.sample_rate = int(extractor.sampling_rate)
         self.most_per_batch = 2 * _LONGEST_SECONDS * self.rate
-        self._window = WindowLimit.of(window, self.limit(), "s", self.rate)
+        self._limit = WindowLimit(window, self.limit(), "s", self.rate)
 
     @abstractmethod
     def limit(self) -> int:
@@ -44,7 +43,7 @@ class Speech(Adapter):
         self._spans(length)
         return length
 
-    def pieces(self, value: Any) -> list[Window]:
+    def windows(self, value: Any) -> list[Window]:
         wave = self._clip(value).read(self.rate)
         return [Window(self.features(wave[s]), len(wave[s])) for s in self._spans(len(wave))]
 
@@ -60,7 +59,7 @@ class Speech(Adapter):
         if length < self.shortest:
             needed = 1000 * self.shortest / self.rate
             raise BadSampleError(f"is too short: the model needs {needed:g} ms for one frame")
-        return self._window.spans(length, self.shortest)
+        return self._limit.spans(length, self.shortest)
 
 
 class Wav2Vec2(Speech):
@@ -74,15 +73,15 @@ class Wav2Vec2(Speech):
             self.shortest = (self.shortest - 1) * stride + kernel
         return _LONGEST_SECONDS * self.rate
 
-    def collate(self, pieces: Sequence[Window]) -> Inputs:
-        inputs = {"input_values": super().collate(pieces)["input_values"]}
-        lengths = [piece.length for piece in pieces]
+    def collate(self, windows: Sequence[Window]) -> Inputs:
+        inputs = {"input_values": super().collate(windows)["input_values"]}
+        lengths = [window.length for window in windows]
         if min(lengths) < max(lengths):
             inputs[MASK] = leading(lengths, max(lengths)).long()
         return inputs
 
-    def real(self, pieces: Sequence[Window], positions: int) -> torch.Tensor | None:
-        config, frames = self.config, [piece.length for piece in pieces]
+    def real(self, windows: Sequence[Window], positions: int) -> torch.Tensor | None:
+        config, frames = self.config, [window.length for window in windows]
         for kernel, stride in zip(config.conv_kernel, config.conv_stride, strict=True):
             frames = [(count - kernel) // stride + 1 for count in frames]
             if max(frames) == positions:
@@ -96,9 +95,9 @@ class Whisper(Speech):
     def limit(self) -> int:
         return int(self.extractor.n_samples)
 
-    def real(self, pieces: Sequence[Window], positions: int) -> torch.Tensor:
+    def real(self, windows: Sequence[Window], positions: int) -> torch.Tensor:
         return leading(
-            [-(-piece.length * positions // self.limit()) for piece in pieces], positions
+            [-(-window.length * positions // self.limit()) for window in windows], positions
         )
 
 
@@ -112,15 +111,15 @@ class Spectrogram(Speech):
     def limit(self) -> int:
         return int(self.shortest + self._HOP * self.extractor.max_length - 1)
 
-    def real(self, pieces: Sequence[Window], positions: int) -> torch.Tensor | None:
+    def real(self, windows: Sequence[Window], positions: int) -> torch.Tensor | None:
         config = self.config
         bands = (config.num_mel_bins - config.patch_size) // config.frequency_stride + 1
         steps = (config.max_length - config.patch_size) // config.time_stride + 1
         if positions - bands * steps not in (0, 2):
             return None
-        frames = [(piece.length - self.shortest) // self._HOP + 1 for piece in pieces]
+        frames = [(window.length - self.shortest) // self._HOP + 1 for window in windows]
         patches = leading([math.ceil(count / config.time_stride) for count in frames], steps)
-        tokens = patches.new_ones(len(pieces), positions - bands * steps)
+        tokens = patches.new_ones(len(windows), positions - bands * steps)
         return torch.cat([tokens, patches.repeat(1, bands)], 1)
 
 
@@ -141,10 +140,10 @@ class AnyLength(Speech):
         return _LONGEST_SECONDS * self.rate
 
 
-def speech_adapter(runner: Runner, extractor: Any, window: bool | float) -> Speech:
+def speech_adapter(session: ModelSession, extractor: Any, window: bool | float) -> Speech:
     """By the family of the transformers model, which may lie inside a user's own module."""
-    config = runner.inner_config
+    config = session.inner_config
     if hasattr(config, "conv_stride") and "input_values" in extractor.model_input_names:
-        return Wav2Vec2(runner, extractor, window)
+        return Wav2Vec2(session, extractor, window)
     families = {"whisper": Whisper, "audio-spectrogram-transformer": Spectrogram}
-    return families.get(getattr(config, "model_type", ""), AnyLength)(runner, extractor, window)
+    return families.get(getattr(config, "model_type", ""), AnyLength)(session, extractor, window)

@@ -12,7 +12,7 @@ from repscope.data.readers.records import is_scalar
 from repscope.data.readers.samples import BadSampleError
 from repscope.models.adapters.base import Adapter, Window, leading
 from repscope.models.adapters.padding import LENGTHS, is_mask, real_positions
-from repscope.models.runner import ModelError, Runner
+from repscope.models.session import ModelError, ModelSession
 from repscope.models.signature import MASK, Inputs
 
 # What the model predicts is never its input, though forward may accept it to compute a loss.
@@ -26,53 +26,58 @@ class Tensors(Adapter):
     If the model only works at the padded length, it stays on and is not pooled.
 
     Args:
-        decode: From a sample's value to its windows, each an array, a tuple or a dict of them.
+        decode: From a sample's value to an array, or a tuple or a dict of them.
     """
 
     def __init__(
-        self, runner: Runner, example: Any, decode: Callable[[Any], list[Any]] = lambda v: [v]
+        self, session: ModelSession, example: Any, decode: Callable[[Any], Any] = lambda v: v
     ) -> None:
-        super().__init__()
-        self._runner, self._decode = runner, decode
-        self.pad_id = getattr(runner.model.config, "pad_token_id", None) or 0
-        self.is_whisper = getattr(runner.inner_config, "model_type", None) == "whisper"
+        self._session, self._decode = session, decode
+        self.pad_id = getattr(session.config, "pad_token_id", None) or 0
+        self.is_whisper = getattr(session.inner_config, "model_type", None) == "whisper"
         self._trim = not self.is_whisper
-        signature = runner.signature
+        signature = session.signature
         if isinstance(example, Mapping) and signature.required[0] not in example:
-            signature.takes_dict = not runner.model.is_transformers and self._needs_dict(example)
-        piece = self.pieces(example)[0]
-        if self._trim and MASK in piece.inputs:
+            signature.takes_dict = not session.is_transformers and self._needs_dict(example)
+        window = self.windows(example)[0]
+        if self._trim and MASK in window.inputs:
             self.position = "token"
-            shorter = _cut(piece.inputs, slice(0, -1)) if piece.length > 2 else piece.inputs
+            shorter = _cut(window.inputs, slice(0, -1)) if window.length > 2 else window.inputs
             self._trim = self.can_pad = self._runs(Window(shorter, 0))
 
-    def pieces(self, value: Any) -> list[Window]:
-        return [self._piece(self._bind(window)) for window in self._decode(value)]
+    def windows(self, value: Any) -> list[Window]:
+        decoded = self._decode(value)
+        try:
+            return [self._window(self._bind(decoded))]
+        except InputError as error:
+            if isinstance(error, BadSampleError) or not (origin := self._session.input_origin):
+                raise
+            raise InputError(f"The model cannot take the input{origin}. {error}") from error
 
-    def real(self, pieces: Sequence[Window], positions: int) -> torch.Tensor | None:
+    def real(self, windows: Sequence[Window], positions: int) -> torch.Tensor | None:
         if not self.is_whisper:
-            return super().real(pieces, positions)
-        frames = pieces[0].shape[0][-1]
-        return leading([-(-piece.length * positions // frames) for piece in pieces], positions)
+            return super().real(windows, positions)
+        frames = windows[0].shape[0][-1]
+        return leading([-(-window.length * positions // frames) for window in windows], positions)
 
-    def _runs(self, piece: Window) -> bool:
+    def _runs(self, window: Window) -> bool:
         try:
             with warnings.catch_warnings(action="ignore"):
-                self._runner.call(self.collate([piece]))
+                self._session.call(self.collate([window]))
         except ModelError:
             return False
         return True
 
     def _needs_dict(self, example: Mapping[str, Any]) -> bool:
         """Whether ``forward`` wants all the fields in its one argument."""
-        signature = self._runner.signature
+        signature = self._session.signature
         if signature.takes_any_name or len(signature.required) > 1:
             return False
         signature.takes_dict = True
-        return self._runs(self.pieces(example)[0])
+        return self._runs(self.windows(example)[0])
 
     def _bind(self, value: Any) -> Inputs:
-        signature = self._runner.signature
+        signature = self._session.signature
         required = signature.required
         if not isinstance(value, Mapping):
             parts = value if isinstance(value, tuple) else (value,)
@@ -104,13 +109,13 @@ class Tensors(Adapter):
             raise BadSampleError(f"holds NaN or infinity in {name!r}")
         return tensor
 
-    def _piece(self, inputs: Inputs) -> Window:
+    def _window(self, inputs: Inputs) -> Window:
         main = next(iter(inputs.values()))
         if self.is_whisper:
             # With no mask, the padding shows as a run of equal frames at the end.
             mask = inputs[MASK] if MASK in inputs else (main != main[..., -1:]).any(0)
             return Window(inputs, int(mask.cumsum(0).argmax()) + 1)
-        if (real := real_positions(inputs, self._runner.model.config)) is not None:
+        if (real := real_positions(inputs, self._session.config)) is not None:
             if not len(kept := real.nonzero()):
                 raise BadSampleError("is all padding")
             inputs.setdefault(MASK, real.long())
@@ -125,14 +130,14 @@ def only_sample(batch: Mapping[str, torch.Tensor]) -> Inputs:
     return {name: values[0] for name, values in batch.items()}
 
 
-def processed(processor: Callable[[Any], Any], value: Any) -> Any:
+def processed(processor: Callable[[Any], Any], value: Any, what: str = "the processor") -> Any:
     """What a user's function makes of one sample."""
     try:
         made = processor(value)
     except Exception as error:
-        raise BadSampleError(
-            f"made the processor fail ({type(error).__name__}: {error})"
-        ) from error
+        raise BadSampleError(f"made {what} fail ({type(error).__name__}: {error})") from error
+    if made is None:
+        raise BadSampleError(f"made {what} return None")
     # transformers' processors add a batch axis when they are asked for tensors.
     batched = hasattr(made, "convert_to_tensors") and all(
         getattr(part, "ndim", 0) > 1 and len(part) == 1 for part in made.values()

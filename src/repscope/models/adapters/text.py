@@ -7,7 +7,7 @@ import torch
 
 from repscope.data.readers.samples import BadSampleError
 from repscope.models.adapters.base import Adapter, Window, WindowLimit
-from repscope.models.loading import Model
+from repscope.models.session import ModelSession
 from repscope.models.signature import MASK
 
 # Tokenizers that know no limit give 1e30 as theirs.
@@ -23,29 +23,28 @@ class Text(Adapter):
     can_pad = True
     most_per_batch = 2**14
 
-    def __init__(self, model: Model, tokenizer: Any, window: bool | float) -> None:
-        super().__init__()
+    def __init__(self, session: ModelSession, tokenizer: Any, window: bool | float) -> None:
         self._tokenizer = tokenizer
-        self._window = WindowLimit.of(window, _limit(model, tokenizer), "tokens")
-        self._surveyed: dict[str, list[dict[str, list[int]]]] = {}
-        self._room = _REMEMBERED_TOKENS
+        self._limit = WindowLimit(window, _limit(session, tokenizer), "tokens")
+        self._remembered: dict[str, list[dict[str, list[int]]]] = {}
+        self._tokens_left = _REMEMBERED_TOKENS
         self.pad_id = tokenizer.pad_token_id or 0
 
     def size(self, value: str) -> int:
-        windows = self._windows(value)
+        windows = self._tokenised(value)
         length = sum(len(window[MASK]) for window in windows)
-        if length <= self._room:
-            self._surveyed[value] = windows
-            self._room -= length
+        if length <= self._tokens_left:
+            self._remembered[value] = windows
+            self._tokens_left -= length
         return length
 
-    def pieces(self, value: str) -> list[Window]:
+    def windows(self, value: str) -> list[Window]:
         return [
             Window({name: torch.from_numpy(np.array(ids)) for name, ids in w.items()}, len(w[MASK]))
-            for w in self._surveyed.get(value) or self._windows(value)
+            for w in self._remembered.get(value) or self._tokenised(value)
         ]
 
-    def _windows(self, text: str) -> list[dict[str, list[int]]]:
+    def _tokenised(self, text: str) -> list[dict[str, list[int]]]:
         try:
             text.encode()
         except UnicodeEncodeError as error:
@@ -62,7 +61,7 @@ class Text(Adapter):
             return [encoded]
         # Every window gets the marks that the tokenizer put around the whole.
         start, stop = special.index(0), len(special) - special[::-1].index(0)
-        spans = self._window.spans(stop - start, overhead=len(special) - (stop - start))
+        spans = self._limit.spans(stop - start, overhead=len(special) - (stop - start))
         return [
             {
                 name: ids[:start] + ids[start + span.start : start + span.stop] + ids[stop:]
@@ -72,12 +71,12 @@ class Text(Adapter):
         ]
 
 
-def _limit(model: Model, tokenizer: Any) -> int | None:
+def _limit(session: ModelSession, tokenizer: Any) -> int | None:
     limits = [tokenizer.model_max_length]
-    config = model.config.get_text_config() if model.is_transformers else None
+    config = session.config.get_text_config() if session.is_transformers else None
     if (positions := getattr(config, "max_position_embeddings", None) or 0) > 0:
         # RoBERTa and its kin number positions from just after the padding index.
-        tables = (m for n, m in model.module.named_modules() if n.endswith("position_embeddings"))
+        tables = (m for n, m in session.modules.items() if n.endswith("position_embeddings"))
         padding = getattr(next(tables, None), "padding_idx", None)
         limits.append(positions if padding is None else positions - padding - 1)
     return min(limits) if min(limits) < _NO_LIMIT else None

@@ -4,48 +4,49 @@ import os
 import socket
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from repscope.core import memory
 from repscope.core.errors import InputError
 from repscope.core.files import MANIFEST, check_writable
 from repscope.core.globs import layer_patterns
-from repscope.data.activations import Activations, StoredActivations
-from repscope.data.block import Block
-from repscope.data.readers.opening import open_samples
-from repscope.data.readers.samples import Rejects
-from repscope.distributed.collectives import DistributedGroup
-from repscope.distributed.group import (
-    ProcessGroup,
-    current_group,
-    working_in,
+from repscope.core.types import (
+    ArrayLike,
+    DataLike,
+    Device,
+    FilePath,
+    Labels,
+    Layers,
+    ModelLike,
+    Processor,
 )
+from repscope.data.activations import Activations
+from repscope.data.block import Block
+from repscope.distributed.group import ProcessGroup, current_group, working_in
 from repscope.distributed.roll_call import roll_call
-from repscope.models.capture.job import Job, Options
-from repscope.models.capture.sharding import gather_blocks, merge_remarks, run_share, stretches
-from repscope.models.capture.storing import store_alone, store_together
-from repscope.models.loading import is_spread, load_model
-from repscope.models.session import borrowed, synchronised
+from repscope.models.capture.job import Job
+from repscope.models.capture.sharding import gather_blocks, merge_remarks, run_shard, work_shards
+from repscope.models.capture.storing import into_store
+from repscope.models.checking import open_data
+from repscope.models.options import Options
+from repscope.models.session import ModelSession
 
 
 def capture(
-    model: Any,
-    data: Any,
-    layers: str | Sequence[str | int] | None = None,
+    model: ModelLike,
+    data: DataLike,
+    layers: Layers | None = None,
     pool: str = "mean",
     batch_size: int = 32,
-    device: str | torch.device = "auto",
-    out: str | PathLike[str] | None = None,
+    device: Device = "auto",
+    out: FilePath | None = None,
     *,
-    processor: Any = None,
+    processor: Processor | None = None,
     column: str | None = None,
-    root: str | PathLike[str] | None = None,
-    labels: Any = None,
-    ids: Any = None,
+    root: FilePath | None = None,
+    labels: Labels | None = None,
+    ids: ArrayLike | None = None,
     window: bool | float = False,
     sample_rate: int | None = None,
     feature_axis: int | Mapping[str, int] | None = None,
@@ -86,6 +87,27 @@ def capture(
         overwrite: Replace a different store at ``out``.
         trust_remote_code: Run the code that comes with a Hugging Face model.
         seed: For models that are random even in eval mode.
+
+    Returns:
+        A matrix for each layer, with a row for each sample in the data's order, or for each
+        position with ``pool="none"``. It has the samples' ids and labels, and ``notes`` on anything
+        that trial runs found. With ``out``, its rows are read from the store as they are needed.
+
+    Raises:
+        InputError: If the model cannot be loaded or fails on the data, a layer is unknown or gives
+            NaN, an id is repeated, a sample is unusable and not skipped, the result would not fit,
+            or ``out`` holds something else.
+        RankError: If another rank that shares the work fails.
+
+    Example:
+        >>> import torch, repscope as rs
+        >>> from torch import nn
+        >>> model = nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(288, 10))
+        >>> acts = rs.capture(model, torch.ones(20, 1, 8, 8))
+        >>> {name: tuple(acts[name].shape) for name in acts.layers}
+        {'0': (20, 8), '1': (20, 8), '2': (20, 288), '3': (20, 10)}
+        >>> len(rs.capture(model, torch.ones(20, 1, 8, 8), "1", pool="none"))  # 6 by 6 for each
+        720
     """
     options = Options(
         layers=layer_patterns(layers),
@@ -99,11 +121,10 @@ def capture(
     if folder and not os.path.isfile(folder):  # noqa: PTH113
         check_writable(folder / MANIFEST)
     with roll_call("capture") as present:
-        rejects = Rejects(skip_bad)
-        samples = open_samples(data, rejects, column=column, root=root, labels=labels, ids=ids)
-        loaded = load_model(model, processor, trust_remote_code=trust_remote_code)
-        with synchronised(model, present), borrowed(loaded.module, device, seed) as place:
-            job = Job(loaded, samples, rejects, options, place)
+        samples = open_data(data, skip_bad, column=column, root=root, labels=labels, ids=ids)
+        session = ModelSession(model, processor, trust_remote_code=trust_remote_code)
+        with session.open(device, seed, group=present):
+            job = Job(session, samples, options)
             rivalled = _rivalled(present, resolved := str(folder.resolve()) if folder else None)
             # Sharing reads the data twice, which a stream may not allow. A store does so anyway.
             shareable = folder is not None or samples.count is not None
@@ -116,7 +137,7 @@ def capture(
                     "without out=, and join them with rs.gather."
                 )
             with working_in(group):
-                acts = _on_disk(job, folder, overwrite) if folder else in_memory(job)
+                acts = into_store(job, folder, overwrite) if folder else in_memory(job)
     acts.sources += samples.files
     return acts
 
@@ -127,11 +148,11 @@ def agree_on(
     """The ranks, if they all have these jobs and ``more`` in common."""
 
     def describe() -> Any:
-        if not shareable or any(is_spread(job.model.module) for job in jobs):
+        if not shareable or any(job.session.is_sharded for job in jobs):
             return None
         return [(job.fingerprint, job.options, job.rejects.skip) for job in jobs], more
 
-    return present.agree(describe, jobs[0].runner.device)
+    return present.agree(describe, jobs[0].session.device)
 
 
 def in_memory(job: Job) -> Activations:
@@ -143,22 +164,14 @@ def in_memory(job: Job) -> Activations:
     with job.progress(0) as advance:
         runs: Iterable[Iterable[tuple[Block, int]]] = [job.blocks(0, None, advance)]
         if group.size > 1:
-            shares = stretches(job, 0, job.fingerprint.count)
-            runs = (run_share(job, stretch, advance) for stretch in shares)
+            shards = work_shards(job, 0, job.fingerprint.count)
+            runs = (run_shard(job, shard, advance) for shard in shards)
         for block, done in chain.from_iterable(runs):
             own[done] = block
             if job.samples.count is None and len(own) % 64 == 0:
                 memory.require(256 * block.nbytes, "Going on with this stream", way_out)
     merge_remarks(job)
     return Activations.from_block(Block.join(gather_blocks(own)), job.describe())
-
-
-def _on_disk(job: Job, folder: Path, overwrite: bool) -> Activations:
-    if isinstance(group := current_group(), DistributedGroup):
-        store_together(job, group, folder, overwrite)
-    else:
-        store_alone(job, folder, overwrite)
-    return StoredActivations(folder)
 
 
 def _rivalled(present: ProcessGroup, folder: str | None) -> bool:

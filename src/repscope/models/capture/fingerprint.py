@@ -8,7 +8,6 @@ from torch import nn
 
 from repscope.core.progress import track
 from repscope.data.readers.digest import feed
-from repscope.data.readers.opening import repeated_ids
 from repscope.data.readers.samples import Samples
 
 
@@ -27,11 +26,9 @@ class Fingerprint:
     def of(module: nn.Module, samples: Samples, options: dict[str, Any]) -> "Fingerprint":
         weights, data = hashlib.sha256(), hashlib.sha256()
         feed(weights, [*module.named_parameters(), *module.named_buffers()])
-        seen: dict[str, None] = {}
+        ids = []
         for sample in track(samples.read(0), "Fingerprinting the data", samples.count):
             feed(data, (sample.id, sample.value, sample.labels))
-            if str(sample.id) in seen:
-                raise repeated_ids([str(sample.id)])
-            seen[str(sample.id)] = None
+            ids.append(str(sample.id))
         recipe = {"model": weights.hexdigest(), "data": data.hexdigest(), **options}
-        return Fingerprint(recipe, len(seen), list(seen) if samples.count is None else [])
+        return Fingerprint(recipe, len(ids), ids if samples.count is None else [])

@@ -11,7 +11,7 @@ import torch
 from repscope.core import memory
 from repscope.core.errors import InputError, counted, listing
 from repscope.data.activations import Activations
-from repscope.data.loading import as_activations
+from repscope.data.loading import ActivationsLike, as_activations
 from repscope.distributed.roll_call import roll_call, share_work
 
 # One sample, run by two ranks in different batches, differs by less than this.
@@ -43,7 +43,7 @@ class _RankRows:
         return named == set(map(str, range(len(named))))
 
 
-def gather(acts: Any) -> Activations:
+def gather(acts: ActivationsLike | None) -> Activations:
     """Join the rows that each rank of a ``torch.distributed`` job holds. Every rank must call it.
 
     Each gets all rows, in rank order. A sample that stands on two ranks under one id, as
@@ -52,6 +52,14 @@ def gather(acts: Any) -> Activations:
 
     Args:
         acts: This rank's activations, in any form. A rank with no rows passes None or empty arrays.
+
+    Returns:
+        The rows of all ranks, with their ids and labels. Outside a job, this process's own.
+
+    Raises:
+        InputError: If no rank has rows, the ranks differ in their layers or widths, two hold
+            different rows under one id, all hold the same rows, or the rows do not fit in memory.
+        RankError: If another rank fails, or never makes this call.
     """
     with share_work(), roll_call("gather") as group:
         own = None if _is_empty(acts) else as_activations(acts)
@@ -60,7 +68,7 @@ def gather(acts: Any) -> Activations:
         ids, kept, original = _ids(parts)
         layers, all_alike = {}, len(parts) > 1 and bool(kept.all())
         for name in parts[0].widths:
-            # A copy, since pickle would send all that a view looks into.
+            # A copy, since pickle would send the whole storage behind a view.
             sent = group.gather(None if own is None else own[name].to("cpu", copy=True))
             blocks = [block for block in sent if block is not None]
             all_alike &= all(torch.equal(blocks[0], block) for block in blocks[1:])
@@ -97,11 +105,7 @@ def _ids(parts: list[_RankRows]) -> tuple[list[Any], np.ndarray, np.ndarray]:
     """Each row's id, whether it is kept, and the kept row that it stands for."""
     if all(part.numbered for part in parts):
         offsets = np.cumsum([0] + [max(map(int, part.ids)) + 1 for part in parts]).tolist()
-        ids = [
-            int(id_) + first
-            for part, first in zip(parts, offsets, strict=False)
-            for id_ in part.ids
-        ]
+        ids = [int(id_) + offsets[rank] for rank, part in enumerate(parts) for id_ in part.ids]
     else:
         ids = [id_ for part in parts for id_ in part.ids]
     rows = pd.DataFrame({"id": list(map(str, ids)), "row": range(len(ids))})

@@ -1,86 +1,40 @@
 """One capture: the model, the data and the options, turned into blocks of rows in data order."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from numbers import Real
 from typing import Any
 
 import torch
 
 from repscope.core.devices import budget
-from repscope.core.errors import InputError, check_choice, check_count, listing
+from repscope.core.errors import InputError, listing
 from repscope.core.progress import task
 from repscope.core.version import __version__
 from repscope.data.block import Block
-from repscope.data.readers.samples import Rejects, Samples
 from repscope.distributed.group import alone
-from repscope.models.adapters.base import Adapter, Window
-from repscope.models.adapters.choosing import choose_adapter, kind_of
+from repscope.models.adapters.base import Window
 from repscope.models.capture.fingerprint import Fingerprint
-from repscope.models.feed import Feed, Prepared
-from repscope.models.hook_points import HookPoint
-from repscope.models.loading import Model
+from repscope.models.checking import CheckedSamples
+from repscope.models.feed import Prepared
+from repscope.models.hook_points import running_order
+from repscope.models.options import Options
 from repscope.models.pipeline import Pipeline
 from repscope.models.pooling import POOLINGS
-from repscope.models.runner import Runner, find_body
+from repscope.models.session import ModelSession
 
 Advance = Callable[[float], None]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The arguments of ``capture`` that decide the values."""
-
-    layers: Sequence[str] | None = None
-    pool: str = "mean"
-    batch_size: int = 32
-    window: bool | float = False
-    sample_rate: int | None = None
-    feature_axis: int | Mapping[str, int] | None = None
-
-    def __post_init__(self) -> None:
-        check_choice("pooling mode", self.pool, POOLINGS)
-        check_count("batch_size", self.batch_size)
-        if self.sample_rate is not None:
-            check_count("sample_rate", self.sample_rate)
-        window = self.window
-        if not isinstance(window, bool) and not (isinstance(window, Real) and 0 < window < 1e12):
-            raise InputError(
-                f"window must be True, or a number of tokens or seconds, not {window!r}."
-            )
-
-
 class Job:
-    """Set up by trial runs on the first samples. The model must stay borrowed while it is used."""
+    """Set up by trial runs on the first samples. The session must be open while it is used."""
 
-    def __init__(
-        self,
-        model: Model,
-        samples: Samples,
-        rejects: Rejects,
-        options: Options,
-        device: torch.device,
-    ) -> None:
-        self.model, self.samples, self.rejects, self.options = model, samples, rejects, options
-        self.pooling = POOLINGS[options.pool]
-
-        def adapt(example: Any) -> Adapter:
-            self.runner = Runner(model, find_body(model, kind_of(example), options.layers), device)
-            return choose_adapter(self.runner, example, options.window, options.sample_rate)
-
-        self.feed = Feed(samples, rejects, adapt)
-        self.adapter = self.feed.adapter
-        self.pipeline = Pipeline(
-            self.runner,
-            self.adapter,
-            self.feed.trial,
-            options.layers,
-            options.batch_size,
-            options.feature_axis,
-        )
+    def __init__(self, session: ModelSession, samples: CheckedSamples, options: Options) -> None:
+        self.session, self.samples, self.options = session, samples, options
+        self.pipeline, self.pooling = Pipeline(session, samples, options), POOLINGS[options.pool]
+        self.feed, self.adapter = self.pipeline.feed, self.pipeline.adapter
+        self.rejects = samples.rejects
         self._example, arranged = self.pipeline.example
         example = {name: self.pooling.reduce(*pair)[0] for name, pair in arranged.items()}
         self._check_rows({name: len(rows) for name, rows in example.items()})
@@ -108,23 +62,24 @@ class Job:
             "layers": [[name, layout.feature] for name, layout in self.pipeline.layouts.items()],
             "pool": self.options.pool,
             "window": self.options.window,
-            "sample_rate": self.adapter.record.get("sample_rate"),
+            "sample_rate": self.adapter.sample_rate,
         }
-        return Fingerprint.of(self.model.module, self.samples, options)
+        return Fingerprint.of(self.session.module, self.samples, options)
 
     def describe(self) -> dict[str, Any]:
         """The ``meta`` of the activations."""
-        pool, dtype = self.options.pool, self.runner.dtype
-        unit = {"audio": "clip", "array": "sample"}.get(self.feed.kind, self.feed.kind)
+        pool, dtype = self.options.pool, self.session.dtype
+        order = running_order(self.pipeline.hook_points)
+        row_kind = {"audio": "clip", "array": "sample"}.get(self.feed.kind, self.feed.kind)
         return {
-            "model": self.model.name,
+            "model": self.session.name,
             "data": self.samples.name,
-            "row_unit": self.adapter.position if pool == "none" else unit,
+            "row_unit": self.adapter.position if pool == "none" else row_kind,
             "pooling": pool,
             **self.adapter.record,
             **({"model_dtype": str(dtype).removeprefix("torch.")} if dtype else {}),
             **({"window": self.options.window} if self.options.window else {}),
-            **({"running_order": order} if (order := self.pipeline.running_order) else {}),
+            **({"running_order": order} if order else {}),
             "skipped": dict(self.rejects.reasons),
             "notes": [*self.samples.notes, *self.pipeline.notes, *self.rejects.notes],
             "version": __version__,
@@ -138,7 +93,7 @@ class Job:
 
     @contextmanager
     def progress(self, done: int) -> Iterator[Advance]:
-        name = self.model.name.rsplit("/", 1)[-1]
+        name = self.session.name.rsplit("/", 1)[-1]
         with task(f"Running {name:.36}", self.samples.count) as advance:
             advance(done)
             yield advance
@@ -147,52 +102,52 @@ class Job:
         self, start: int = 0, stop: int | None = None, advance: Advance = lambda _: None
     ) -> Iterator[tuple[Block, int]]:
         """Blocks of these samples, each with the number of samples that are then done."""
-        for chunk in self.feed.chunks(start, self.pipeline.batch_size, self._output_bytes, stop):
+        for chunk in self.feed.chunks(self.pipeline.batch_size, start, stop, self._output_bytes):
             with alone():  # the model may call repscope itself
                 block = self.block(chunk, advance)
             yield block, chunk[-1].done
 
     def block(self, chunk: list[Prepared], advance: Advance = lambda _: None) -> Block:
-        pieces = [piece for item in chunk for piece in item.pieces]
+        windows = [window for item in chunk for window in item.windows]
         results: dict[int, Any] = {}
-        for batch in self.pipeline.batches(pieces):
-            results.update(zip(batch, self._run([pieces[i] for i in batch]), strict=True))
-            advance(len(batch) * len(chunk) / len(pieces))
-        return self._assemble(chunk, (results.pop(index) for index in range(len(pieces))))
+        for batch in self.pipeline.batches(windows):
+            results.update(zip(batch, self._run([windows[i] for i in batch]), strict=True))
+            advance(len(batch) * len(chunk) / len(windows))
+        return self._assemble(chunk, (results.pop(index) for index in range(len(windows))))
 
-    def _output_bytes(self, piece: Window) -> float:
+    def _output_bytes(self, window: Window) -> float:
         grows = self.options.pool == "none"
-        return self._example_bytes * (piece.length / self._example.length if grows else 1)
+        return self._example_bytes * (window.length / self._example.length if grows else 1)
 
-    def _run(self, pieces: list[Window]) -> list[tuple[list[torch.Tensor], torch.Tensor]]:
-        """For each piece: its rows in each layer, and how many positions went into them."""
+    def _run(self, windows: list[Window]) -> list[tuple[list[torch.Tensor], torch.Tensor]]:
+        """For each window: its rows in each layer, and how many positions went into them."""
 
-        def pool(hook_point: HookPoint, output: torch.Tensor) -> tuple[Any, torch.Tensor]:
-            values, real = self.pipeline.arranged(hook_point.name, output, pieces)
+        def pool(name: str, output: torch.Tensor) -> tuple[Any, torch.Tensor]:
+            values, real = self.pipeline.arranged(name, output, windows)
             if self.options.pool == "flatten" and real.all():
                 # In the order of the model's own flatten: channel by channel for a map.
-                own = self.pipeline.layouts[hook_point.name].by_sample(output, len(pieces))
+                own = self.pipeline.layouts[name].by_sample(output, len(windows))
                 values = own.reshape(values.shape).to(values.dtype)
             rows = self.pooling.reduce(values, real)
             if isinstance(rows, torch.Tensor):
                 return rows.to(self._home), real.sum(1)
             return [own.to(self._home) for own in rows], real.sum(1)
 
-        pooled = self.runner.record(self.adapter.collate(pieces), self.pipeline.hook_points, pool)
+        pooled = self.pipeline.record(windows, pool)
         sizes = torch.stack([size for _, size in pooled.values()], 1).cpu()
-        by_piece = zip(*(rows for rows, _ in pooled.values()), strict=True)
-        return [(list(rows), size) for rows, size in zip(by_piece, sizes, strict=True)]
+        by_window = zip(*(rows for rows, _ in pooled.values()), strict=True)
+        return [(list(rows), size) for rows, size in zip(by_window, sizes, strict=True)]
 
     def _assemble(self, chunk: list[Prepared], results: Iterator[Any]) -> Block:
         columns: dict[str, list[torch.Tensor]] = {name: [] for name in self.widths}
         counts = []
-        for sample, pieces, _ in chunk:
-            windows, sizes = zip(*islice(results, len(pieces)), strict=True)
+        for sample, windows, _ in chunk:
+            parts, sizes = zip(*islice(results, len(windows)), strict=True)
             for layer, (name, column) in enumerate(columns.items()):
-                rows = windows[0][layer]
-                if len(windows) > 1:
+                rows = parts[0][layer]
+                if len(parts) > 1:
                     rows = self.pooling.merge(
-                        [w[layer] for w in windows], torch.stack(sizes)[:, layer]
+                        [p[layer] for p in parts], torch.stack(sizes)[:, layer]
                     )
                 if rows.shape[1] != self.widths[name]:
                     raise InputError(
@@ -204,10 +159,8 @@ class Job:
             self._check_rows({name: len(column[-1]) for name, column in columns.items()})
             counts.append(len(rows))
         ids, labels = [item.sample.id for item in chunk], [item.sample.labels for item in chunk]
-        block = Block(
-            {name: torch.cat(rows) for name, rows in columns.items()}, ids, counts, labels
-        )
-        for name, rows in block.layers.items():
+        layers = {name: torch.cat(rows) for name, rows in columns.items()}
+        for name, rows in layers.items():
             if not rows.isfinite().all():
                 row = int((~rows.isfinite()).any(1).nonzero()[0])
                 owner = ids[int(torch.tensor(counts).cumsum(0).le(row).sum())]
@@ -215,7 +168,7 @@ class Job:
                     f"Layer {name!r} gives NaN or infinity for sample {owner!r}. Check that sample "
                     "and the weights, or run the model in a wider dtype."
                 )
-        return block
+        return Block(layers, ids, counts, labels)
 
     def _check_rows(self, counts: dict[str, int]) -> None:
         if len(set(counts.values())) > 1:

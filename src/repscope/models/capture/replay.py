@@ -14,15 +14,14 @@ import torch
 from repscope.core.errors import InputError
 from repscope.data.block import Block
 from repscope.data.readers.digest import feed
-from repscope.data.readers.samples import Sample, Samples
-from repscope.distributed.group import (
-    current_group,
-)
+from repscope.data.readers.samples import Sample
+from repscope.distributed.group import current_group
 from repscope.engine.column_statistics import RunningColumnStatistics
 from repscope.engine.layer import Layer, layers_from
 from repscope.engine.source import Replayed, Source, model_rounding
 from repscope.models.capture.job import Job
-from repscope.models.capture.sharding import merge_remarks, stretches
+from repscope.models.capture.sharding import merge_remarks, work_shards
+from repscope.models.checking import CheckedSamples
 
 _CHANGED = (
     "The data gave different samples when it was read again, and on the fly it is read more than "
@@ -79,7 +78,7 @@ def expected_sources(jobs: Sequence[Job], device: torch.device) -> list[Source]:
 
 
 def first_run(jobs: Sequence[Job], device: torch.device) -> tuple[list[Layer], torch.Tensor]:
-    """Run the models side by side to profile their layers. Also gives each sample's rows."""
+    """Run the models side by side for their column statistics, and each sample's row count."""
     firsts = list(accumulate((len(job.widths) for job in jobs), initial=0))
     statistics = RunningColumnStatistics(
         [width for job in jobs for width in job.widths.values()], device
@@ -87,14 +86,13 @@ def first_run(jobs: Sequence[Job], device: torch.device) -> tuple[list[Layer], t
     group = current_group()
     parts: Any = [(0, None)]
     if group.size > 1:
-        parts = ((s.start, s.stop) for s in stretches(jobs[0], 0, jobs[0].fingerprint.count))
+        parts = ((s.start, s.stop) for s in work_shards(jobs[0], 0, jobs[0].fingerprint.count))
     marks = []
     with jobs[0].progress(0) as advance:
         for start, stop in parts:
             for side, block, done in _in_step(jobs, start, stop, lambda n: advance(n * group.size)):
-                statistics.add(
-                    [statistics.measure(x.to(device)) for x in block.layers.values()], firsts[side]
-                )
+                measured = [statistics.measure(x.to(device)) for x in block.layers.values()]
+                statistics.add(measured, firsts[side])
                 marks += [_Mark(done, np.array(block.counts))] * (side == 0)
                 group.check()
     marks = sorted(chain.from_iterable(group.gather(marks)), key=lambda mark: mark.done)
@@ -152,7 +150,7 @@ def _check_paired(entries: Sequence[tuple[Any, int]]) -> None:
         )
 
 
-def steady(samples: Samples) -> Samples:
+def steady(samples: CheckedSamples) -> CheckedSamples:
     """The same samples, refused if one is not what it was at an earlier reading."""
     if samples.listed:
         return samples

@@ -1,4 +1,4 @@
-"""One capture by several ranks: each runs whichever stretch of the data is next when it is free."""
+"""One capture by several ranks: each runs whichever shard of work is next when it is free."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -6,50 +6,46 @@ from typing import Any
 
 from repscope.core.errors import InputError
 from repscope.data.block import Block
-from repscope.distributed.group import (
-    current_group,
-)
+from repscope.distributed.group import current_group
 from repscope.models.capture.job import Job
 from repscope.models.feed import CHUNK_BATCHES
 
-# A stretch is at most one chunk, which is as far as samples are sorted by length, or else this
-# share of a rank's work, which is what a kill can cost.
+# A shard of work is at most one chunk, which is as far as samples are sorted by length, or else
+# this share of a rank's work, which is what a kill can cost.
 _MOST_SHARE = 1 / 64
 _PARCEL_BYTES = 2**24
 
 
-def stretches(job: Job, start: int, count: int) -> Iterator[range]:
+def work_shards(job: Job, start: int, count: int) -> Iterator[range]:
     """The numbers of the samples that this rank runs. All ranks' together cover each once."""
     planned, taken = _plan(job, current_group().size, start, count), 0
     for number in current_group().claims():
-        stretch = next(islice(planned, number - taken, None), None)
-        if stretch is None:
+        shard = next(islice(planned, number - taken, None), None)
+        if shard is None:
             return
         taken = number + 1
-        yield stretch
+        yield shard
 
 
 def _plan(job: Job, ranks: int, start: int, count: int) -> Iterator[range]:
-    """Stretches shrink towards the end, so that the ranks finish together."""
+    """Shards shrink towards the end, so that the ranks finish together."""
     # With whole batches, samples of one size run in the same company as in a single process.
-    unit = min(job.options.batch_size, -(-(count - start) // ranks))
-    most = max(CHUNK_BATCHES * unit, int(count * _MOST_SHARE / ranks))
-    if job.samples.count is None:  # each stretch reads a stream from its beginning
-        unit = most = -(-(count - start) // (4 * ranks))
+    step = min(job.options.batch_size, -(-(count - start) // ranks))
+    most = max(CHUNK_BATCHES * step, int(count * _MOST_SHARE / ranks))
+    if job.samples.count is None:  # each shard reads a stream from its beginning
+        step = most = -(-(count - start) // (4 * ranks))
     while start < count:
-        size = max(1, min(most, (count - start) // (2 * ranks)) // unit) * unit
+        size = max(1, min(most, (count - start) // (2 * ranks)) // step) * step
         yield range(start, min(count, start + size))
         start += size
 
 
-def run_share(
-    job: Job, stretch: range, advance: Callable[[float], None]
+def run_shard(
+    job: Job, shard: range, advance: Callable[[float], None]
 ) -> Iterator[tuple[Block, int]]:
-    """A stretch's blocks. A part of a stream must hold the samples that it held before."""
-    expected = set(job.fingerprint.order[stretch.start : stretch.stop])
-    for block, done in job.blocks(
-        stretch.start, stretch.stop, lambda n: advance(n * current_group().size)
-    ):
+    """The blocks of a shard of work. A part of a stream must hold the same samples as before."""
+    group, expected = current_group(), set(job.fingerprint.order[shard.start : shard.stop])
+    for block, done in job.blocks(shard.start, shard.stop, lambda n: advance(n * group.size)):
         if expected and not expected.issuperset(map(str, block.ids)):
             raise InputError(
                 "The stream came in another order when it was read again, so it can be neither "
@@ -57,7 +53,7 @@ def run_share(
                 "one process, with overwrite=True (--overwrite)."
             )
         yield block, done
-        current_group().check()
+        group.check()
 
 
 def gather_blocks(own: dict[int, Block]) -> list[Block]:
@@ -77,7 +73,7 @@ def gather_blocks(own: dict[int, Block]) -> list[Block]:
 
 def remarks(job: Job) -> dict[str, Any]:
     """What a rank has learnt from its own samples, for ``take_remarks`` on another."""
-    return {"skipped": job.rejects.reasons, "notes": job.pipeline.notes}
+    return {"skipped": dict(job.rejects.reasons), "notes": job.pipeline.notes}
 
 
 def take_remarks(job: Job, other: dict[str, Any]) -> None:

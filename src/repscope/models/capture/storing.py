@@ -14,25 +14,35 @@ from typing import Any
 
 from repscope.core.errors import InputError
 from repscope.core.files import PARTIAL, write_atomically
+from repscope.data.activations import Activations, StoredActivations
 from repscope.data.block import Block
 from repscope.data.store.manifest import Manifest
 from repscope.data.store.shards import Buffer, write_shard
 from repscope.data.store.writer import Writer, writing
 from repscope.distributed.collectives import DistributedGroup
+from repscope.distributed.group import current_group
 from repscope.distributed.roll_call import in_a_job
 from repscope.models.capture.job import Job
 from repscope.models.capture.resuming import reproduces
-from repscope.models.capture.sharding import remarks, run_share, stretches, take_remarks
+from repscope.models.capture.sharding import remarks, run_shard, take_remarks, work_shards
 
 
-def store_alone(job: Job, folder: Path, overwrite: bool) -> None:
+def into_store(job: Job, folder: Path, overwrite: bool) -> Activations:
+    if isinstance(group := current_group(), DistributedGroup):
+        _store_together(job, group, folder, overwrite)
+    else:
+        _store_alone(job, folder, overwrite)
+    return StoredActivations(folder)
+
+
+def _store_alone(job: Job, folder: Path, overwrite: bool) -> None:
     with _opened(job, folder, overwrite) as writer:
         manifest = writer.manifest
         if not manifest.complete:
             with job.progress(manifest.samples_done) as advance:
                 rest = range(manifest.samples_done, job.fingerprint.count)
                 blocks = (
-                    run_share(job, rest, advance) if rest.start else job.blocks(advance=advance)
+                    run_shard(job, rest, advance) if rest.start else job.blocks(advance=advance)
                 )
                 for block, done in blocks:
                     manifest.meta = job.describe()
@@ -40,7 +50,7 @@ def store_alone(job: Job, folder: Path, overwrite: bool) -> None:
             manifest.meta = job.describe()
 
 
-def store_together(job: Job, group: DistributedGroup, folder: Path, overwrite: bool) -> None:
+def _store_together(job: Job, group: DistributedGroup, folder: Path, overwrite: bool) -> None:
     count = job.fingerprint.count
     with ExitStack() as stack:
         writer = stack.enter_context(_opened(job, folder, overwrite)) if group.rank == 0 else None
@@ -51,12 +61,12 @@ def store_together(job: Job, group: DistributedGroup, folder: Path, overwrite: b
 
         if start < count:
             with job.progress(start) as advance:
-                for stretch in stretches(job, start, count):
-                    parts = _Parts(job, group, target, stretch.start)
-                    for block, done in run_share(job, stretch, advance):
+                for work in work_shards(job, start, count):
+                    parts = _Parts(job, group, target, work.start)
+                    for block, done in run_shard(job, work, advance):
                         parts.add(block, done)
                         commit()
-                    parts.close(stretch.stop)
+                    parts.close(work.stop)
                 group.wait(commit)
     group.gather(None)  # no rank opens the store before it is complete
 
@@ -96,7 +106,7 @@ def _agree_on_place(group: DistributedGroup, writer: Writer | None, count: int) 
 
 
 class _Parts(Buffer):
-    """One stretch's rows as files, each announced under the number of its first sample."""
+    """The rows of a shard of work as files, each announced under the number of its first sample."""
 
     def __init__(self, job: Job, group: DistributedGroup, folder: Path, start: int) -> None:
         super().__init__(start)

@@ -6,7 +6,7 @@ finished run can go on, and still equal one that was longer from the start.
 
 from torch import nn
 
-from repscope.train.deep_infomax.files import Tensors
+from repscope.core.weight_files import Tensors
 
 # Step t counts in proportion to t to this power, so the average lags by an eighth of the run.
 _RECENCY = 6

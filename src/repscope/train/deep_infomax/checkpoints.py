@@ -10,9 +10,10 @@ from typing import Any
 
 from repscope.core.errors import InputError, check_count
 from repscope.core.jsonable import plain
+from repscope.core.weight_files import Tensors
 from repscope.data.outputs import check_output
 from repscope.data.readers.digest import feed
-from repscope.train.deep_infomax.files import Saved, Tensors
+from repscope.train.deep_infomax.files import Saved
 from repscope.train.deep_infomax.loop import Loop
 
 _WAY_OUT = "Choose another place, or start afresh with overwrite=True (--overwrite)."
@@ -56,11 +57,8 @@ class Checkpoints:
             self.write(loop)
 
     def pass_step(self, loop: Loop) -> None:
-        if (
-            self.path
-            and loop.step % (self._every or loop.per_epoch) == 0
-            and loop.step < loop.total
-        ):
+        is_due = loop.step % (self._every or loop.per_epoch) == 0
+        if self.path and is_due and loop.step < loop.total:
             self.write(loop)
 
     def write(self, loop: Loop) -> Saved:

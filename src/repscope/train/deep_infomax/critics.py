@@ -14,11 +14,11 @@ from torch import nn
 class DotCritic(nn.Module):
     """Embeds both sides and takes dot products, so the whole batch serves as negatives."""
 
-    def __init__(self, feature_dim: int, code_dim: int, units: int) -> None:
+    def __init__(self, feature_dim: int, code_dim: int, width: int) -> None:
         super().__init__()
-        self.features = _Embedding(feature_dim, units)
+        self.features = _Embedding(feature_dim, width)
         # A linear map, so that what the code holds stays readable by a linear probe.
-        self.codes = nn.Sequential(nn.Linear(code_dim, units), nn.LayerNorm(units))
+        self.codes = nn.Sequential(nn.Linear(code_dim, width), nn.LayerNorm(width))
 
     def forward(self, features: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
         keys = self.codes(codes)
@@ -28,18 +28,18 @@ class DotCritic(nn.Module):
 class ConcatCritic(nn.Module):
     """Joins the code to every position and applies 1×1 convolutions.
 
-    Every pair costs a pass through the network, so a sample meets only those in its own group.
+    Every pair costs a pass through the network, so a sample is scored only inside its own group.
     """
 
     GROUP = 8
 
-    def __init__(self, feature_dim: int, code_dim: int, units: int) -> None:
+    def __init__(self, feature_dim: int, code_dim: int, width: int) -> None:
         super().__init__()
         # A layer on the joined pair is a sum of one on each side, which all pairs can share.
-        self.features = nn.Linear(feature_dim, units)
-        self.codes = nn.Linear(code_dim, units, bias=False)
+        self.features = nn.Linear(feature_dim, width)
+        self.codes = nn.Linear(code_dim, width, bias=False)
         self.rest = nn.Sequential(
-            nn.ReLU(inplace=True), nn.Linear(units, units), nn.ReLU(), nn.Linear(units, 1)
+            nn.ReLU(inplace=True), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)
         )
 
     def forward(self, features: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
@@ -55,11 +55,11 @@ class ConcatCritic(nn.Module):
 class _Embedding(nn.Module):
     """One hidden layer beside a linear shortcut. The norm keeps Donsker–Varadhan's scores tame."""
 
-    def __init__(self, inputs: int, units: int) -> None:
+    def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.shortcut = nn.Linear(inputs, units, bias=False)
-        self.hidden = nn.Sequential(nn.Linear(inputs, units), nn.ReLU(), nn.Linear(units, units))
-        self.norm = nn.LayerNorm(units)
+        self.shortcut = nn.Linear(inputs, width, bias=False)
+        self.hidden = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width))
+        self.norm = nn.LayerNorm(width)
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
         return self.norm(self.shortcut(values) + self.hidden(values))

@@ -9,7 +9,6 @@ met shuffled rows alone could not resolve more than the log of their number.
 
 import math
 from copy import deepcopy
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +21,7 @@ from repscope.core.devices import pick_device, sent
 from repscope.core.errors import InputError, UndefinedError, check_count, counted
 from repscope.core.estimate import Estimate
 from repscope.core.randomness import private_generators
+from repscope.core.types import ArrayLike, Device
 from repscope.engine.precision import exact_products
 
 _FEWEST_ROWS = 50
@@ -32,9 +32,7 @@ _DRAWS = 2**15
 _HIGHEST_SCORE = 4.5
 
 
-def neural_dependency(
-    codes: Any, *, seed: int = 0, device: str | torch.device = "auto"
-) -> Estimate:
+def neural_dependency(codes: ArrayLike, *, seed: int = 0, device: Device = "auto") -> Estimate:
     """The dependence among a code's coordinates, in nats: 0 if they are independent.
 
     It is a lower bound on their total correlation, and tight for Gaussian dependence.
@@ -43,6 +41,14 @@ def neural_dependency(
         codes: Rows are independent samples, and columns are coordinates.
         seed: For the critic, its held-out rows, and the breaking of ties.
         device: Where to train the critic. ``"auto"`` takes a GPU if there is one.
+
+    Returns:
+        An estimate whose ``value`` is the bound, and ``low`` the lower end of its 95% interval.
+        ``high`` is infinite. The flag ``saturated`` says that the truth may be infinite too.
+
+    Raises:
+        InputError: If there are fewer than 50 rows, or fewer than two for each coordinate.
+        UndefinedError: If fewer than two coordinates vary.
     """
     check_count("seed", seed, least=0)
     place = pick_device(device)

@@ -10,18 +10,19 @@ import torch
 from torch import nn
 
 from repscope.core.errors import InputError, check_count
+from repscope.models.hooks import hooked
 
 LOCAL = "local"
 CODE_DIM = 64
 _LOCAL_SIDE = 8
-_FC_UNITS = 1024
+_FC_WIDTH = 1024
 _MOST_CHANNELS = 512
 # Well short of the 255 between bytes and fractions, and well past any change of lighting.
 _MOST_RESCALING = 100
 
 
 class ImageEncoder(nn.Module):
-    """Strided convolutions, 1,024 units, and a code in [0, 1].
+    """Strided convolutions, 1,024 neurons, and a code in [0, 1].
 
     Its layers are ``conv1`` (and ``conv2`` and so on for large images), ``local``, ``conv``, ``fc``
     and ``y``. For 32×32 it is the paper's network. Other sizes are halved as often as leaves a
@@ -34,6 +35,9 @@ class ImageEncoder(nn.Module):
         shape: The images' channels, height and width.
         code_dim: The width of the code Y.
         resize: Scale images of another size, which are otherwise refused.
+
+    Raises:
+        InputError: If ``shape`` is not three whole numbers above 0, or ``code_dim`` is not one.
     """
 
     def __init__(
@@ -61,17 +65,25 @@ class ImageEncoder(nn.Module):
             channels, size = width, [side // s for side, s in zip(size, strides, strict=True)]
         self.fc = _block(
             flatten=nn.Flatten(),
-            linear=nn.Linear(channels * math.prod(size), _FC_UNITS, bias=False),
-            norm=nn.BatchNorm1d(_FC_UNITS),
+            linear=nn.Linear(channels * math.prod(size), _FC_WIDTH, bias=False),
+            norm=nn.BatchNorm1d(_FC_WIDTH),
             relu=nn.ReLU(),
         )
         self.y = _block(
-            linear=nn.Linear(_FC_UNITS, code_dim, bias=False),
+            linear=nn.Linear(_FC_WIDTH, code_dim, bias=False),
             norm=_QuickNorm(code_dim),
             sigmoid=nn.Sigmoid(),
         )
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
+        """Encode a batch.
+
+        Args:
+            images: As ``prepare`` takes them.
+
+        Returns:
+            The code, as (samples, code_dim) from 0 to 1.
+        """
         values = self.prepare(images).to(next(self.parameters()).dtype)
         # Convolutions run faster with the channels last in memory, on CPUs and GPUs alike.
         values = values.to(memory_format=torch.channels_last)
@@ -80,7 +92,17 @@ class ImageEncoder(nn.Module):
         return values
 
     def prepare(self, images: torch.Tensor) -> torch.Tensor:
-        """A batch as floats, shaped (samples, channels, height, width)."""
+        """Bring a batch into the form that the first convolution takes.
+
+        Args:
+            images: Floats or bytes, with the channels first, last or absent.
+
+        Returns:
+            Floats, shaped (samples, channels, height, width).
+
+        Raises:
+            InputError: If the images have other channels, or another size without ``resize``.
+        """
         given = tuple(images.shape[1:])
         images = images if given == self.shape else channels_first(images)
         images = images / 255 if images.dtype == torch.uint8 else images
@@ -102,9 +124,7 @@ class ImageEncoder(nn.Module):
         """Refuse the images run in this block if their pixels are not on training's scale."""
         norm: Any = self.get_submodule("conv1.norm")
         powers: list[torch.Tensor] = []
-        with norm.register_forward_pre_hook(
-            lambda _, given: powers.append(given[0].square().mean())
-        ):
+        with hooked({"norm": norm}, lambda call: powers.append(call.args[0].square().mean())):
             yield
         usual = (norm.running_var + norm.running_mean.square()).mean().item()
         ratio = math.sqrt(max(map(float, powers)) / usual)

@@ -8,20 +8,36 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import nn
 
 from repscope.analyses.information.mutual_information import mutual_information
 from repscope.analyses.probes.probe import probe
-from repscope.core.errors import InputError, UndefinedError, check_choice, check_count
+from repscope.core.devices import CPU
+from repscope.core.errors import (
+    InputError,
+    UndefinedError,
+    check_choice,
+    check_count,
+    checks_options,
+)
 from repscope.core.estimate import Estimate
 from repscope.core.randomness import private_generators
 from repscope.core.results import Result
+from repscope.core.types import (
+    DataLike,
+    Device,
+    FilePath,
+    Label,
+    Labels,
+    Layers,
+    ModelLike,
+    Processor,
+)
 from repscope.data.activations import Activations
-from repscope.data.readers.opening import open_samples
-from repscope.data.readers.samples import Rejects, Samples
+from repscope.data.readers.samples import Samples
 from repscope.models.capture.capture import capture
-from repscope.models.loading import load_model
+from repscope.models.checking import open_data
+from repscope.models.session import ModelSession
 from repscope.train.deep_infomax.dependency import neural_dependency
 from repscope.train.deep_infomax.encoder import ImageEncoder
 
@@ -41,6 +57,9 @@ _MINE_ROWS = 5000
 class Evaluation(Result):
     """A row for each layer and measure: accuracies for the classifiers, nats for the others.
 
+    The table is indexed by layer. Its columns are ``measure``, ``value``, the 95% interval ``low``
+    to ``high``, ``chance`` and ``note``. MINE and NDM are lower bounds, so ``high`` is infinite.
+
     Attributes:
         details: The whole result behind each measure: the probes, or the estimate.
     """
@@ -48,7 +67,19 @@ class Evaluation(Result):
     details: Mapping[str, Result]
 
     def value(self, measure: str, layer: str | None = None) -> float:
-        """One cell of the table. ``layer`` is the code's by default."""
+        """One cell of the table.
+
+        Args:
+            measure: One of those that were evaluated.
+            layer: The code's by default.
+
+        Returns:
+            An accuracy, or nats.
+
+        Raises:
+            InputError: If that measure or layer was not evaluated.
+            UndefinedError: If the cell has no value.
+        """
         layer = layer or self.meta["code"]
         check_choice("evaluated measure", measure, set(self.table.measure))
         rows = self.table[self.table.measure == measure]
@@ -58,19 +89,28 @@ class Evaluation(Result):
         return float(rows.value[layer])
 
 
+@checks_options
 def evaluate_encoder(
-    encoder: Any,
-    data: Any,
-    target: Any = None,
-    split: Any = None,
+    encoder: ModelLike,
+    data: DataLike,
+    target: Label | None = None,
+    split: Label | None = None,
     *,
-    layers: str | Sequence[str] | None = None,
+    layers: Layers | None = None,
     measures: str | Sequence[str] | None = None,
     pool: str | None = None,
-    groups: Any = None,
+    groups: Label | None = None,
     seed: int = 0,
-    device: str | torch.device = "auto",
-    **options: Any,
+    device: Device = "auto",
+    batch_size: int = 32,
+    processor: Processor | None = None,
+    column: str | None = None,
+    root: FilePath | None = None,
+    labels: Labels | None = None,
+    window: bool | float = False,
+    sample_rate: int | None = None,
+    feature_axis: int | Mapping[str, int] | None = None,
+    skip_bad: bool = False,
 ) -> Evaluation:
     """Judge a frozen encoder: classifiers on its layers, and MINE and NDM on its code.
 
@@ -81,26 +121,46 @@ def evaluate_encoder(
         split: As for ``rs.probe``. By default the data's ``split``, or else cross-validation.
         layers: The layers to classify from. The last is the code. By default ``conv``, ``fc`` and
             ``y`` for the paper's encoder, and the default layers of any other.
-        measures: Any of ``"linear"``, ``"mlp"`` (200 units), ``"mine"`` and ``"ndm"``. By default
+        measures: Any of ``"linear"``, ``"mlp"`` (200 neurons), ``"mine"`` and ``"ndm"``. By default
             all, less the classifiers if there are no classes.
         pool: By default the paper's encoder is flattened, and any other averaged over positions.
         groups: Rows that depend on each other, for the classifiers, as for ``rs.probe``.
         seed: For every fit.
         device: Where to run and to fit.
-        **options: ``processor``, ``column``, ``root``, ``labels``, ``sample_rate`` and
-            ``skip_bad``, as for ``rs.capture``.
+        batch_size, processor, column, root, labels: As for ``rs.capture``.
+        window, sample_rate, feature_axis, skip_bad: As for ``rs.capture``.
+
+    Returns:
+        A row for each layer and ``measure``. ``value``, ``low``, ``high`` and ``chance`` are
+        accuracies for the classifiers, and nats for MINE and NDM, which are of the code alone.
+
+    Raises:
+        InputError: For what ``rs.capture`` or ``rs.probe`` refuses, an unknown measure, or a
+            classifier without classes.
     """
     chosen = [measures] if isinstance(measures, str) else measures
     for name in chosen or ():
         check_choice("measure", name, MEASURES)
     check_count("seed", seed, least=0)
-    model = load_model(encoder, options.pop("processor", None))
-    if isinstance(model.module, ImageEncoder):
-        layers, pool = layers or _PAPER_LAYERS, pool or "flatten"
-    samples = _fixed(data, seed, options)
-    options |= {"processor": model.processor, "device": device, "seed": seed}
-    run: Callable[..., Activations] = partial(capture, **options)
-    acts = run(model.module, samples, layers=layers, pool=pool or "mean")
+    session = ModelSession(encoder, processor)
+    if isinstance(session.module, ImageEncoder):
+        layers, pool = _PAPER_LAYERS if layers is None else layers, pool or "flatten"
+    # The samples are read once, since input and code must come from the same augmentation.
+    with private_generators(CPU, seed):
+        samples = open_data(data, skip_bad, column=column, root=root, labels=labels)
+        samples = samples.only(list(samples.read(0)))
+    run: Callable[..., Activations] = partial(
+        capture,
+        batch_size=batch_size,
+        device=device,
+        processor=session.processor,
+        window=window,
+        sample_rate=sample_rate,
+        feature_axis=feature_axis,
+        skip_bad=skip_bad,
+        seed=seed,
+    )
+    acts = run(session.module, samples, layers=layers, pool=pool or "mean")
     if target is None and "label" in acts.labels:
         target = "label"
     if split is None and "split" in acts.labels and acts.labels["split"].nunique() > 1:
@@ -148,22 +208,8 @@ def _bound(found: Estimate) -> Row:
     return {"value": found.value, "low": found.low, "high": math.inf, "chance": 0.0, "note": note}
 
 
-def _fixed(data: Any, seed: int, options: dict[str, Any]) -> Samples:
-    """The samples, read once, since input and code must come from the same augmentation."""
-    reading = {name: options.pop(name) for name in ("column", "root", "labels") if name in options}
-    with private_generators(torch.device("cpu"), seed):
-        samples = open_samples(data, Rejects(options.get("skip_bad", False)), **reading)
-        items = list(samples.read(0))
-    return Samples.of(items, name=samples.name, files=samples.files, notes=samples.notes)
-
-
 def _mine(
-    run: Callable[..., Activations],
-    samples: Samples,
-    acts: Activations,
-    *,
-    seed: int,
-    device: str | torch.device,
+    run: Callable[..., Activations], samples: Samples, acts: Activations, seed: int, device: Device
 ) -> Estimate:
     """A fresh Donsker–Varadhan critic between the flattened input and the frozen code."""
     rows = np.random.default_rng(seed).permutation(len(acts))[:_MINE_ROWS]

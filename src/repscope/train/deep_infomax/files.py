@@ -1,8 +1,6 @@
 """The file that holds a Deep InfoMax model or checkpoint."""
 
-from repscope.core.weight_files import ModelFile, Tensors
-
-__all__ = ["Saved", "Tensors"]
+from repscope.core.weight_files import ModelFile
 
 
 class Saved(ModelFile):

@@ -18,7 +18,8 @@ TERMS = ("global", "local", "prior", "discriminator")
 class LossCurves(Result):
     """A row for each epoch, with the mean of each term that has a weight.
 
-    ``loss`` is the encoder's: γ·``prior`` − α·``global`` − β·``local``.
+    ``loss`` is the encoder's: γ·``prior`` − α·``global`` − β·``local``. ``discriminator`` is the
+    loss of the prior's other player.
 
     Attributes:
         steps: The same columns, for each step.

@@ -13,9 +13,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from repscope.core.errors import InputError
 from repscope.core.randomness import private_generators, reseed
+from repscope.core.weight_files import Tensors
 from repscope.train.deep_infomax.averaging import Average
 from repscope.train.deep_infomax.examples import Examples
-from repscope.train.deep_infomax.files import Saved, Tensors
+from repscope.train.deep_infomax.files import Saved
 from repscope.train.deep_infomax.history import TERMS
 from repscope.train.deep_infomax.objective import DeepInfoMaxLoss
 from repscope.train.deep_infomax.settings import TrainingSchedule
@@ -38,7 +39,7 @@ class DivergenceError(InputError, FloatingPointError):
 
 
 class Loop:
-    """One run. It must be driven within ``private_generators``.
+    """One run. It must be driven inside ``private_generators``.
 
     Every draw is seeded from the run's seed and the step's number, so a checkpoint needs no
     generator's state.
@@ -153,9 +154,7 @@ class Loop:
             for group in self.optimizer.param_groups:
                 for weight in group["params"]:
                     if state := self.optimizer.state.get(weight):
-                        first, second = (
-                            1 - beta ** float(state["step"]) for beta in group["betas"]
-                        )
+                        first, second = (1 - b ** float(state["step"]) for b in group["betas"])
                         spread = (state["exp_avg_sq"] / second).sqrt() + group["eps"]
                         weight.data += group["lr"] * state["exp_avg"] / first / spread
             epoch, done = divmod(self.step - 1, self.per_epoch)

@@ -1,25 +1,36 @@
 """``rs.DeepInfoMax``."""
 
 import math
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import nn
 
-from repscope.core.devices import pick_device
-from repscope.core.errors import InputError, counted
+from repscope.core.devices import CPU, pick_device
+from repscope.core.errors import InputError, checks_options, counted
 from repscope.core.files import is_result
 from repscope.core.progress import task
 from repscope.core.randomness import private_generators
+from repscope.core.types import (
+    ArrayLike,
+    DataLike,
+    Device,
+    FilePath,
+    Label,
+    Labels,
+    Layers,
+    ModelLike,
+    Processor,
+)
 from repscope.data.outputs import check_output
-from repscope.data.readers.opening import open_samples
-from repscope.data.readers.samples import Rejects, Samples
+from repscope.data.readers.samples import Samples
 from repscope.models.capture.capture import capture
-from repscope.models.loading import Model, load_model
+from repscope.models.checking import open_data
+from repscope.models.session import ModelSession
 from repscope.train.deep_infomax import setup
 from repscope.train.deep_infomax.checkpoints import Checkpoints
 from repscope.train.deep_infomax.encoder import ImageEncoder
@@ -31,12 +42,12 @@ from repscope.train.deep_infomax.objective import DeepInfoMaxLoss
 from repscope.train.deep_infomax.settings import Hyperparameters, TrainingSchedule
 from repscope.train.monitor.monitor import Monitor
 
-_LOOKS = 16
+_MEASUREMENTS = 16
 
 
 @dataclass(frozen=True)
 class _TrainedParts:
-    model: Model
+    session: ModelSession
     objective: DeepInfoMaxLoss
     record: dict[str, Any]
     losses: torch.Tensor
@@ -66,6 +77,19 @@ class DeepInfoMax:
 
     Attributes:
         monitor: The ``Monitor`` of the last ``fit(..., watch=True)``.
+
+    Raises:
+        InputError: If an argument is out of range, ``alpha`` and ``beta`` are both 0, or your own
+            encoder comes without ``local_layer``, or with ``code_dim`` or ``image_size``.
+
+    Example:
+        >>> import torch, repscope as rs
+        >>> images = torch.rand(16, 1, 8, 8, generator=torch.Generator().manual_seed(0))
+        >>> dim = rs.DeepInfoMax(code_dim=4, critic_units=8).fit(images, epochs=2)
+        >>> tuple(dim.transform(images).shape)
+        (16, 4)
+        >>> list(dim.history.table)
+        ['loss', 'local', 'prior', 'discriminator', 'note']
     """
 
     def __init__(
@@ -79,12 +103,12 @@ class DeepInfoMax:
         critic_units: int = 128,
         code_dim: int | None = None,
         image_size: int | None = None,
-        encoder: Any = None,
+        encoder: ModelLike | None = None,
         local_layer: str | None = None,
         feature_axis: int | None = None,
         sample_rate: int | None = None,
         seed: int = 0,
-        device: str | torch.device = "auto",
+        device: Device = "auto",
     ) -> None:
         self.design = Hyperparameters(
             alpha=alpha,
@@ -107,13 +131,13 @@ class DeepInfoMax:
         pick_device(device)
         self.device = device
         self.monitor: Monitor | None = None
-        self._own = None if encoder is None else load_model(encoder)
+        self._own = None if encoder is None else ModelSession(encoder)
         self._fitted: _TrainedParts | None = None
 
     @property
     def encoder(self) -> nn.Module:
         """The trained module, in eval mode and ready for ``rs.capture``."""
-        return (self._own or self._trained.model).module
+        return (self._own or self._trained.session).module
 
     @property
     def objective(self) -> DeepInfoMaxLoss:
@@ -122,18 +146,19 @@ class DeepInfoMax:
 
     @property
     def history(self) -> LossCurves:
+        """The terms of the loss, by epoch and by step."""
         fitted = self._trained
         return loss_curves(fitted.losses.numpy(), fitted.record, fitted.sources)
 
     def fit(
         self,
-        images: Any,
+        images: DataLike,
         epochs: int = 20,
         *,
         batch_size: int = 64,
         learning_rate: float = 1e-3,
         precision: str = "auto",
-        checkpoint: str | PathLike[str] | None = None,
+        checkpoint: FilePath | None = None,
         checkpoint_every: int | None = None,
         overwrite: bool = False,
         watch: bool = False,
@@ -143,7 +168,7 @@ class DeepInfoMax:
         """Train. The paper's encoder starts afresh; your own starts from the weights it has.
 
         Args:
-            images: Any data that ``rs.capture`` takes. Labels are ignored.
+            images: DataLike data that ``rs.capture`` takes. Labels are ignored.
             epochs: Passes over the data, counting those that a resumed checkpoint has made.
             batch_size: The most samples in a step. Each has the others as its negatives.
             learning_rate: Adam's. The discriminator learns at a tenth of it.
@@ -156,29 +181,34 @@ class DeepInfoMax:
             column: The table's column that holds the file names.
             skip_bad: Leave out unusable samples, and list them in ``history.notes``.
 
+        Returns:
+            This model, trained.
+
         Raises:
+            InputError: If the data or the encoder cannot be used, or ``checkpoint`` holds another
+                run.
             DivergenceError: If the loss turns non-finite.
         """
         schedule = TrainingSchedule(
             epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, precision=precision
         )
         kept = Checkpoints(checkpoint, checkpoint_every, overwrite)
-        design, rejects = self.design, Rejects(skip_bad)
+        design = self.design
         with private_generators(pick_device(self.device), design.seed):
-            samples = setup.training_part(open_samples(images, rejects, column=column))
-            model = self._own or setup.image_model(samples, design)
-            examples = setup.open_examples(model, samples, rejects, design, self.device, images)
+            samples = setup.training_part(open_data(images, skip_bad, column=column))
+            session = self._own or setup.image_model(samples, design)
+            examples = setup.open_examples(session, samples, design, self.device, images)
             shape = setup.objective_shape(examples, design)
         objective = setup.build_objective(shape, design)
         objective.to(examples.device, examples.dtype)
-        loop = Loop(model.module, objective, examples, schedule, design.seed)
+        loop = Loop(session.module, objective, examples, schedule, design.seed)
         with private_generators(loop.device, design.seed):
-            record = setup.describe(model, samples, rejects, loop, design, own=bool(self._own))
+            record = setup.describe(session, samples, loop, design, own=bool(self._own))
         record |= {"schedule": asdict(schedule), "objective_shape": shape}
         kept.begin(loop, record, samples.files)
         self._fitted = None
         with task("Training", loop.total - loop.step) as advance:
-            self.monitor = self._watch(model, samples, loop) if watch else None
+            self.monitor = self._watch(session, samples, loop) if watch else None
             with private_generators(loop.device, design.seed):
                 with self.monitor or nullcontext():
                     for _ in loop.steps():
@@ -186,30 +216,140 @@ class DeepInfoMax:
                         advance(1)
                 loop.finish()
         losses = kept.write(loop).parts["history"]["losses"]
-        self._fitted = _TrainedParts(model, objective, record, losses, samples.files)
+        self._fitted = _TrainedParts(session, objective, record, losses, samples.files)
         return self
 
-    def transform(self, images: Any, *, batch_size: int = 128, **options: Any) -> torch.Tensor:
-        """The code Y, with a row for each sample. ``options`` go to ``rs.capture``."""
-        model, record = self._trained.model, self._trained.record
-        layer, module = setup.output_layer(model), model.module
-        options = self._reading | options
+    @checks_options
+    def transform(
+        self,
+        images: DataLike,
+        *,
+        batch_size: int = 128,
+        processor: Processor | None = None,
+        column: str | None = None,
+        root: FilePath | None = None,
+        labels: Labels | None = None,
+        ids: ArrayLike | None = None,
+        window: bool | float = False,
+        sample_rate: int | None = None,
+        feature_axis: int | None = None,
+        skip_bad: bool = False,
+        out: FilePath | None = None,
+        overwrite: bool = False,
+        trust_remote_code: bool = False,
+        seed: int = 0,
+    ) -> torch.Tensor:
+        """Encode data with the trained encoder.
+
+        Args:
+            images: Any data that ``rs.capture`` takes.
+            processor, sample_rate: As for ``rs.capture``. By default those of training.
+            batch_size, column, root, labels, ids, window, feature_axis: As for ``rs.capture``.
+            skip_bad, out, overwrite, trust_remote_code, seed: As for ``rs.capture``.
+
+        Returns:
+            The code Y, with a row for each sample.
+
+        Raises:
+            InputError: If the model is not trained, ``rs.capture`` refuses the data, or the paper's
+                encoder gets pixels on another scale than in training.
+        """
+        session = self._trained.session
+        module, layer = session.module, session.root
         with module.checking_scale() if isinstance(module, ImageEncoder) else nullcontext():
-            code = capture(module, images, [layer], "mean", batch_size, self.device, **options)
-        return code[layer].sigmoid() if record["squashed"] else code[layer]
+            code = capture(
+                module,
+                images,
+                [layer],
+                batch_size=batch_size,
+                device=self.device,
+                processor=processor or session.processor,
+                column=column,
+                root=root,
+                labels=labels,
+                ids=ids,
+                window=window,
+                sample_rate=sample_rate or self.design.sample_rate,
+                feature_axis=feature_axis,
+                skip_bad=skip_bad,
+                out=out,
+                overwrite=overwrite,
+                trust_remote_code=trust_remote_code,
+                seed=seed,
+            )[layer]
+        return code.sigmoid() if self._trained.record["squashed"] else code
 
+    @checks_options
     def evaluate(
-        self, data: Any, target: Any = None, split: Any = None, **options: Any
+        self,
+        data: DataLike,
+        target: Label | None = None,
+        split: Label | None = None,
+        *,
+        layers: Layers | None = None,
+        measures: str | Sequence[str] | None = None,
+        pool: str | None = None,
+        groups: Label | None = None,
+        seed: int | None = None,
+        device: Device | None = None,
+        batch_size: int = 32,
+        processor: Processor | None = None,
+        column: str | None = None,
+        root: FilePath | None = None,
+        labels: Labels | None = None,
+        window: bool | float = False,
+        sample_rate: int | None = None,
+        feature_axis: int | Mapping[str, int] | None = None,
+        skip_bad: bool = False,
     ) -> Evaluation:
-        """The paper's evaluations of the trained encoder. See ``rs.evaluate_encoder``."""
-        options = self._reading | {"seed": self.design.seed, "device": self.device} | options
-        return evaluate_encoder(self.encoder, data, target, split, **options)
+        """The paper's evaluations of the trained encoder.
 
-    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write one safetensors file. One that exists is replaced only with ``overwrite=True``."""
+        Args:
+            data, target, split, layers, measures, pool, groups: As for ``rs.evaluate_encoder``.
+            seed, device, processor, sample_rate: The same. By default those of training.
+            batch_size, column, root, labels, window, feature_axis, skip_bad: As for ``rs.capture``.
+
+        Returns:
+            What ``rs.evaluate_encoder`` gives: a row for each layer and measure.
+        """
+        return evaluate_encoder(
+            self.encoder,
+            data,
+            target,
+            split,
+            layers=layers,
+            measures=measures,
+            pool=pool,
+            groups=groups,
+            seed=self.design.seed if seed is None else seed,
+            device=self.device if device is None else device,
+            batch_size=batch_size,
+            processor=processor or self._trained.session.processor,
+            column=column,
+            root=root,
+            labels=labels,
+            window=window,
+            sample_rate=sample_rate or self.design.sample_rate,
+            feature_axis=feature_axis,
+            skip_bad=skip_bad,
+        )
+
+    def save(self, path: FilePath, *, overwrite: bool = False) -> Path:
+        """Write the trained model as one safetensors file.
+
+        Args:
+            path: The file.
+            overwrite: Replace one that exists.
+
+        Returns:
+            The path that was written.
+
+        Raises:
+            InputError: If the model is not trained, or the file exists and may not be replaced.
+        """
         fitted = self._trained
         parts = {
-            "encoder": fitted.model.module.state_dict(),
+            "encoder": fitted.session.module.state_dict(),
             "objective": fitted.objective.state_dict(),
             "history": {"losses": fitted.losses},
         }
@@ -219,12 +359,21 @@ class DeepInfoMax:
 
     @classmethod
     def load(
-        cls, path: str | PathLike[str], encoder: Any = None, *, device: str | torch.device = "auto"
+        cls, path: FilePath, encoder: ModelLike | None = None, *, device: Device = "auto"
     ) -> Self:
         """Open a saved model or a checkpoint.
 
         Args:
+            path: A file that ``save`` or ``fit(checkpoint=...)`` wrote.
             encoder: If it was trained with your own, one built the same way, to take the weights.
+            device: Where ``transform``, ``evaluate`` and ``fit`` will run.
+
+        Returns:
+            The trained model.
+
+        Raises:
+            InputError: If the file is missing, damaged or of another kind, or it needs an
+                ``encoder`` and that is missing or does not fit its weights.
         """
         path = Path(path).expanduser()
         saved = Saved.read(path)
@@ -235,13 +384,13 @@ class DeepInfoMax:
                 "Build that module, and pass it as encoder=."
             )
         loaded = cls(**record["design"], encoder=encoder, device=device)
-        with private_generators(torch.device("cpu"), 0):
-            model = loaded._own or setup.paper_model(record["image_shape"], loaded.design)
+        with private_generators(CPU, 0):
+            session = loaded._own or setup.paper_model(record["image_shape"], loaded.design)
         objective = setup.build_objective(record["objective_shape"], loaded.design)
-        saved.restore("encoder", model.module.eval())
+        saved.restore("encoder", session.module.eval())
         saved.restore("objective", objective)
         losses = saved.parts["history"]["losses"]
-        loaded._fitted = _TrainedParts(model, objective, record, losses, (path,))
+        loaded._fitted = _TrainedParts(session, objective, record, losses, (path,))
         return loaded
 
     def __repr__(self) -> str:
@@ -256,19 +405,14 @@ class DeepInfoMax:
             raise InputError("This model is not trained. Call fit, or use DeepInfoMax.load.")
         return self._fitted
 
-    @property
-    def _reading(self) -> dict[str, Any]:
-        """What ``rs.capture`` needs to prepare samples as training did."""
-        return {"processor": self._trained.model.processor, "sample_rate": self.design.sample_rate}
-
-    def _watch(self, model: Model, samples: Samples, loop: Loop) -> Monitor:
+    def _watch(self, session: ModelSession, samples: Samples, loop: Loop) -> Monitor:
         return Monitor(
-            model.module,
+            session.module,
             data=samples,
-            every=max(1, math.ceil((loop.total - loop.step) / _LOOKS)),
+            every=max(1, math.ceil((loop.total - loop.step) / _MEASUREMENTS)),
             start=loop.step,
             seed=self.design.seed,
-            processor=model.processor,
+            processor=session.processor,
             sample_rate=self.design.sample_rate,
             skip_bad=True,
         )

@@ -9,6 +9,7 @@ from torch import nn
 from torch.func import functional_call
 from torch.nn.functional import adaptive_avg_pool1d, softplus
 
+from repscope.core.devices import CPU
 from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.randomness import private_generators
 from repscope.losses import donsker_varadhan, infonce, jensen_shannon
@@ -49,6 +50,9 @@ class DeepInfoMaxLoss(nn.Module):
     Args:
         feature_dim: The width of the local features.
         code_dim: The width of the code.
+        alpha: The weight of the global term, between the whole map and the code.
+        beta: The weight of the local term, between each position of the map and the code.
+        gamma: The weight of the adversarial game that makes the code uniform on [0, 1].
         objective: ``"infonce"``, ``"jsd"`` or ``"dv"``.
         critic: ``"dot"`` embeds both sides; ``"concat"`` joins them, and costs more.
         units: The critics' width.
@@ -56,6 +60,10 @@ class DeepInfoMaxLoss(nn.Module):
         channels_last: Whether features come as (samples, positions, width), as a transformer's
             do, and not as (samples, width, positions...), as a convolution's do.
         seed: For the initial weights.
+
+    Raises:
+        InputError: If a weight is negative, ``alpha`` and ``beta`` are both 0, a size is too small,
+            or the objective or critic is unknown.
     """
 
     def __init__(
@@ -84,13 +92,25 @@ class DeepInfoMaxLoss(nn.Module):
         self.positions, self.channels_last = positions, channels_last
         self.bound = OBJECTIVES[objective]
         make = CRITICS[critic]
-        with private_generators(torch.device("cpu"), seed):
+        with private_generators(CPU, seed):
             self.local_critic = make(feature_dim, code_dim, units) if beta else None
             self.global_critic = make(positions * feature_dim, code_dim, units) if alpha else None
             self.discriminator = _discriminator(code_dim) if gamma else None
 
     def forward(self, features: torch.Tensor, code: torch.Tensor) -> Terms:
-        """``code`` is (samples, code_dim), and lies in [0, 1] unless γ is 0."""
+        """The loss for one batch.
+
+        Args:
+            features: The local map: (samples, width, positions...), unless ``channels_last``.
+            code: (samples, code_dim). It lies in [0, 1], unless γ is 0.
+
+        Returns:
+            ``loss``, to minimise, and its parts before weighting: ``global_term``, ``local_term``,
+            ``prior_term`` and ``discriminator``. A part whose weight is 0 is None.
+
+        Raises:
+            InputError: If a shape is wrong, the batch has one sample, or the code is out of range.
+        """
         features = self._arranged(features, code)
         code = _standardised(code)
         loss = code.new_zeros((), dtype=torch.promote_types(code.dtype, torch.float32))
@@ -108,7 +128,14 @@ class DeepInfoMaxLoss(nn.Module):
         return Terms(loss, global_term, local_term, prior_term, discriminator)
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
-        """For an optimiser: the critics at this rate, and the discriminator at a tenth of it."""
+        """Its parameters, for an optimiser.
+
+        Args:
+            learning_rate: The critics' rate. The discriminator gets a tenth of it.
+
+        Returns:
+            A dict of ``params`` and ``lr`` for each of them.
+        """
         paces = [
             (self.local_critic, 1),
             (self.global_critic, 1),
@@ -183,9 +210,8 @@ def _play(discriminator: nn.Module, code: torch.Tensor) -> tuple[torch.Tensor, t
     draws = _standardised(torch.rand_like(code))
     variance, mean = torch.var_mean(code, 0)
     centred = code - mean
-    on_draws, on_codes = discriminator(torch.cat([draws - draws.mean(0), centred.detach()])).chunk(
-        2
-    )
+    both = torch.cat([draws - draws.mean(0), centred.detach()])
+    on_draws, on_codes = discriminator(both).chunk(2)
     frozen = {name: value.detach() for name, value in discriminator.named_parameters()}
     # −ln D keeps a gradient when the discriminator is winning, where ln(1 − D) has none.
     fooling = softplus(-functional_call(discriminator, frozen, centred)).mean()

@@ -11,16 +11,16 @@ import torch
 from torch.utils.data import Dataset, IterableDataset
 
 from repscope.core.errors import InputError, listing
+from repscope.core.types import Device
 from repscope.core.version import __version__
 from repscope.data.arrays import as_tensor
 from repscope.data.readers.audio import Clip
 from repscope.data.readers.images import Picture
-from repscope.data.readers.opening import check_value
-from repscope.data.readers.samples import BadSampleError, Rejects, Samples
-from repscope.models.capture.job import Job, Options
-from repscope.models.hook_points import named_modules
-from repscope.models.loading import Model
-from repscope.models.session import borrowed
+from repscope.data.readers.samples import BadSampleError
+from repscope.models.capture.job import Job
+from repscope.models.checking import CheckedSamples
+from repscope.models.options import Options
+from repscope.models.session import ModelSession
 from repscope.train.deep_infomax.architecture import architecture
 from repscope.train.deep_infomax.checkpoints import checksum
 from repscope.train.deep_infomax.encoder import CODE_DIM, LOCAL, ImageEncoder, channels_first
@@ -34,7 +34,7 @@ TRAINING_SPLITS = ("train", "training")
 _MOST_POSITIONS = 64
 
 
-def training_part(samples: Samples) -> Samples:
+def training_part(samples: CheckedSamples) -> CheckedSamples:
     """Data that names its splits is trained on the training split alone, to keep tests fair."""
     if not samples.listed:
         return samples
@@ -42,10 +42,10 @@ def training_part(samples: Samples) -> Samples:
     if len(kept) in (0, samples.count):
         return samples
     note = f"Trained on the split 'train' alone: {len(kept):,} of {samples.count:,} samples."
-    return Samples.of(kept, name=samples.name, files=samples.files, notes=(*samples.notes, note))
+    return replace(samples.only(kept), notes=(*samples.notes, note))
 
 
-def image_model(samples: Samples, design: Hyperparameters) -> Model:
+def image_model(samples: CheckedSamples, design: Hyperparameters) -> ModelSession:
     """The paper's encoder, shaped to the data. Its weights come from the global generator."""
     images = _images(samples)
     if (first := next(images, None)) is None:
@@ -60,7 +60,7 @@ def image_model(samples: Samples, design: Hyperparameters) -> Model:
     return paper_model([channels, *size], design)
 
 
-def paper_model(shape: list[int], design: Hyperparameters) -> Model:
+def paper_model(shape: list[int], design: Hyperparameters) -> ModelSession:
     encoder = ImageEncoder(shape, design.code_dim or CODE_DIM, resize=bool(design.image_size))
 
     def resized(value: Any) -> torch.Tensor:
@@ -68,37 +68,33 @@ def paper_model(shape: list[int], design: Hyperparameters) -> Model:
             value = value.convert("L" if shape[0] == 1 else "RGB")
         return encoder.prepare(_pixels(value)[None])[0]
 
-    return Model(encoder, type(encoder).__name__, resized if encoder.resize else None)
-
-
-def output_layer(model: Model) -> str:
-    return list(named_modules(model.module))[-1]
+    return ModelSession(encoder, resized if encoder.resize else None)
 
 
 def open_examples(
-    model: Model,
-    samples: Samples,
-    rejects: Rejects,
+    session: ModelSession,
+    samples: CheckedSamples,
     design: Hyperparameters,
-    device: str | torch.device,
+    device: Device,
     source: Any,
 ) -> Examples:
     """``source`` is the data as the user gave it."""
     local = design.local_layer or LOCAL
-    options = Options(layers=[local, output_layer(model)], sample_rate=design.sample_rate)
-    if design.feature_axis is not None:
-        options = replace(options, feature_axis={local: design.feature_axis})
-    with borrowed(model.module, device, design.seed) as place:
-        job = Job(model, samples, rejects, options, place)
+    axis = None if design.feature_axis is None else {local: design.feature_axis}
+    options = Options(
+        layers=[local, session.root], sample_rate=design.sample_rate, feature_axis=axis
+    )
+    with session.open(device, design.seed):
+        job = Job(session, samples, options)
     if len(job.widths) != 2:
         raise InputError(
             f"local_layer={local!r} must name one layer before the output, and gives "
             f"{listing(list(job.widths)[:-1]) or 'none'}. Name exactly one."
         )
-    model.module.to(place).eval()
+    session.module.to(session.device).eval()  # for good: it is trained there
     fresh = isinstance(source, Dataset) and not isinstance(source, IterableDataset)
     examples = Examples(job, fresh=fresh, prior=bool(design.gamma))
-    if examples.varies and isinstance(model.module, ImageEncoder):
+    if examples.varies and isinstance(session.module, ImageEncoder):
         raise InputError("The images differ in size. Give one for all: image_size= (--image-size).")
     return examples
 
@@ -138,30 +134,24 @@ def build_objective(shape: dict[str, Any], design: Hyperparameters) -> DeepInfoM
 
 
 def describe(
-    model: Model,
-    samples: Samples,
-    rejects: Rejects,
-    loop: Loop,
-    design: Hyperparameters,
-    *,
-    own: bool,
+    session: ModelSession, samples: CheckedSamples, loop: Loop, design: Hyperparameters, own: bool
 ) -> dict[str, Any]:
     """What a saved model records about its run."""
-    notes = [*samples.notes, *rejects.notes]
+    notes = [*samples.notes, *samples.rejects.notes]
     if loop.examples.varies:
         notes.append("The samples differ in size, so each batch was cropped to its smallest.")
     if loop.examples.squashed:
         notes.append("The code is the sigmoid of the encoder's output, to meet the prior.")
     return {
         "design": asdict(design),
-        "image_shape": None if own else model.module.shape,
+        "image_shape": None if own else session.module.shape,
         "squashed": loop.examples.squashed,
         "digest": loop.examples.digest,
         "architecture": architecture(loop.examples) if own else None,
-        "start": checksum(model.module.state_dict()) if own else None,
+        "start": checksum(session.module.state_dict()) if own else None,
         "notes": notes,
         "run": {
-            "model": model.name,
+            "model": session.name,
             "data": samples.name,
             "n": len(loop.examples),
             "steps_per_epoch": loop.per_epoch,
@@ -172,9 +162,9 @@ def describe(
     }
 
 
-def _images(samples: Samples) -> Iterator[tuple[bool, torch.Tensor]]:
+def _images(samples: CheckedSamples) -> Iterator[tuple[bool, torch.Tensor]]:
     """The readable images, each after whether it is a file. The rest are reported later."""
-    for sample in samples.read(0):
+    for _, sample in samples.usable():
         value = sample.value
         if isinstance(value, str | Clip):
             raise InputError(
@@ -182,7 +172,6 @@ def _images(samples: Samples) -> Iterator[tuple[bool, torch.Tensor]]:
                 "its local_layer=."
             )
         with suppress(BadSampleError):
-            check_value(value)
             is_file = isinstance(value, Picture)
             yield is_file, _pixels(value.read() if is_file else value)
 

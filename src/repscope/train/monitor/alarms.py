@@ -4,13 +4,12 @@ A bottleneck or an offset is there from the start and is no fault of training, s
 a layer with the best that it has been.
 """
 
-import inspect
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from repscope.core.errors import listing
+from repscope.core.errors import calling_line, listing
 from repscope.core.text import printable
 
 RULES = {
@@ -19,12 +18,13 @@ RULES = {
     "dimensional": "effective_rank has fallen to a fifth; or to a half, with variance_share down "
     "to a third",
 }
-# What can stand between the user's loop and a look.
-_LIBRARIES = ("repscope", "torch", "transformers", "accelerate", "contextlib")
 
 
 class CollapseWarning(UserWarning):
-    """A monitored layer has collapsed, or can no longer be measured."""
+    """A monitored layer has collapsed, or can no longer be measured.
+
+    ``warnings.simplefilter("error", rs.CollapseWarning)`` stops training at the first.
+    """
 
 
 @dataclass(frozen=True)
@@ -38,23 +38,14 @@ class Alarm:
 
 
 def announce(alarms: Sequence[Alarm]) -> None:
-    """Warn at the user's own line, however deep in hooks the look was taken."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(_announcement(alarms), CollapseWarning, stacklevel=level)
-
-
-def _announcement(alarms: Sequence[Alarm]) -> str:
-    """One look's new alarms. The last is spelt out, being the nearest to the output."""
+    """Warn at the user's own line. The last alarm is spelt out, being nearest to the output."""
     *others, last = alarms
-    if last.kind == "failed":
-        return printable(f"At step {last.step:,} the monitor could not measure. {last.reason}")
     more = f" Also collapsed: {listing(alarm.layer for alarm in others)}." if others else ""
-    return printable(
-        f"At step {last.step:,}, collapse is {last.kind} at layer {last.layer!r}: "
-        f"{last.reason}.{more}"
-    )
+    text = f", collapse is {last.kind} at layer {last.layer!r}: {last.reason}.{more}"
+    if last.kind == "failed":
+        text = f" the monitor could not measure. {last.reason}"
+    message = printable(f"At step {last.step:,}{text}")
+    warnings.warn_explicit(message, CollapseWarning, *calling_line())
 
 
 @dataclass
@@ -66,10 +57,10 @@ class Peaks:
     effective_rank: float = 0.0
 
     def judge(self, row: dict[str, Any], first: bool, settled: bool) -> tuple[str, str]:
-        """The kind of collapse that a look shows and why, or two empty strings.
+        """The kind of collapse that a measurement shows and why, or two empty strings.
 
         Args:
-            first: At the first look, a constant layer may just be initialised to zero.
+            first: Whether this is the first, when a constant layer may just be initialised to zero.
             settled: Whether batch norm's statistics have caught up. Till then the scale is off.
         """
         if row["collapse"] == "total":

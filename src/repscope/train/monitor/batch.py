@@ -1,28 +1,26 @@
 """The fixed batch, and running a model on it without leaving a trace."""
 
 import inspect
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader
 
+from repscope.core.devices import CPU
 from repscope.core.errors import InputError, counted
 from repscope.core.randomness import private_generators
 from repscope.data.activations import Activations
 from repscope.data.block import Block
-from repscope.data.readers.opening import open_samples
-from repscope.data.readers.samples import Rejects, Sample, Samples
+from repscope.data.readers.samples import Sample, Samples
 from repscope.engine.precision import exact_products
-from repscope.models.capture.job import Job, Options
-from repscope.models.loading import Model
-from repscope.models.session import borrowed
+from repscope.models.capture.job import Job
+from repscope.models.checking import CheckedSamples, open_data
+from repscope.models.options import Options
+from repscope.models.session import ModelSession
 from repscope.models.signature import Inputs
 
 FEWEST_ROWS = 4
@@ -34,23 +32,23 @@ class FixedBatch:
     """Finds the layers and their axes once, and then captures them as often as asked."""
 
     def __init__(
-        self, model: Model, options: Options, rejects: Rejects, size: int, seed: int
+        self, session: ModelSession, options: Options, skip_bad: bool, size: int, seed: int
     ) -> None:
-        self.model, self.options, self.size, self.seed = model, options, size, seed
-        self.samples: Samples | None = None
-        self._rejects = rejects
+        self.session, self.options, self.size, self.seed = session, options, size, seed
+        self.samples: CheckedSamples | None = None
+        self._skip_bad = skip_bad
         self._call: Inputs | None = None
         self._job: Job | None = None
 
     @property
     def can_run(self) -> bool:
-        """A lazy module must draw its weights in the user's own first call, not in a look."""
-        return self.samples is not None and not any(map(is_lazy, self.model.module.parameters()))
+        """A lazy module must draw its weights in the user's own first call, not in ours."""
+        return self.samples is not None and not any(map(is_lazy, self.session.module.parameters()))
 
     def draw_from(self, data: Any, column: str | None) -> None:
         """Keep samples from all over the data, which may be sorted by class."""
-        with private_generators(torch.device("cpu"), self.seed):
-            samples = open_samples(data, self._rejects, column=column)
+        with private_generators(CPU, self.seed):
+            samples = open_data(data, self._skip_bad, column=column)
             if samples.count is None or samples.count <= self.size:
                 chosen = samples.read(0)
             else:
@@ -64,57 +62,37 @@ class FixedBatch:
                 f"The monitor's data has {counted(len(kept), 'sample')}, and CKA needs at least "
                 f"{FEWEST_ROWS}. Give it more; a few hundred is best."
             )
-        self.samples = Samples.of(kept, name=samples.name, files=samples.files)
+        self.samples = open_data(samples.only(kept), self._skip_bad)
 
     def keep_call(self, args: Any, kwargs: Any) -> None:
         """Keep the tensors that the model was called with, if they make a large enough batch."""
-        names = inspect.signature(self.model.module.forward).parameters
+        names = inspect.signature(self.session.module.forward).parameters
         given = dict(zip(names, args, strict=False)) | kwargs
         call = {n: _copied(v) for n, v in given.items() if isinstance(v, torch.Tensor) and v.ndim}
         if call and len(next(iter(call.values()))) >= FEWEST_ROWS:
-            self._call, self.samples = call, _unbatch(call, self.size)
+            self._call, self.options = call, replace(self.options, prepared=True)
+            self.samples = self._unbatched(call)
 
     def capture(self) -> Activations:
-        with _untouched(self.model.module, self.seed) as device:
-            job = self._job = self._job or self._open(device)
-            job.runner.device = device  # the model may have moved since the last look
+        with self.session.open(None, self.seed, training=True), exact_products():
+            job = self._job = self._job or self._first_job()
             return Activations.from_block(Block.join([rows for rows, _ in job.blocks()]), {})
 
-    def _open(self, device: torch.device) -> Job:
+    def _first_job(self) -> Job:
         assert self.samples is not None
-        job = Job(self.model, self.samples, self._rejects, self.options, device)
-        if self._call is None or not job.runner.sequence_first:
+        job = Job(self.session, self.samples, self.options)
+        if self._call is None or not self.session.sequence_first:
             return job
         # The call's first axis has turned out to hold positions, not samples.
         swapped = {name: v.transpose(0, 1) if v.ndim > 1 else v for name, v in self._call.items()}
-        self.samples = _unbatch(swapped, self.size)
-        return Job(self.model, self.samples, self._rejects, self.options, device)
+        self.samples = self._unbatched(swapped)
+        return Job(self.session, self.samples, self.options)
 
-
-def _unbatch(call: Inputs, size: int) -> Samples:
-    count = len(next(iter(call.values())))
-    rows = {name: values for name, values in call.items() if len(values) == count}
-    samples = [Sample(i, {n: v[i] for n, v in rows.items()}) for i in range(min(count, size))]
-    return Samples.of(samples)
-
-
-@contextmanager
-def _untouched(module: nn.Module, seed: int) -> Iterator[torch.device]:
-    """Borrow a model where it is. What its forward pass keeps, such as a queue, is put back."""
-    on_cpu = all(tensor.is_cpu for tensor in chain(module.parameters(), module.buffers()))
-    with ExitStack() as stack:
-        for part in module.modules():
-            stack.callback(_restore, part, dict(vars(part)))
-            part._buffers = {n: None if b is None else b.clone() for n, b in part._buffers.items()}
-        device = stack.enter_context(borrowed(module, "cpu" if on_cpu else "auto", seed))
-        stack.enter_context(private_generators(device, seed))
-        stack.enter_context(exact_products())
-        yield device
-
-
-def _restore(part: nn.Module, attributes: dict[str, Any]) -> None:
-    vars(part).clear()
-    vars(part).update(attributes)
+    def _unbatched(self, call: Inputs) -> CheckedSamples:
+        count = len(next(iter(call.values())))
+        rows = {name: values for name, values in call.items() if len(values) == count}
+        kept = [Sample(i, {n: v[i] for n, v in rows.items()}) for i in range(min(count, self.size))]
+        return open_data(Samples.of(kept), self._skip_bad)
 
 
 def _copied(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The record of a monitor's looks."""
+"""The record of a monitor's measurements."""
 
 import math
 from collections import defaultdict
@@ -31,7 +31,16 @@ _BATCHES_TO_SETTLE = 50
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class MonitorHistory(Result):
-    """A row for each look and layer. ``plot`` takes ``columns=`` and ``layers=``.
+    """A row for each measurement and layer. ``plot`` takes ``columns=`` and ``layers=``.
+
+    The columns:
+
+    - ``step``, ``layer``: when and where it was measured.
+    - ``variance``, ``effective_rank``, ``cosine_mean``, ``max_rank``, ``collapse``: as in
+      ``rs.geometry``, for that measurement alone.
+    - ``variance_share``: the rows' variance over their mean squared length.
+    - ``cka_start``, ``cka_last``: debiased CKA against the first measurement, and the one before.
+    - ``alarm``: ``"total"``, ``"dimensional"``, ``"failed"`` or empty. ``note`` gives reasons.
 
     Attributes:
         alarms: Each time that a layer entered a state of collapse.
@@ -41,11 +50,11 @@ class MonitorHistory(Result):
 
 
 class Journal:
-    """Turns each look's activations into rows. It holds those of the first and the latest only.
+    """Turns each measurement's activations into rows. It keeps the first and the latest.
 
     Attributes:
-        step: That of the latest look, if there has been one.
-        latest: That look's rows.
+        step: That of the latest measurement, if there has been one.
+        latest: That measurement's rows.
     """
 
     def __init__(self, model: nn.Module) -> None:
@@ -59,7 +68,7 @@ class Journal:
         self._last: Activations | None = None
 
     def add(self, step: int, now: Activations) -> list[Alarm]:
-        """Record a look, and give the alarms that are new."""
+        """Record a measurement, and give the alarms that are new."""
         first, settled = self._start is None, _norms_have_settled(self._model)
         rows = _measure(now, self._start or now, self._last)
         self._start, self._last = self._start or now, now
@@ -112,7 +121,7 @@ class Journal:
             if kind in RULES and kind != row["collapse"]:
                 why = (
                     f"the alarm is {kind} because {reason}; collapse is {row['collapse']} because "
-                    "it judges this look alone"
+                    "it judges this measurement alone"
                 )
                 row["note"] = "; ".join(filter(None, [why, row["note"]]))
             if kind and kind != before.get(row["layer"]):
@@ -138,7 +147,7 @@ def _measure(now: Activations, start: Activations, last: Activations | None) -> 
         else:
             row["cka_start"] = _cka(now[layer], start[layer], "cka_start", notes)
             if last is None:
-                notes.append("there is no earlier look for cka_last")
+                notes.append("there is no earlier measurement for cka_last")
             else:
                 row["cka_last"] = _cka(now[layer], last[layer], "cka_last", notes)
         row["note"] = "; ".join(notes)
@@ -150,7 +159,7 @@ def _cka(now: torch.Tensor, then: torch.Tensor, name: str, notes: list[str]) -> 
         with exact_products():
             return float(cka(now, then))
     except UndefinedError:
-        notes.append(f"{name} is undefined: the rows hardly differ at one of its two looks")
+        notes.append(f"{name} is undefined: the rows hardly differ at one of its two steps")
         return math.nan
 
 

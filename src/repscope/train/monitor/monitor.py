@@ -1,7 +1,6 @@
 """``rs.Monitor``."""
 
-from collections.abc import Callable, Mapping, Sequence
-from os import PathLike
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,9 +10,9 @@ from torch import nn
 from repscope.core.errors import InputError, check_count, counted
 from repscope.core.globs import layer_patterns
 from repscope.core.text import printable
-from repscope.data.readers.samples import Rejects
-from repscope.models.capture.job import Options
-from repscope.models.loading import load_model
+from repscope.core.types import DataLike, FilePath, Layers, Processor
+from repscope.models.options import Options
+from repscope.models.session import ModelSession
 from repscope.train.monitor import batch
 from repscope.train.monitor.alarms import Alarm, announce
 from repscope.train.monitor.callback import batch_from, trainer_callback
@@ -29,29 +28,46 @@ class Monitor:
     """Measures a model's layers on a fixed batch while it trains, and warns if they collapse.
 
     Making one attaches it: it counts the optimiser's steps by itself. Used in a ``with`` block, it
-    also takes a last look at the end. Training gives the same weights with it as without.
+    also measures once more at the end. Training gives the same weights with it as without.
 
     Args:
         model: The module that is being trained.
         layers: Module names and globs, as for ``rs.capture``.
         data: What to draw the fixed batch from, as for ``rs.capture``. By default, the first batch
             that the model is called with.
-        every: The steps between looks. By default looks fall on step 50, and then on multiples of
-            50 as far as 1% of the time allows.
+        every: The steps between measurements. By default they fall on step 50, and then on
+            multiples of 50 as far as 1% of the time allows.
         size: The most samples in the fixed batch.
-        log: Called with the dict of each look's figures, and its step. ``wandb.log`` fits.
+        log: Called with a dict of each measurement's figures and its step. ``wandb.log`` fits.
         start: The number of steps already taken, for a resumed run.
         seed: Picks the fixed batch.
         pool, batch_size, processor, column, sample_rate, feature_axis, skip_bad: As for
             ``rs.capture``.
+
+    Raises:
+        InputError: If the model is no module, an argument is out of range, or ``data`` has fewer
+            than 4 samples or is refused by ``rs.capture``.
+
+    Example:
+        >>> import torch, repscope as rs
+        >>> _ = torch.manual_seed(0)
+        >>> model, inputs = torch.nn.Linear(8, 4), torch.randn(64, 8)
+        >>> optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        >>> with rs.Monitor(model, data=inputs, every=5) as monitor:
+        ...     for _ in range(10):
+        ...         optimizer.zero_grad()
+        ...         model(inputs).square().mean().backward()
+        ...         optimizer.step()
+        >>> monitor.table.step.tolist(), monitor.collapsed
+        ([0, 5, 10], False)
     """
 
     def __init__(
         self,
         model: nn.Module,
-        layers: str | Sequence[str | int] | None = None,
+        layers: Layers | None = None,
         *,
-        data: Any = None,
+        data: DataLike | None = None,
         every: int | None = None,
         size: int = 256,
         log: Callable[[Scalars, int], Any] | None = None,
@@ -59,7 +75,7 @@ class Monitor:
         seed: int = 0,
         pool: str = "mean",
         batch_size: int = 64,
-        processor: Any = None,
+        processor: Processor | None = None,
         column: str | None = None,
         sample_rate: int | None = None,
         feature_axis: int | Mapping[str, int] | None = None,
@@ -79,13 +95,13 @@ class Monitor:
             sample_rate=sample_rate,
             feature_axis=feature_axis,
         )
-        loaded = load_model(model, processor)
-        self._batch = batch.FixedBatch(loaded, options, Rejects(skip_bad), size, seed)
-        self._journal = Journal(loaded.module)
+        session = ModelSession(model, processor)
+        self._batch = batch.FixedBatch(session, options, skip_bad, size, seed)
+        self._journal = Journal(session.module)
         self._pace, self._log = Pace(every), log
         self._first = self._step = self._told = start
         self._on_call = model.register_forward_pre_hook(OnCall(self._catch), with_kwargs=True)
-        self._on_step = OnStep(loaded.module, lambda: self._advance(self._step + 1))
+        self._on_step = OnStep(session.module, lambda: self._advance(self._step + 1))
         if data is not None:
             self._on_call.remove()
             self._batch.draw_from(data, column)
@@ -98,15 +114,15 @@ class Monitor:
 
     @property
     def collapsed(self) -> bool:
-        """Whether any layer was in a state of alarm at the latest look."""
+        """Whether any layer was in a state of alarm at the latest measurement."""
         return any(row["alarm"] for row in self._journal.latest)
 
     @property
     def history(self) -> MonitorHistory:
-        """All looks so far, as a result to print, plot or save."""
+        """All measurements so far, as a result to print, plot or save."""
         samples = self._batch.samples
         meta = {
-            "model": self._batch.model.name,
+            "model": self._batch.session.name,
             "data": samples and samples.name,
             "pooling": self._batch.options.pool,
             "pace": str(self._pace),
@@ -116,7 +132,7 @@ class Monitor:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each look and layer."""
+        """A row for each measurement and layer."""
         return self.history.table
 
     @property
@@ -125,20 +141,44 @@ class Monitor:
         return self.history.findings
 
     def plot(self, kind: str | None = None, **options: Any) -> "Figure":
+        """Draw the figures against the step.
+
+        Args:
+            kind: The plot's name. By default the main one.
+            **options: ``columns`` and ``layers``, to draw only some.
+
+        Returns:
+            A matplotlib figure.
+        """
         return self.history.plot(kind, **options)
 
-    def save(self, path: str | PathLike[str]) -> Path:
+    def save(self, path: FilePath) -> Path:
+        """Write the history so far.
+
+        Args:
+            path: A file that ends in .html, .csv, .json, .png, .svg or .pdf.
+
+        Returns:
+            The path that was written.
+        """
         return self.history.save(path)
 
     def scalars(self) -> Scalars:
-        """The latest look as ``{"figure/layer": value}``. An undefined figure is left out."""
+        """The latest measurement, for a logger.
+
+        Returns:
+            ``{"figure/layer": value}``. An undefined figure is left out.
+        """
         return self._journal.scalars()
 
     def step(self, step: int | None = None) -> Scalars:
         """Count a step yourself, or give its number. The monitor then stops counting by itself.
 
+        Args:
+            step: The number of steps taken so far. By default one more than at the last call.
+
         Returns:
-            The figures of a look at this step, or an empty dict if there was none.
+            The figures of a measurement at this step, or an empty dict if there was none.
         """
         if step is not None:
             check_count("step", step, least=0)
@@ -148,13 +188,20 @@ class Monitor:
         return self.scalars() if self._journal.step == self._step else {}
 
     def look(self) -> Scalars:
-        """Measure now, whether or not a look is due."""
+        """Measure now, whether or not a measurement is due.
+
+        Returns:
+            Its figures, as from ``scalars``.
+
+        Raises:
+            InputError: If there is no batch yet, or the model fails in the first measurement.
+        """
         if not self._batch.can_run:
             raise InputError(
                 f"The monitor has no batch: the model has not been called on tensors of at least "
                 f"{batch.FEWEST_ROWS} samples. Give it data: rs.Monitor(model, data=...)."
             )
-        with self._pace.looking():
+        with self._pace.measuring():
             try:
                 fresh = self._journal.add(self._step, self._batch.capture())
             except InputError as error:
@@ -169,7 +216,11 @@ class Monitor:
         return self.scalars()
 
     def close(self) -> Scalars:
-        """Detach, after a last look unless the last step has had one."""
+        """Detach, after a last measurement unless the last step has had one.
+
+        Returns:
+            That measurement's figures, or an empty dict if there was none.
+        """
         self._detach()
         # With no step counted, the weights may still have been changed by hand.
         due = self._batch.can_run if self._step == self._first else self._step != self._journal.step
@@ -180,6 +231,9 @@ class Monitor:
 
         Args:
             log: ``trainer.log``, to send the figures wherever the Trainer reports.
+
+        Returns:
+            A ``TrainerCallback``, for ``trainer.add_callback``.
         """
         return trainer_callback(begin=self._join_trainer, step=self.step, end=self.close, log=log)
 
@@ -193,14 +247,14 @@ class Monitor:
 
     def __repr__(self) -> str:
         alarms = counted(len(self.alarms), "alarm")
-        return f"Monitor({printable(self._batch.model.name)}; step {self._step:,}; {alarms})"
+        return f"Monitor({printable(self._batch.session.name)}; step {self._step:,}; {alarms})"
 
     def _catch(self, args: Any, kwargs: Any) -> None:
         self._batch.keep_call(args, kwargs)
         self._begin()
 
     def _begin(self) -> Scalars:
-        """Take the first look, as soon as there is a batch."""
+        """Take the first measurement, as soon as there is a batch."""
         if self._batch.samples is not None:
             self._on_call.remove()
         return self.look() if self._batch.can_run and self._journal.step is None else {}

@@ -1,4 +1,4 @@
-"""When the next look is due."""
+"""When the next measurement is due."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -22,17 +22,17 @@ class Pace:
         return f"every {self._every:,} steps" if self._every else default
 
     def is_due(self, before: int, now: int) -> bool:
-        """Whether going from one step to another has passed a look."""
+        """Whether going from one step to another has passed a measurement."""
         stride = self._every or STRIDE
         if now // stride == before // stride:
             return False
-        # Collapse often comes before the time rule would allow a look.
+        # Collapse often comes before the time rule would allow a measurement.
         early, self._early = self._early, False
         return bool(self._every) or early or self._clock() >= self._rested_at
 
     @contextmanager
-    def looking(self) -> Iterator[None]:
+    def measuring(self) -> Iterator[None]:
         began = self._clock()
         yield
-        # A look that came before its time is paid for by a longer rest.
+        # A measurement that came before its time is paid for by a longer rest.
         self._rested_at = max(began, self._rested_at) + (self._clock() - began) / SHARE

@@ -1,0 +1,59 @@
+"""The one check of the data that a model is run on: no id twice, and no sample unreadable."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, Self
+
+from repscope.core.progress import track
+from repscope.data.readers.opening import check_value, open_samples, repeated_ids
+from repscope.data.readers.samples import BadSampleError, Rejects, Sample, Samples
+
+
+@dataclass(frozen=True)
+class CheckedSamples(Samples):
+    """Samples that need no further check. ``read`` gives the bad ones too, after noting them."""
+
+    rejects: Rejects = field(kw_only=True)
+
+    def usable(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, Sample]]:
+        """The samples that are not rejected, each after the number of samples read so far."""
+        wanted = islice(self.read(start), None if stop is None else stop - start)
+        return (x for x in enumerate(wanted, start + 1) if str(x[1].id) not in self.rejects.reasons)
+
+    def only(self, items: Sequence[Sample]) -> Self:
+        """Some of these samples, held in memory."""
+        return replace(self, read=lambda start: iter(items[start:]), count=len(items), listed=True)
+
+
+def open_data(data: Any, skip_bad: bool, **reading: Any) -> CheckedSamples:
+    """``open_samples``, checked: at once if they are listed, and else until one whole reading."""
+    rejects = Rejects(skip_bad)
+    samples, is_checked = open_samples(data, rejects, **reading), False
+
+    def check(start: int) -> Iterator[Sample]:
+        nonlocal is_checked
+        seen = Counter[str]()
+        for sample in samples.read(start):
+            seen[id_ := str(sample.id)] += 1
+            if seen[id_] > 1 and not samples.listed:  # a stream may never end
+                break
+            try:
+                check_value(sample.value)
+            except BadSampleError as reason:
+                rejects.add(sample, reason)
+            yield sample
+        if len(seen) < seen.total():
+            raise repeated_ids(id_ for id_, count in seen.items() if count > 1)
+        is_checked |= start == 0
+
+    def read(start: int) -> Iterator[Sample]:
+        return samples.read(start) if is_checked else check(start)
+
+    if samples.listed:
+        for _ in track(check(0), "Checking the data", samples.count):
+            pass
+        rejects.settle()
+    fields: dict[str, Any] = vars(samples) | {"read": read, "rejects": rejects}
+    return CheckedSamples(**fields)

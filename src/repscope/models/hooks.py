@@ -1,0 +1,45 @@
+"""Forward hooks that live only as long as a ``with`` block."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from torch import nn
+
+
+class ModuleCall(NamedTuple):
+    """What a hook sees. ``number`` counts that module's calls in the block, from 0."""
+
+    name: str
+    number: int
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    output: Any = None
+
+
+Hook = Callable[[ModuleCall], Any]
+
+
+@contextmanager
+def hooked(
+    modules: Mapping[str, nn.Module], hook: Hook, *, before: bool = False, first: bool = False
+) -> Iterator[None]:
+    """Call ``hook`` whenever one of the modules returns. Unless None, its result is the output.
+
+    Args:
+        before: Call it before the module runs instead. Its result is then ``(args, kwargs)``.
+        first: Put it ahead of the hooks that are there already.
+    """
+    counts = Counter[str]()
+
+    def run(name: str, _: nn.Module, *passed: Any) -> Any:
+        counts[name] += 1
+        return hook(ModuleCall(name, counts[name] - 1, *passed))
+
+    with ExitStack() as handles:
+        for name, module in modules.items():
+            register = module.register_forward_pre_hook if before else module.register_forward_hook
+            handles.enter_context(register(partial(run, name), prepend=first, with_kwargs=True))
+        yield

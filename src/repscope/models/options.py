@@ -1,0 +1,36 @@
+"""How a model is to be run on data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+from repscope.core.errors import InputError, check_choice, check_count
+from repscope.models.pooling import POOLINGS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of ``capture`` that decide the values.
+
+    Attributes:
+        prepared: Whether the samples are the model's input already, and no user's adapter applies.
+    """
+
+    layers: Sequence[str] | None = None
+    pool: str = "mean"
+    batch_size: int = 32
+    window: bool | float = False
+    sample_rate: int | None = None
+    feature_axis: int | Mapping[str, int] | None = None
+    prepared: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("pooling mode", self.pool, POOLINGS)
+        check_count("batch_size", self.batch_size)
+        if self.sample_rate is not None:
+            check_count("sample_rate", self.sample_rate)
+        window = self.window
+        if not isinstance(window, bool) and not (isinstance(window, Real) and 0 < window < 1e12):
+            raise InputError(
+                f"window must be True, or a number of tokens or seconds, not {window!r}."
+            )
