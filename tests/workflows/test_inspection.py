@@ -1,3 +1,5 @@
+from inspect import signature
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,3 +79,18 @@ def test_a_mistyped_label_is_caught_before_the_model_loads(tmp_path):
     (tmp_path / "data.csv").write_text("text,mood\ngood,1\nbad,0\n")
     with pytest.raises(rs.InputError, match="Did you mean 'mood'"):
         rs.inspect(f"{tmp_path}/absent.py:build", tmp_path / "data.csv", target=["mod"])
+
+
+def test_every_option_of_capture_and_reliance_is_spelt_out_with_its_default():
+    own = signature(rs.inspect).parameters
+    for function in (rs.capture, rs.reliance):
+        for name, theirs in signature(function).parameters.items():
+            assert theirs.default is theirs.empty or own[name].default == theirs.default
+
+
+def test_options_reach_capture_and_are_refused_without_a_model(cheat):
+    model, data, _ = cheat
+    (found,) = rs.inspect(model, data, layers="1", ids=np.arange(200) + 7).results
+    assert (list(found.table.index), int(found.activations.ids[0])) == (["1"], 7)
+    with pytest.raises(rs.InputError, match="Activations take no options"):
+        rs.inspect(data, pool="max")

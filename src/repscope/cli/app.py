@@ -60,12 +60,9 @@ def _as_command(run: Callable[..., None]) -> Callable[..., None]:
             )
         try:
             run(**values)
-        except (InputError, UndefinedError) as error:
+        except (InputError, UndefinedError, RankError) as error:
             complain(f"Error: {error}")
-            raise typer.Exit(2) from None
-        except RankError as error:
-            complain(f"Error: {error}")
-            raise typer.Exit(1) from None
+            raise typer.Exit(1 if isinstance(error, RankError) else 2) from None
 
     command.__signature__ = signature.replace(parameters=spread)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}

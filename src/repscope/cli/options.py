@@ -24,8 +24,14 @@ Split = Annotated[
     str | None, typer.Option(help="A label of train, dev and test, for probes, in place of folds.")
 ]
 MODEL_HELP = "A Hugging Face name or folder, or file.py:factory."
-_TABLES = (".csv", ".tsv", ".txt", ".jsonl")
 DATA_HELP = "A folder of audio or images, a table, a text file or an array file."
+DEVICE_HELP = "auto, cpu, cuda or cuda:1."
+Source = Annotated[str, typer.Argument(help=f"{MODEL_HELP} Or a store or file of activations.")]
+Data = Annotated[Path | None, typer.Argument(help=DATA_HELP)]
+Classes = Annotated[
+    str | None, typer.Option(help="For reliance: the classes in the outputs' order, with commas.")
+]
+_TABLES = (".csv", ".tsv", ".txt", ".jsonl")
 
 
 def _not_a_file(key: str | None) -> str | None:
@@ -45,6 +51,10 @@ Scores = Annotated[
 def comma_list(given: Iterable[str] | None) -> list[str]:
     """The items of an option that may be repeated, and may hold several with commas."""
     return [item for each in given or () for item in each.split(",")]
+
+
+def class_names(given: str | None) -> list[str] | None:
+    return [name.strip() for name in given.split(",")] if given else None
 
 
 def in_panel(title: str) -> Callable[..., Any]:
@@ -69,7 +79,7 @@ class CaptureOptions:
         str, _running("mean, max, first, last, flatten, or none for a row for each token.")
     ] = "mean"
     batch_size: Annotated[int, _running("The most samples that run together.")] = 32
-    device: Annotated[str, _running("auto, cpu, cuda or cuda:1.")] = "auto"
+    device: Annotated[str, _running(DEVICE_HELP)] = "auto"
     column: Annotated[str | None, _running("The table's column of text or file names.")] = None
     root: Annotated[Path | None, _running("The folder that a table's file names start from.")] = (
         None
@@ -95,12 +105,9 @@ class CaptureOptions:
 
     def arguments(self) -> dict[str, Any]:
         arguments = asdict(self)
-        size = arguments.pop("window_size")
-        layers = comma_list(self.layers)
-        return arguments | {
-            "layers": layers or None,
-            "window": self.window if size is None else size,
-        }
+        if (size := arguments.pop("window_size")) is not None:
+            arguments["window"] = size
+        return arguments | {"layers": comma_list(self.layers) or None}
 
     def targets(self, source: str, data: Path | None, given: list[str] | None) -> list[str]:
         """Split a list with commas, unless it is one label's own name."""
@@ -123,13 +130,9 @@ class CaptureOptions:
         models = [source for source in sources if is_model(source)]
         if models and data is None:
             tables = [s for s in sources if s not in models and Path(s).suffix.lower() in _TABLES]
-            way = (
-                f"If {tables[0]} is its data, put --data before it."
-                if tables
-                else (
-                    "If it is a model, give the data to run it on too (for compare, with --data)."
-                )
-            )
+            way = "If it is a model, give the data to run it on too (for compare, with --data)."
+            if tables:
+                way = f"If {tables[0]} is its data, put --data before it."
             raise InputError(f"There is no store or file of activations at {models[0]}. {way}")
         if not models and data is not None:
             raise InputError(
@@ -137,9 +140,8 @@ class CaptureOptions:
                 "first and its data second, or a store by itself."
             )
         idle = asdict(replace(self, layers=None, device=CaptureOptions.device))
-        if not models and (
-            given := [k for k, v in idle.items() if v != getattr(CaptureOptions, k)]
-        ):
+        given = [name for name, value in idle.items() if value != getattr(CaptureOptions, name)]
+        if given and not models:
             raise InputError(
                 f"{sources[0]} holds activations, not a model, so --{given[0].replace('_', '-')} "
                 "does not apply. Leave it out, or name a model first."

@@ -13,6 +13,7 @@ from repscope.analyses.probes.probe import probe
 from repscope.analyses.reliance.reliance import reliance
 from repscope.analyses.reliance.result import Reliance
 from repscope.analyses.similarity.compare import compare
+from repscope.core.errors import check_count
 from repscope.core.progress import track
 from repscope.models.capture.capture import capture
 from repscope.report.page import Report
@@ -27,8 +28,19 @@ def run_demo(seed: int = 0) -> Report:
     """Train a network to name the digit and one to tell odd from even, and report on both.
 
     A third is trained on images in which a stamp gives the answer away. The stamp can be decoded
-    from the honest network too, and only the third relies on it.
+    from the honest network too, and only the third relies on it. It needs no download.
+
+    Args:
+        seed: For the split, the stamps, the networks' training and the analyses.
+
+    Returns:
+        A ``Report`` of the first two networks' similarity and geometry, the second's probes and
+        information, and the reliance of the third and the second on the stamp.
+
+    Raises:
+        InputError: ``seed`` is no whole number of at least 0.
     """
+    check_count("seed", seed, least=0)
     digits = load_digits()
     images = torch.tensor(digits.images, dtype=torch.float32)[:, None] / 16
     labels = torch.tensor(digits.target)
@@ -41,7 +53,7 @@ def run_demo(seed: int = 0) -> Report:
         {"digit-net": labels, "parity-net": labels % 2}.items()
     ):
         stamped = _stamp(images, torch.rand(len(labels), generator=generator) < 0.5)
-        model = models[name] = train_cnn(name, stamped[train], target[train], seed + offset)
+        model = models[name] = _train(name, stamped[train], target[train], seed + offset)
         right = model(images[test]).argmax(1) == target[test]
         accuracies.append(f"{name} {right.float().mean():.0%}")
         acts = capture(
@@ -52,7 +64,7 @@ def run_demo(seed: int = 0) -> Report:
     captured[0].meta["notes"] = [f"Accuracy on the held-out images: {', '.join(accuracies)}."]
 
     odd = labels % 2
-    shortcut = train_cnn("shortcut-net", _stamp(images, odd == 1)[train], odd[train], seed + 1)
+    shortcut = _train("shortcut-net", _stamp(images, odd == 1)[train], odd[train], seed + 1)
     stamps = torch.rand(len(test), generator=generator) < 0.5
     audits = [
         _audit(name, model, _stamp(images[test], stamps), stamps, odd[test], seed)
@@ -96,7 +108,7 @@ def _audit(
     return replace(found, meta={**found.meta, "model": name}, notes=(planted, *found.notes))
 
 
-def train_cnn(name: str, images: torch.Tensor, target: torch.Tensor, seed: int) -> nn.Module:
+def _train(name: str, images: torch.Tensor, target: torch.Tensor, seed: int) -> nn.Module:
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
         model = _cnn(images.shape[1], int(target.max()) + 1)

@@ -14,10 +14,21 @@ from repscope.analyses.information.layers import information as layer_informatio
 from repscope.analyses.probes.probe import probe
 from repscope.analyses.reliance.reliance import reliance
 from repscope.analyses.similarity.compare import compare
-from repscope.core.errors import InputError, UndefinedError, check_choice
+from repscope.core.errors import InputError, UndefinedError, check_choice, checks_options
 from repscope.core.results import Result
 from repscope.core.text import column_key
-from repscope.data.loading import as_activations
+from repscope.core.types import (
+    ArrayLike,
+    DataLike,
+    Device,
+    FilePath,
+    Label,
+    Labels,
+    Layers,
+    ModelLike,
+    Processor,
+)
+from repscope.data.loading import ActivationsLike, as_activations
 from repscope.data.readers.opening import label_names, open_samples
 from repscope.data.readers.samples import Rejects
 from repscope.models.capture.capture import capture
@@ -25,27 +36,45 @@ from repscope.report.page import Report
 from repscope.stats.labels import read_targets
 
 _CAPTURE, _RELIANCE = (set(signature(run).parameters) for run in (capture, reliance))
+_OWN = {"data", "target", "groups", "cue", "seed", "device"}
 
 
+@checks_options
 def inspect(
-    source: Any,
-    data: Any = None,
+    source: ModelLike | ActivationsLike,
+    data: DataLike | None = None,
     *,
-    target: Any = None,
-    groups: Any = None,
-    split: Any = None,
-    cue: Any = None,
+    target: Label | Labels | None = None,
+    groups: Label | None = None,
+    split: Label | None = None,
+    cue: Label | None = None,
     information: bool | None = None,
-    color: Any = None,
-    activations: Any = None,
+    color: Label | None = None,
+    activations: ActivationsLike | None = None,
     seed: int = 0,
-    device: str | torch.device = "auto",
-    **options: Any,
+    device: Device = "auto",
+    classes: Sequence[object] | None = None,
+    output: str | int | None = None,
+    layers: Layers | None = None,
+    pool: str = "mean",
+    batch_size: int = 32,
+    out: FilePath | None = None,
+    processor: Processor | None = None,
+    column: str | None = None,
+    root: FilePath | None = None,
+    labels: Labels | None = None,
+    ids: ArrayLike | None = None,
+    window: bool | float = False,
+    sample_rate: int | None = None,
+    feature_axis: int | Mapping[str, int] | None = None,
+    skip_bad: bool = False,
+    overwrite: bool = False,
+    trust_remote_code: bool = False,
 ) -> Report:
     """Report on geometry and similarity; with a target, probes; with a cue, all five analyses.
 
     An analysis that cannot apply, such as reliance for a model that is no classifier, is left out,
-    and the report's notes say why. A label that does not exist is an error.
+    and the report's notes say why.
 
     Args:
         source: A model, as for ``rs.capture``. Without ``data``: activations, or a path to them.
@@ -60,18 +89,37 @@ def inspect(
             longer than geometry and probes together, so by default it is on only with ``cue``.
         color: What colours the PCA scatter. By default, the first target.
         activations: What the model gives on this data, if that has been captured already.
-        **options: Those of ``rs.capture``, and ``classes`` and ``output`` for ``rs.reliance``.
+        seed: For capture, geometry, probes, reliance and information.
+        device: Where the model and the analyses run. ``"auto"`` takes a GPU if there is one.
+        classes, output: As for ``rs.reliance``. They need ``cue``.
+        layers: Names, globs or numbers: the model's layers to capture, or those of ``source``'s
+            activations to use.
+        pool, batch_size, out, processor, column, root, labels, ids: As for ``rs.capture``.
+        window, sample_rate, feature_axis, skip_bad, overwrite, trust_remote_code: Likewise.
+
+    Returns:
+        A ``Report``. Its ``results`` are a ``Geometry`` and then, where they apply, ``Probes``, a
+        ``Comparison`` between the layers, ``Reliance``, and ``Information`` for each target.
+
+    Raises:
+        InputError: A label or layer does not exist, the model cannot run on the data, or an option
+            lacks what it needs: ``cue`` without ``target``, or ``pool`` without ``data``.
+
+    Example:
+        >>> import numpy as np
+        >>> import repscope as rs
+        >>> rows = np.random.default_rng(0).normal(size=(100, 4))
+        >>> report = rs.inspect({"early": rows, "late": rows**2}, target=rows[:, 0] > 0)
+        >>> [type(result).__name__ for result in report.results]
+        ['Geometry', 'Probes', 'Comparison']
+        >>> report.results[1].table.accuracy.idxmax()  # squaring loses the sign
+        'early'
     """
-    for name in options:
-        check_choice(
-            "option",
-            name,
-            sorted({*_CAPTURE, *_RELIANCE, *signature(inspect).parameters} - {"model", "options"}),
-        )
+    options = _passed_on(locals())
     if target is None and (cue is not None or information):
         analysis = "Reliance" if cue is not None else "Information"
         raise InputError(f"{analysis} needs a target too. Name the label with target= (--target).")
-    if cue is None and (idle := [n for n in options.keys() - _CAPTURE if options[n] is not None]):
+    if cue is None and (idle := options.keys() - _CAPTURE):
         raise InputError(f"{min(idle)} is for reliance. Give cue= (--cue) too, or leave it out.")
     if activations is not None:
         acts = as_activations(activations)
@@ -81,17 +129,17 @@ def inspect(
     elif isinstance(source, torch.nn.Module) or options.keys() - {"layers"}:
         raise InputError("To run a model, give it data too. Activations take no options for that.")
     else:
-        acts = as_activations(source).select(options.get("layers"))
+        acts = as_activations(source).select(layers)
 
     targets = [] if target is None else read_targets(acts, target, "auto")
-    labels = [pd.Series(one.spell(one.values), name=one.name) for one in targets]
+    series = [pd.Series(one.spell(one.values), name=one.name) for one in targets]
     codes = None if groups is None else pd.factorize(acts.column(groups, "groups"))[0]
-    own = [str(x.name) for x in labels if codes is not None and (pd.factorize(x)[0] == codes).all()]
+    own = [str(x.name) for x in series if codes is not None and (pd.factorize(x)[0] == codes).all()]
     for what, name in (("cue", cue), ("split", split)):
         if isinstance(name, str):
             acts.column(name, what)
     shared: dict[str, Any] = {"seed": seed, "device": device}
-    color = labels[0] if color is None and labels else color
+    color = series[0] if color is None and series else color
     results: list[Result] = [geometry(acts, color=color, **shared)]
     notes = [
         f"{name!r} is also the groups, so it was measured without them: rows of one {name} stand "
@@ -106,7 +154,7 @@ def inspect(
             notes.append(f"{name} left out. {reason}")
 
     for grouping in (groups, None) if own else (groups,):
-        if asked := {x.name: x for x in labels if (x.name in own) == (grouping is not groups)}:
+        if asked := {x.name: x for x in series if (x.name in own) == (grouping is not groups)}:
             attempt("Probes were", partial(probe, acts, asked, grouping, split, **shared))
     if len(acts.layers) > 1:
         between = partial(compare, acts, measures="cka_debiased", groups=groups, device=device)
@@ -114,18 +162,28 @@ def inspect(
     if cue is not None and data is None:
         notes.append("Reliance was left out. It runs the model, so give the model and its data.")
     elif cue is not None:
-        running = shared | _only(options, _RELIANCE) | {"groups": groups}
+        running: dict[str, Any] = shared | _only(options, _RELIANCE) | {"groups": groups}
         # By name, it also serves where the rows are tokens and reliance needs it for each sample.
-        first = next(iter(_listed(target)), labels[0])
+        first = next(iter(_listed(target)), series[0])
         # Given a file of named arrays, reliance alone would take them for stored layers.
-        samples = open_samples(data, Rejects(skip=True), **_only(options, {"column", "root"}))
+        samples = open_samples(data, Rejects(skip=True), column=column, root=root)
         attempt("Reliance was", partial(reliance, source, samples, cue, first, **running))
     if information or (information is None and cue is not None):
-        for one, label in zip(targets, labels, strict=True):
+        for one, label in zip(targets, series, strict=True):
             grouping = None if one.name in own else groups
             reading: dict[str, Any] = {"groups": grouping, "discrete": not one.is_numeric, **shared}
             attempt("Information was", partial(layer_information, acts, label, **reading))
     return Report(results, f"Inside {acts.name or 'the layers'}", notes=notes)
+
+
+def _passed_on(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of ``inspect``'s arguments that are for capture or reliance, and were given."""
+    defaults = {name: one.default for name, one in signature(inspect).parameters.items()}
+    return {
+        name: value
+        for name, value in _only(arguments, (_CAPTURE | _RELIANCE) - _OWN).items()
+        if type(value) is not type(defaults[name]) or value != defaults[name]
+    }
 
 
 def _only(options: Mapping[str, Any], names: set[str]) -> dict[str, Any]:

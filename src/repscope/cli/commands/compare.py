@@ -74,9 +74,9 @@ def run(
         )
     check_before_work(out, [*sources, data], running.column, running.root)
     options = {**asdict(parameters), "seed": seed, "device": running.device}
-    can_fly = len(sources) <= 2 and all(map(is_model, sources)) and data is not None
-    can_fly &= not (permutations or intervals or groups)
-    if on_the_fly and not can_fly:
+    can_stream = len(sources) <= 2 and all(map(is_model, sources)) and data is not None
+    can_stream &= not (permutations or intervals or groups)
+    if on_the_fly and not can_stream:
         raise InputError(
             "--on-the-fly takes one or two models and --data, and no --permutations, --intervals "
             "or --groups. For those, capture into stores and compare the stores."
@@ -84,7 +84,7 @@ def run(
     named = measures or ["cka_debiased", "cka"]
     result: rs.Result
     with rs.show_progress():
-        if on_the_fly or (can_fly and running.pool == "none"):
+        if on_the_fly or (can_stream and running.pool == "none"):
             a, b = (*sources, None)[:2]
             options |= running.arguments() | {"keep": not on_the_fly}
             result = rs.compare_on_the_fly(a, b, data, named, **options)

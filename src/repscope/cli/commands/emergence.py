@@ -6,13 +6,11 @@ from typing import Annotated
 import typer
 
 import repscope as rs
-from repscope.cli.options import Out, Seed, comma_list, in_panel
+from repscope.cli.options import DEVICE_HELP, Out, Seed, comma_list, in_panel
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError
 
 _reading = in_panel("Reading the table")
-
-
 _training = in_panel("Training")
 
 
@@ -38,8 +36,8 @@ class TrainingOptions:
     repeats: Annotated[int, _training("The seeds to train for each dimension.")] = 3
     plus: Annotated[bool, _training("Train as NIS+ does.", "--plus")] = False
     steps: Annotated[int, _training("The most steps in each stage.")] = 2000
-    effort: Annotated[float, _training("More narrows the brackets on EI.")] = 1
-    device: Annotated[str, _training("auto, cpu, cuda or cuda:1.")] = "auto"
+    effort: Annotated[float, _training("More narrows the bounds on EI.")] = 1
+    device: Annotated[str, _training(DEVICE_HELP)] = "auto"
 
 
 def run(

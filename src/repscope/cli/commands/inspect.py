@@ -1,26 +1,27 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import repscope as rs
 from repscope.cli.options import (
-    DATA_HELP,
-    MODEL_HELP,
     CaptureOptions,
+    Classes,
+    Data,
     Groups,
     Out,
     Scores,
     Seed,
+    Source,
     Split,
+    class_names,
 )
 from repscope.cli.terminal import check_before_work, deliver, say
 from repscope.core.errors import InputError
 
 
 def run(
-    source: Annotated[str, typer.Argument(help=f"{MODEL_HELP} Or a store or file of activations.")],
-    data: Annotated[Path | None, typer.Argument(help=DATA_HELP)] = None,
+    source: Source,
+    data: Data = None,
     *,
     out: Out = None,
     target: Annotated[
@@ -37,9 +38,7 @@ def run(
             show_default=False,
         ),
     ] = None,
-    classes: Annotated[
-        str | None, typer.Option(help="With --cue: the classes in the outputs' order, with commas.")
-    ] = None,
+    classes: Classes = None,
     output: Scores = None,
     color: Annotated[
         str | None, typer.Option(help="The label that colours the PCA scatter.")
@@ -66,7 +65,7 @@ def run(
             cue=cue,
             information=information,
             color=color,
-            classes=classes and [name.strip() for name in classes.split(",")],
+            classes=class_names(classes),
             output=output,
             seed=seed,
             **running.arguments(),

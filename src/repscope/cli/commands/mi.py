@@ -6,9 +6,9 @@ import typer
 
 import repscope as rs
 from repscope.cli.options import (
-    DATA_HELP,
     MODEL_HELP,
     CaptureOptions,
+    Data,
     Groups,
     Out,
     Seed,
@@ -19,8 +19,6 @@ from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError
 
 _TABLES = (".csv", ".tsv", ".txt")
-
-
 _tuning = in_panel("The estimator")
 
 
@@ -36,7 +34,7 @@ def run(
     source: Annotated[
         str, typer.Argument(help=f"A .csv or .tsv table, or a store or file. Or: {MODEL_HELP}")
     ],
-    data: Annotated[Path | None, typer.Argument(help=DATA_HELP)] = None,
+    data: Data = None,
     *,
     x: Annotated[
         list[str] | None,

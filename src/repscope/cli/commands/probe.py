@@ -1,17 +1,16 @@
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import repscope as rs
-from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions, Groups, Out, Seed, Split
+from repscope.cli.options import CaptureOptions, Data, Groups, Out, Seed, Source, Split
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError
 
 
 def run(
-    source: Annotated[str, typer.Argument(help=f"{MODEL_HELP} Or a store or file of activations.")],
-    data: Annotated[Path | None, typer.Argument(help=DATA_HELP)] = None,
+    source: Source,
+    data: Data = None,
     *,
     target: Annotated[list[str], typer.Option(help="The labels to read, with commas.")],
     groups: Groups = None,
@@ -20,7 +19,7 @@ def run(
     kind: Annotated[
         str, typer.Option(help="linear; or the non-linear mlp, or attention with --pool none.")
     ] = "linear",
-    hidden: Annotated[int, typer.Option(help="The hidden units of the mlp.")] = 64,
+    hidden: Annotated[int, typer.Option(help="The hidden neurons of the mlp.")] = 64,
     task: Annotated[str, typer.Option(help="auto, classification or regression.")] = "auto",
     folds: Annotated[
         int | None, typer.Option(min=3, help="By default 5, or one for each of under 10 groups.")
@@ -35,24 +34,12 @@ def run(
     if components and kind != "linear":
         raise InputError("--components uses the linear probe. Leave out --kind.")
     check_before_work(out, [source, data], running.column, running.root)
+    options: dict[str, Any] = {"task": task, "folds": folds, "seed": seed, "device": running.device}
     with rs.show_progress():
         target = running.targets(source, data, target)
         (acts,) = running.open([source], data, [*target, groups, split])
-        question = acts, target, groups, split
-        device = running.device
-        results: list[rs.Result] = [
-            rs.probe(
-                *question,
-                kind=kind,
-                hidden=hidden,
-                task=task,
-                folds=folds,
-                seed=seed,
-                device=device,
-            )
-        ]
+        given = acts, target, groups, split
+        results: list[rs.Result] = [rs.probe(*given, kind=kind, hidden=hidden, **options)]
         if components:
-            results.append(
-                rs.probe_components(*question, task=task, folds=folds, seed=seed, device=device)
-            )
+            results.append(rs.probe_components(*given, **options))
     deliver(rs.Report(results), out)

@@ -4,7 +4,17 @@ from typing import Annotated
 import typer
 
 import repscope as rs
-from repscope.cli.options import DATA_HELP, MODEL_HELP, CaptureOptions, Groups, Out, Scores, Seed
+from repscope.cli.options import (
+    DATA_HELP,
+    MODEL_HELP,
+    CaptureOptions,
+    Classes,
+    Groups,
+    Out,
+    Scores,
+    Seed,
+    class_names,
+)
 from repscope.cli.terminal import check_before_work, deliver
 from repscope.core.errors import InputError
 
@@ -17,9 +27,7 @@ def run(
     target: Annotated[str, typer.Option(help="The label that the model should predict.")],
     groups: Groups = None,
     out: Out = None,
-    classes: Annotated[
-        str | None, typer.Option(help="The classes in the order of the outputs, with commas.")
-    ] = None,
+    classes: Classes = None,
     output: Scores = None,
     seed: Seed = 0,
     running: CaptureOptions,
@@ -29,16 +37,7 @@ def run(
     if options.pop("pool") != CaptureOptions.pool:
         raise InputError("--pool does not apply: reliance changes every position. Leave it out.")
     check_before_work(out, [model, data], running.column, running.root)
+    options |= {"groups": groups, "classes": class_names(classes), "output": output, "seed": seed}
     with rs.show_progress():
-        result = rs.reliance(
-            model,
-            data,
-            cue,
-            target,
-            groups=groups,
-            classes=None if classes is None else [name.strip() for name in classes.split(",")],
-            output=output,
-            seed=seed,
-            **options,
-        )
+        result = rs.reliance(model, data, cue, target, **options)
     deliver(rs.Report([result]), out)

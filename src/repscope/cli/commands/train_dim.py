@@ -1,3 +1,4 @@
+from dataclasses import asdict, dataclass
 from enum import StrEnum, auto
 from pathlib import Path
 from typing import Annotated, Any
@@ -5,12 +6,13 @@ from typing import Annotated, Any
 import typer
 
 import repscope as rs
-from repscope.cli.options import DATA_HELP, MODEL_HELP, Groups, Seed
+from repscope.cli.options import DATA_HELP, DEVICE_HELP, MODEL_HELP, Groups, Seed, in_panel
 from repscope.cli.terminal import check_before_work, deliver, say
 from repscope.core.errors import InputError
 
 CHECKPOINT, MODEL = "checkpoint.safetensors", "model.safetensors"
 LOSSES, REPORT = "losses.csv", "report.html"
+_objective, _encoder, _training = map(in_panel, ("Objective", "Encoder", "Training"))
 
 
 class EvaluationName(StrEnum):
@@ -20,34 +22,40 @@ class EvaluationName(StrEnum):
     ndm = auto()
 
 
-def _in(panel: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=panel)
+@dataclass(frozen=True)
+class NetworkOptions:
+    alpha: Annotated[float, _objective("The weight of the global term.")] = 0.0
+    beta: Annotated[float, _objective("The weight of the local term.")] = 1.0
+    gamma: Annotated[float, _objective("The weight of the uniform prior.")] = 0.1
+    objective: Annotated[str, _objective("infonce, jsd or dv.")] = "infonce"
+    critic: Annotated[str, _objective("dot or concat.")] = "dot"
+    critic_units: Annotated[int, _objective("The critics' width.")] = 128
+    code_dim: Annotated[int | None, _encoder("The code's width; 64 by default.")] = None
+    image_size: Annotated[int | None, _encoder("Scale images to this square.")] = None
+    encoder: Annotated[str | None, _encoder(f"Your own. {MODEL_HELP}")] = None
+    local_layer: Annotated[str | None, _encoder("Its layer of local features.")] = None
+    feature_axis: Annotated[int | None, _encoder("That layer's axis of features.")] = None
+    sample_rate: Annotated[int | None, _encoder("The rate that it needs, in Hz.")] = None
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    epochs: Annotated[int, _training("Passes over the data, in all.")] = 20
+    batch_size: Annotated[int, _training("The most samples in a step.")] = 64
+    learning_rate: Annotated[float, _training("Adam's.")] = 1e-3
+    precision: Annotated[str, _training("auto, float32, bfloat16 or float16.")] = "auto"
+    checkpoint_every: Annotated[
+        int | None, _training("Steps between checkpoints; an epoch's by default.")
+    ] = None
 
 
 def run(
     data: Annotated[Path, typer.Argument(help=DATA_HELP)],
     *,
     out: Annotated[Path, typer.Option("--out", "-o", help="The run's folder.")],
-    alpha: Annotated[float, _in("Objective", "The weight of the global term.")] = 0.0,
-    beta: Annotated[float, _in("Objective", "The weight of the local term.")] = 1.0,
-    gamma: Annotated[float, _in("Objective", "The weight of the uniform prior.")] = 0.1,
-    objective: Annotated[str, _in("Objective", "infonce, jsd or dv.")] = "infonce",
-    critic: Annotated[str, _in("Objective", "dot or concat.")] = "dot",
-    critic_units: Annotated[int, _in("Objective", "The critics' width.")] = 128,
-    code_dim: Annotated[int | None, _in("Encoder", "The code's width; 64 by default.")] = None,
-    image_size: Annotated[int | None, _in("Encoder", "Scale images to this square.")] = None,
-    encoder: Annotated[str | None, _in("Encoder", f"Your own. {MODEL_HELP}")] = None,
-    local_layer: Annotated[str | None, _in("Encoder", "Its layer of local features.")] = None,
-    feature_axis: Annotated[int | None, _in("Encoder", "That layer's axis of features.")] = None,
-    sample_rate: Annotated[int | None, _in("Encoder", "The rate that it needs, in Hz.")] = None,
-    epochs: Annotated[int, _in("Training", "Passes over the data, in all.")] = 20,
-    batch_size: Annotated[int, _in("Training", "The most samples in a step.")] = 64,
-    learning_rate: Annotated[float, _in("Training", "Adam's.")] = 1e-3,
-    precision: Annotated[str, _in("Training", "auto, float32, bfloat16 or float16.")] = "auto",
-    checkpoint_every: Annotated[
-        int | None, _in("Training", "Steps between checkpoints; an epoch's by default.")
-    ] = None,
-    device: Annotated[str, _in("Training", "auto, cpu, cuda or cuda:1.")] = "auto",
+    network: NetworkOptions,
+    fitting: FitOptions,
+    device: Annotated[str, _training(DEVICE_HELP)] = "auto",
     evaluate: Annotated[bool, typer.Option(help="End with the paper's evaluations.")] = True,
     measures: Annotated[
         list[EvaluationName] | None,
@@ -71,38 +79,13 @@ def run(
     """Learn a representation with Deep InfoMax, and report on it. Run it again to resume."""
     out = out.expanduser()
     for name in (CHECKPOINT, MODEL, LOSSES, REPORT):
-        check_before_work(out / name, [data, encoder], column, formats=False)
+        check_before_work(out / name, [data, network.encoder], column, formats=False)
     _check_folder(out, overwrite)
-    dim = rs.DeepInfoMax(
-        alpha,
-        beta,
-        gamma,
-        objective=objective,
-        critic=critic,
-        critic_units=critic_units,
-        code_dim=code_dim,
-        image_size=image_size,
-        encoder=encoder,
-        local_layer=local_layer,
-        feature_axis=feature_axis,
-        sample_rate=sample_rate,
-        seed=seed,
-        device=device,
-    )
+    dim = rs.DeepInfoMax(**asdict(network), seed=seed, device=device)
+    reading: dict[str, Any] = {"column": column, "skip_bad": skip_bad}
+    options = asdict(fitting) | reading
     with rs.show_progress():
-        dim.fit(
-            data,
-            epochs,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            precision=precision,
-            checkpoint=out / CHECKPOINT,
-            checkpoint_every=checkpoint_every,
-            overwrite=overwrite,
-            watch=True,
-            column=column,
-            skip_bad=skip_bad,
-        )
+        dim.fit(data, checkpoint=out / CHECKPOINT, overwrite=overwrite, watch=True, **options)
         say(f"Wrote {dim.save(out / MODEL, overwrite=True)}")
         dim.history.save(out / LOSSES)
         assert dim.monitor is not None
@@ -111,7 +94,6 @@ def run(
         rs.Report(results).save(out / REPORT)
         if evaluate:
             chosen = [measure.value for measure in measures or ()]
-            reading = {"column": column, "skip_bad": skip_bad}
             results.append(dim.evaluate(data, target, measures=chosen, groups=groups, **reading))
     deliver(rs.Report(results, title=f"Deep InfoMax on {data.resolve().name}"), out / REPORT)
 
