@@ -103,7 +103,7 @@ def test_three_sources_give_distances(cli):
 def test_the_demo_writes_a_report(cli):
     assert cli("demo").exit_code == 0
     page = Path("repscope-demo.html").read_text()
-    assert "The models part at" in page
+    assert "The models diverge at" in page
     assert "Information about digit in parity-net" in page
 
 

@@ -89,4 +89,4 @@ def test_findings_follow_the_running_order_whatever_order_layers_are_typed_in():
         found.append([(result.findings, str(result)) for result in results])
     assert first.layers == ["3", "0", "1"]
     assert found[0] == found[1]
-    assert "part" in found[1][0][0][0]
+    assert "diverge" in found[1][0][0][0]

@@ -31,7 +31,9 @@ def test_a_run_resumes_and_leaves_a_model_and_a_report(cli, folder, tmp_path):
     losses = pd.read_csv(run / "losses.csv")
     assert list(losses.epoch) == [1, 2]
     assert losses.local[0] == pytest.approx(begun.history.table.local[1])
-    assert "No collapse set in over 2 looks, up to step 2" in (run / "report.html").read_text()
+    assert (
+        "No collapse set in over 2 measurements, up to step 2" in (run / "report.html").read_text()
+    )
     assert rs.DeepInfoMax.load(run / "model.safetensors").transform(folder).shape == (24, 64)
 
 

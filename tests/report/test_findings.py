@@ -40,10 +40,10 @@ def test_only_layers_that_run_on_become_a_range(names, phrase):
     assert layers_phrase(names) == phrase
 
 
-def test_models_part_between_layers_where_some_were_skipped(rng):
+def test_models_diverge_between_layers_where_some_were_skipped(rng):
     same, one, other = rng.normal(size=(3, 100, 4))
     a, b = (dict(zip(named(0, 6), (same, last), strict=True)) for last in (one, other))
-    assert "part between layers 0 and 6" in rs.compare(a, b).findings[0]
+    assert "diverge between layers 0 and 6" in rs.compare(a, b).findings[0]
     assert "every layer measured: debiased CKA is about 1.00" in rs.compare(a, a).findings[0]
 
 
@@ -165,3 +165,16 @@ def test_names_and_numbers_are_written_one_way(rng):
     assert number(1.0) == number(1 - 1e-12) == number(1 + 1e-12) == "1.0000"
     wide = rng.normal(size=(2, 10, 20))
     assert rs.compare(*wide, ["cka", "cca"]).findings[-1].startswith("CCA is undefined")
+
+
+def test_a_users_measure_of_any_size_and_sign_is_worded_and_drawn_in_full(rng):
+    def mine(x, y):
+        return -1e-4 * float((x - y).square().mean())
+
+    a = [rng.normal(size=(50, 3)) for _ in range(3)]
+    b = [x + noise * rng.normal(size=x.shape) for x, noise in zip(a, (2, 0.5, 1), strict=True)]
+    found = rs.compare(a, b, {"mine": mine})
+    values = found.matrix().to_numpy()
+    assert f"most alike at layer 1 (mine {values[1, 1]:.3g}), and least at" in found.findings[0]
+    assert found.plot("mine").axes[0].collections[0].get_clim() == (values.min(), 0)
+    assert "A measure of your own. Higher values are read as" in rs.Report([found]).html()

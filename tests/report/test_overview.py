@@ -6,15 +6,15 @@ from repscope.report.overview import overviews
 from repscope.report.view import Track
 
 
-def track(layers, subject="net", top=None, **columns):
+def track(layers, source="net", top=None, **columns):
     rows = pd.DataFrame({"value": 1.0} | columns, index=pd.Index(list(layers), name="layer"))
-    return Track("score", rows, subject, top)
+    return Track("score", rows, top, source)
 
 
-def test_only_results_that_share_layers_are_lined_up():
+def test_only_results_that_share_layers_share_a_table():
     (found,) = overviews([[track("bd")], [track("xyz")], [track("abcd", "other")]])
     assert found["layers"] == list("abcd")
-    assert [(c["section"], c["subject"]) for c in found["columns"]] == [(1, "net"), (3, "other")]
+    assert [(c["section"], c["source"]) for c in found["columns"]] == [(1, "net"), (3, "other")]
     assert [cell is not None for cell in found["columns"][0]["cells"]] == [False, True, False, True]
     assert overviews([[track("abc"), track("abc")]]) == []
 

@@ -129,8 +129,8 @@ def test_text_and_curves_stand_out_in_both_schemes(tab, scheme):
     page = luminance(tab.page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert (page < 0.1) == (scheme == "dark")
     assert least_contrast(":is(#section-1, #section-2, #section-4) text", "fill") >= 4.5
-    assert least_contrast(".piece g:has(> use)", "stroke") >= 3
-    plot = Image.open(io.BytesIO(tab.page.locator(".piece").first.screenshot(caret="initial")))
+    assert least_contrast(".fragment g:has(> use)", "stroke") >= 3
+    plot = Image.open(io.BytesIO(tab.page.locator(".fragment").first.screenshot(caret="initial")))
     assert (np.median(plot.convert("L")) < 50) == (scheme == "dark")
     tab.page.emulate_media(color_scheme="light")
 

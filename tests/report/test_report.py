@@ -33,11 +33,11 @@ def drifting(rng, noise):
 @pytest.mark.parametrize(
     ("noise", "finding"),
     [
-        ([0, 0.1, 0.2, 0.3, 1, 3], "The models part at layer 4"),
+        ([0, 0.1, 0.2, 0.3, 1, 3], "The models diverge at layer 4"),
         ([0, 0.1, 0.2], "stay alike at every layer"),
         ([2, 2], "differ at every layer"),
-        ([2, 0.1], "start apart, then meet"),
-        ([0, 2, 0.1], "They meet again"),
+        ([2, 0.1], "start apart, then converge"),
+        ([0, 2, 0.1], "They converge again"),
     ],
 )
 def test_findings_follow_the_numbers(rng, noise, finding):

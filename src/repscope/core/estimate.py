@@ -22,11 +22,15 @@ def nats_per(unit: str) -> float:
 class Estimate(Result):
     """A value with the range that it is believed to lie in. ``float(estimate)`` is the value.
 
-    The table is one row, made from the fields that are set, a subclass's included.
+    The table is one row, made from the fields that are set, a subclass's included, and a
+    ``note`` that lists the flags. ``plot`` draws the ``"interval"``.
 
     Attributes:
         quantity: What was estimated, in words.
+        value: The estimate, in ``unit``.
         low, high: A 95% interval. ``high`` is infinite where nothing limits the truth from above.
+        unit: ``"nats"`` or ``"bits"``.
+        method: The estimator that gave the value.
         lower_bound: Whether the value means only "at least this much".
         p_value: From a permutation test, if one was asked for.
         flags: A short name for each warning in ``notes``, for programs to test.

@@ -16,7 +16,24 @@ _display: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 @contextmanager
 def show_progress() -> Iterator[None]:
-    """Show a bar for each long step taken inside this block. Of many ranks, the first does."""
+    """Show a bar on standard error for each long step taken inside a ``with`` block.
+
+    Of a distributed job's processes, only the first shows them.
+
+    Returns:
+        A context manager.
+
+    Raises:
+        Exception: Only what the block itself raises, after the bars are cleared.
+
+    Example:
+        >>> import numpy as np
+        >>> import repscope as rs
+        >>> with rs.show_progress():
+        ...     result = rs.geometry(np.random.default_rng(0).normal(size=(50, 4)))
+        >>> result.table["rank"].tolist()
+        [4]
+    """
     console = Console(stderr=True, quiet=os.environ.get("RANK", "0") != "0")
     display = Progress(
         TextColumn("{task.description}", markup=False),

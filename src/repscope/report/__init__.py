@@ -1,1 +1,1 @@
-"""Plots, tables and the HTML page."""
+"""How results are shown: findings, tables, plots and the HTML page. It decides nothing."""

@@ -1,26 +1,24 @@
-"""The far side of ``core.seam``: what a result's own methods call."""
+"""What a result's own methods call. ``core.results`` imports this when one is first shown."""
 
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-
 from repscope.core.results import Result
 from repscope.core.text import printable
 from repscope.report.page import Report
-from repscope.report.view import view_of
+from repscope.report.view import View, plotting
 
 
-def plot(result: Result, kind: str | None, **options: Any) -> Figure:
-    return view_of(result).plot(kind, **options)
+def plot(result: Result, kind: str | None, /, **options: Any) -> Any:
+    return plotting().plot(View(result), kind, options)
 
 
-def save(result: Result, path: Path) -> None:
-    Report([result]).save(path)
+def save(result: Result, path: Path) -> Path:
+    return Report([result]).save(path)
 
 
 def findings(result: Result) -> list[str]:
-    return view_of(result).findings()
+    return View(result).findings()
 
 
 def as_text(result: Result) -> str:

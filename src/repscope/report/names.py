@@ -9,7 +9,7 @@ from itertools import accumulate, compress, count
 from repscope.core.text import printable
 from repscope.report.phrases import short_name
 
-_ROOMY = 18
+_SHORT_ENOUGH = 18
 
 
 def is_wide(character: str) -> bool:
@@ -29,8 +29,8 @@ def label(text: object, most: int = 28) -> str:
     return f"{_start(text, most // 2 - 1)}…{_start(text[::-1], most // 2)[::-1]}"
 
 
-def _start(text: str, room: int) -> str:
-    return text[: sum(used <= room for used in accumulate(map(length, text[:room])))]
+def _start(text: str, most: int) -> str:
+    return text[: sum(used <= most for used in accumulate(map(length, text[:most])))]
 
 
 def model_label(name: str, width: int = 52) -> str:
@@ -44,7 +44,7 @@ def short_names(layers: Sequence[str]) -> list[str]:
         names = list(layers)
     distinct = len(set(names))
     for shorten in (_without_shared_ends, _without_common_parts):
-        if distinct > 1 and max(map(length, names)) > _ROOMY:
+        if distinct > 1 and max(map(length, names)) > _SHORT_ENOUGH:
             shorter = shorten(names)
             names = shorter if len(set(shorter)) == distinct else names
     cut = [label(name) for name in names]

@@ -52,26 +52,24 @@ def overviews(tracks: Sequence[Sequence[Track]]) -> list[dict[str, Any]]:
 
 
 def _overview(group: _Group) -> dict[str, Any]:
-    several = len({track.subject for _, track in group.members}) > 1
-    roomy = max(map(length, group.layers)) <= _LONGEST_NAME
+    several = len({track.source for _, track in group.members}) > 1
+    short = max(map(length, group.layers)) <= _LONGEST_NAME
     columns, tips, whole = [], [], []
     for number, track in group.members:
-        rows, subject = track.rows.reindex(group.layers), track.subject if several else None
-        title = f"{track.title} ({subject})" if subject else track.title
+        rows, source = track.rows.reindex(group.layers), track.source if several else None
+        title = f"{track.title} ({source})" if source else track.title
         measured = rows.index.isin(track.rows.index)
         cells = [
             cell if there else None
             for cell, there in zip(_cells(track, rows), measured, strict=True)
         ]
-        columns.append(
-            {"section": number, "title": track.title, "subject": subject, "cells": cells}
-        )
-        told = {"layer": rows.index, **rows.drop(columns="remark", errors="ignore")}
-        tips.append({"title": printable(title), "rows": rows_of(told)})
-        whole.append(rows.drop(columns="remark", errors="ignore").add_prefix(f"{title}: "))
+        columns.append({"section": number, "title": track.title, "source": source, "cells": cells})
+        rows = rows.drop(columns="remark", errors="ignore")
+        tips.append({"title": printable(title), "rows": rows_of({"layer": rows.index, **rows})})
+        whole.append(rows.add_prefix(f"{title}: "))
     return {
         "columns": columns,
-        "layers": group.layers if roomy else short_names(group.layers),
+        "layers": group.layers if short else short_names(group.layers),
         "tips": packed(tips),
         "download": tables.download("overview", pd.concat(whole, axis=1).rename_axis("layer")),
     }

@@ -6,25 +6,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import pandas as pd
 from markupsafe import Markup
 
 from repscope.core.errors import InputError
-from repscope.core.files import STAMP, check_writable, write_atomically
+from repscope.core.files import check_writable, write_atomically
 from repscope.core.results import Result
 from repscope.core.text import printable
 from repscope.data.outputs import check_output
 from repscope.report import tables
-from repscope.report.drawing import label, render
-from repscope.report.interactive.embedding import embed
-from repscope.report.interactive.theme import Stylesheet
+from repscope.report.names import label
 from repscope.report.overview import overviews
 from repscope.report.rows import rows_phrase
-from repscope.report.view import View, view_of
-from repscope.train.monitor.monitor import Monitor
+from repscope.report.view import View, plotting
+
+if TYPE_CHECKING:
+    from repscope.train.monitor.monitor import Monitor
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("repscope.report"),
@@ -52,7 +52,25 @@ class Report:
 
     Args:
         results: Results, monitors, and other reports, whose results and notes are taken over.
+        title: The page's title. By default, the first result's heading.
         notes: Sentences of your own, shown before the results' notes.
+
+    Attributes:
+        results: The results, in the order of their sections.
+        title: The page's title.
+
+    Raises:
+        InputError: ``results`` is empty, or holds anything else.
+
+    Example:
+        >>> import numpy as np
+        >>> import repscope as rs
+        >>> layers = list(np.random.default_rng(0).normal(size=(3, 100, 8)))
+        >>> report = rs.Report([rs.geometry(layers), rs.compare(layers)], title="Random layers")
+        >>> report.findings[0]
+        'No layer has collapsed.'
+        >>> report.save("report.json").name
+        'report.json'
     """
 
     def __init__(
@@ -69,37 +87,45 @@ class Report:
                 self.results += part.results
                 self._notes += part._notes
             else:
-                self.results.append(part.history if isinstance(part, Monitor) else part)
+                # A monitor is known by its history, so that printing imports no training code.
+                history: Any = getattr(part, "history", None)
+                self.results.append(part if isinstance(part, Result) else history)
         if not self.results or not all(isinstance(result, Result) for result in self.results):
             raise InputError(
                 "A report takes a list of results, monitors or reports, such as "
                 "[rs.geometry(acts)]."
             )
-        self._views = [view_of(result) for result in self.results]
+        self._views = [View(result) for result in self.results]
         self.title = title or self._views[0].heading
 
     @property
     def findings(self) -> list[str]:
         """Every result's sentences. Among several models, each is named where its own begin."""
-        several = len({view.subject for view in self._views} - {None}) > 1
+        several = len({view.source for view in self._views} - {None}) > 1
         said, named = [], None
         for view in self._views:
             if own := view.findings():
-                if several and view.subject != named:
-                    own[0], named = f"{view.subject or view.title}: {own[0]}", view.subject
+                if several and view.source != named:
+                    own[0], named = f"{view.source or view.title}: {own[0]}", view.source
                 said += own
         return said
 
     @property
     def notes(self) -> list[str]:
+        """Your own notes and then the results', each once."""
         theirs = (note for result in self.results for note in result.notes)
         return list(dict.fromkeys([*self._notes, *theirs]))
 
     def html(self) -> str:
-        sheet = Stylesheet()
+        """The page, as ``save`` writes it to an .html file.
+
+        Returns:
+            One HTML document, with its plots, script and tables inside it.
+        """
+        figures, style = plotting().for_page(self._views)
         sections = [
-            _page_section(view, sheet) | {"name": name}
-            for view, name in zip(self._views, _names(self._views), strict=True)
+            _page_section(view) | {"name": name, "figures": own}
+            for view, name, own in zip(self._views, _names(self._views), figures, strict=True)
         ]
         return TEMPLATES.get_template("page.html").render(
             title=self.title,
@@ -107,7 +133,7 @@ class Report:
             notes=self.notes,
             overviews=overviews([view.tracks() for view in self._views]),
             sections=sections,
-            style=_inline("page.css", str(sheet)),
+            style=_inline("page.css", style),
             script=_inline("page.js"),
         )
 
@@ -118,23 +144,31 @@ class Report:
         return fullest if all(said) and all(map(fullest.startswith, said)) else None
 
     def save(self, path: str | PathLike[str]) -> Path:
+        """Write the report in the format that the file's extension names.
+
+        Args:
+            path: Ends in .html or .json for all results, or in .csv, .png, .svg or .pdf for the
+                first. An earlier file of that name is replaced.
+
+        Returns:
+            The path, with ``~`` expanded.
+
+        Raises:
+            InputError: The format is unknown, or the path is an input or cannot be written.
+        """
         path = Path(path).expanduser()
         check_writable(path)
         check_output(path, [source for result in self.results for source in result.sources])
-        records = [tables.as_record(result) for result in self.results]
-        writers = {
-            "html": self.html,
-            "csv": lambda: tables.as_csv(self.results[0].table),
-            "json": lambda: tables.as_json(
-                records[0] | ({"more": records[1:]} if records[1:] else {})
-            ),
-        }
-        extension = path.suffix.lower()[1:]
-        if extension in writers:
-            write_atomically(path, writers[extension]().encode())
-        else:
-            stamp = {"Software" if extension == "png" else "Creator": STAMP}
-            write_atomically(path, render(self._views[0].plot(), extension, metadata=stamp))
+        match path.suffix.lower()[1:]:
+            case "html":
+                content = self.html().encode()
+            case "csv":
+                content = tables.as_csv(self.results[0].table).encode()
+            case "json":
+                content = tables.as_json(self.results).encode()
+            case extension:
+                content = plotting().for_file(self._views[0], extension)
+        write_atomically(path, content)
         return path
 
     def __str__(self) -> str:
@@ -152,7 +186,7 @@ class Report:
         )
 
 
-def _section(view: View[Any], by_caption: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
+def _section(view: View, by_caption: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
     """What the page and a notebook both show of one result."""
     shown: list[dict[str, Any]] = []
     for caption, table in by_caption.items():
@@ -170,7 +204,7 @@ def _section(view: View[Any], by_caption: Mapping[str, pd.DataFrame]) -> dict[st
                 "columns": list(cells.columns),
                 "rows": [(_spelt(name), row) for name, *row in cells.itertuples()],
                 "footnotes": footnotes,
-                "open": len(shown) < view.unfolded and table.shape[1] <= _MOST_OPEN_COLUMNS,
+                "open": len(shown) < view.open_tables and table.shape[1] <= _MOST_OPEN_COLUMNS,
                 "long": len(cells) > _MOST_UNSCROLLED_ROWS,
             }
         )
@@ -179,37 +213,31 @@ def _section(view: View[Any], by_caption: Mapping[str, pd.DataFrame]) -> dict[st
         "rows": view.rows,
         "findings": view.findings(),
         "tables": shown,
-        "caveats": view.caveats(),
+        "caveats": view.part("caveats", {}),
         "made": {
             key.replace("_", " "): _spelt(value)
             for key, value in view.result.meta.items()
-            if value is not None and value != {}
+            if value is not None and not (isinstance(value, Mapping) and not value)
         },
     }
 
 
-def _page_section(view: View[Any], sheet: Stylesheet) -> dict[str, Any]:
+def _page_section(view: View) -> dict[str, Any]:
     whole, shown = view.result.table, view.tables()
-    by_layer = whole.index.name == "layer" and whole.index.is_unique and "note" in whole
-    notes = whole["note"].to_dict() if by_layer else {}
     complete = any(table.equals(whole) for table in shown.values())
     too_long = whole.size > _MOST_EXTRA_CELLS
     return _section(view, shown) | {
-        "figures": [
-            {"caption": caption, "pieces": embed(figure, sheet, notes)}
-            for caption, figure in view.figures()
-        ],
         "downloads": [tables.download(caption, table) for caption, table in shown.items()],
         "too_long": too_long and not complete,
         "whole": None if complete or too_long else tables.download(f"{view.title} whole", whole),
     }
 
 
-def _names(views: Sequence[View[Any]]) -> list[str]:
+def _names(views: Sequence[View]) -> list[str]:
     """Short names for links: a section's title, and what else it takes to tell it apart."""
-    several = len({view.subject for view in views} - {None}) > 1
+    several = len({view.source for view in views} - {None}) > 1
     names = [
-        f"{view.title}: {label(view.subject)}" if view.subject and several else view.title
+        f"{view.title}: {label(view.source)}" if view.source and several else view.title
         for view in views
     ]
     return [

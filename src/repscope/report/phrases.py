@@ -1,4 +1,4 @@
-"""Pieces of the sentences that findings are made of."""
+"""Parts of the sentences that findings are made of."""
 
 import re
 from collections.abc import Sequence, Sized
@@ -69,13 +69,9 @@ def figure(value: float) -> str:
     """A number in a sentence. One just short of 1 is not rounded up to it."""
     if 0.995 <= abs(value) < 0.9995:
         return f"{value:.3f}"
-    return (
-        f"{value:z.2f}"
-        if abs(value) < 100
-        else f"{value:,.0f}"
-        if abs(value) < 1e7
-        else f"{value:.2g}"
-    )
+    if abs(value) < 100:
+        return f"{value:z.2f}"
+    return f"{value:,.0f}" if abs(value) < 1e7 else f"{value:.2g}"
 
 
 def sentence(text: str) -> str:

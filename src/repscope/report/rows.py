@@ -18,17 +18,17 @@ _POOLED = {
 
 def rows_phrase(meta: Mapping[str, Any]) -> str | None:
     """None for a result that is not measured on rows. A comparison may list a value a side."""
-    n, units = meta.get("n"), _each(meta.get("row_unit"))
-    if not isinstance(n, int) or not units:
+    n, kinds = meta.get("n"), _each(meta.get("row_unit"))
+    if not isinstance(n, int) or not kinds:
         return None
-    known = [unit for unit in units if unit != "sample"] or units
-    unit = known[0] if len(known) == 1 else "row"
-    said = f"{n:,} {_PLURALS[unit]}" if unit in _PLURALS else counted(n, unit)
+    known = [kind for kind in kinds if kind != "sample"] or kinds
+    kind = known[0] if len(known) == 1 else "row"
+    said = f"{n:,} {_PLURALS[kind]}" if kind in _PLURALS else counted(n, kind)
     if isinstance(samples := meta.get("samples"), int) and samples != n:
-        said += f" of {counted(samples, _WHOLES.get(unit, 'sample'))}"
+        said += f" of {counted(samples, _WHOLES.get(kind, 'sample'))}"
     if pooled := [_POOLED[name] for name in _each(meta.get("pooling")) if name in _POOLED]:
         # An array's layers may have no positions, and then nothing was pooled.
-        said += f", {' and '.join(pooled)}" + " where a layer has positions" * (unit == "sample")
+        said += f", {' and '.join(pooled)}" + " where a layer has positions" * (kind == "sample")
     return said
 
 

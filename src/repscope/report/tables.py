@@ -6,7 +6,7 @@ import math
 import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -93,16 +93,18 @@ def download(caption: str, table: pd.DataFrame) -> dict[str, str]:
     return {"name": f"{name}.csv", "url": url}
 
 
-def as_record(result: Result) -> dict[str, Any]:
-    return {
-        "kind": type(result).__name__,
-        "meta": result.meta,
-        "notes": result.notes,
-        "table": _flat(result.table).to_dict("records"),
-    }
-
-
-def as_json(content: Any) -> str:
+def as_json(results: Sequence[Result]) -> str:
+    """The first result, with any others under ``more``."""
+    first, *more = (
+        {
+            "kind": type(result).__name__,
+            "meta": result.meta,
+            "notes": result.notes,
+            "table": _flat(result.table).to_dict("records"),
+        }
+        for result in results
+    )
+    content = first | ({"more": more} if more else {})
     return json.dumps(plain(content), indent=1, allow_nan=False) + "\n"
 
 

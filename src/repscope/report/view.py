@@ -1,115 +1,181 @@
-"""How one kind of result is shown. Each file in ``views/`` registers a subclass."""
+"""How each kind of result is shown. ``findings/``, ``plots/`` and users all say so by ``view``."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from inspect import signature
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from repscope.core.errors import check_choice
-from repscope.core.plugins import import_all
+from repscope.core.errors import InputError, checks_options
 from repscope.core.results import Result
-from repscope.report.drawing import house_style
 from repscope.report.ordering import by_depth
 from repscope.report.rows import grouping_phrase, rows_phrase
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 R = TypeVar("R", bound=Result)
-V = TypeVar("V", bound="type[View[Any]]")
+Plots = Mapping[str, Callable[..., "Figure"]]
+
+# What has been given to ``view``, by the kind of result and the argument's name.
+_PARTS: dict[tuple[type, str], Any] = {}
 
 
 @dataclass(frozen=True)
 class Track:
-    """One number for each layer: a column of the page's overview.
+    """One number for each layer: a column of the page's "Layer by layer" table.
 
     Attributes:
+        title: The column's heading.
         rows: By layer, ``value`` and whatever else its hover should show. ``low``, ``high``,
             ``chance`` and ``lower_bound`` are drawn too, and a ``remark`` is written under the bar.
-        subject: The model or store that the layers belong to.
         top: The value of a full bar. By default, the largest there is.
+        source: The model or store that the layers belong to. By default, the result's.
     """
 
     title: str
     rows: pd.DataFrame
-    subject: str | None
     top: float | None = None
+    source: str | None = None
 
 
-class View(Generic[R]):
-    """A result as people see it.
+@checks_options
+def view(
+    kind: type[R],
+    *,
+    title: str | None = None,
+    findings: Callable[[R], Iterable[str]] | None = None,
+    plots: Plots | None = None,
+    caveats: Mapping[str, str] | Callable[[R], Mapping[str, str]] | None = None,
+    tables: Callable[[R, str], Mapping[str, pd.DataFrame]] | None = None,
+    figures: Callable[[R], Iterable[tuple[str, "Figure"]]] | None = None,
+    tracks: Callable[[R], Iterable[Track]] | None = None,
+    heading: Callable[[R], str] | None = None,
+    source: Callable[[R], str | None] | None = None,
+    open_tables: int | None = None,
+) -> None:
+    """Say how a kind of result is shown by ``print``, its own methods and ``rs.Report``.
+
+    What you leave out stays as it was: as an earlier call gave it, or else as the base class has
+    it. So a call can replace one part of a built-in kind. Each function is given the result.
+
+    Args:
+        kind: A subclass of ``rs.Result``: your own, or a built-in one.
+        title: What the result is. By default, the class's name. It resets ``heading``.
+        findings: Gives the sentences that say what the numbers show.
+        plots: By name, functions from the result and any keyword options to a matplotlib
+            ``Figure``. The first is the default. They take the place of all earlier plots, and
+            reset ``figures``.
+        caveats: By column, what the number does not show. Or a function that gives that.
+        tables: From the result and its heading to the tables to print, by caption. By default,
+            ``table`` under the heading.
+        figures: Gives the page's figures, as pairs of caption and figure. By default, every plot.
+        tracks: Gives a ``Track`` for each column that it adds to the page's table of layers.
+        heading: Gives its section's heading. By default, the title and the source.
+        source: Gives the name of what was measured. By default, ``meta``'s source or model.
+        open_tables: How many of its tables the page starts with open. By default, one.
+
+    Returns:
+        Nothing. The view holds for the rest of the process, for results made earlier too.
+
+    Raises:
+        InputError: ``kind`` is no subclass of ``rs.Result``, or a part is of the wrong type.
+
+    Example:
+        >>> import pandas as pd
+        >>> import repscope as rs
+        >>> from repscope.extend import view
+        >>> class Norms(rs.Result):
+        ...     "Each layer's mean norm."
+        >>> view(Norms, findings=lambda result: [f"{result.table.norm.idxmax()} is largest."])
+        >>> Norms(table=pd.DataFrame({"norm": [1.5, 4.0]}, index=["conv", "fc"])).findings
+        ['fc is largest.']
+    """
+    parts = {name: part for name, part in locals().items() if name != "kind" and part is not None}
+    if not (isinstance(kind, type) and issubclass(kind, Result)):
+        raise InputError(f"view takes a subclass of rs.Result first, not {kind!r}.")
+    for name, part in parts.items():
+        _check(name, part)
+    # An earlier heading would hide the new title, and earlier figures the new plots.
+    reset = {own: None for own, by in (("heading", "title"), ("figures", "plots")) if by in parts}
+    _PARTS.update({(kind, name): part for name, part in (reset | parts).items()})
+
+
+def _check(name: str, part: Any) -> None:
+    if name in ("title", "open_tables"):
+        wanted = str if name == "title" else int
+        fits, what = isinstance(part, wanted), f"of type {wanted.__name__}"
+    elif name == "plots":
+        fits = isinstance(part, Mapping) and all(map(callable, part.values()))
+        what = "a dict of functions, by name"
+    else:
+        fits = callable(part) or (name == "caveats" and isinstance(part, Mapping))
+        what = "a dict, or " * (name == "caveats") + "a function of the result"
+    if not fits:
+        raise InputError(f"A view's {name} must be {what}, not {part!r}.")
+
+
+def source_of(result: Result) -> str | None:
+    name = result.meta.get("source") or result.meta.get("model")
+    return name if isinstance(name, str) else None
+
+
+def heading_of(result: Result, title: str) -> str:
+    return f"{title} of {source}" if (source := source_of(result)) else title
+
+
+def plotting() -> Any:
+    """``report.plotting``, imported on first use, so that words never wait for matplotlib."""
+    return import_module("repscope.report.plotting")
+
+
+class View:
+    """One result as people see it: the parts given for its kind, or else their defaults.
 
     Attributes:
-        title: What the result is, for its heading.
-        plots: Functions from the result and options to a figure, by kind. The first is the default.
-        unfolded: How many of its tables the page starts with open.
+        rows: What was measured, and how it was grouped: ``300 texts, mean-pooled, in 6 groups``.
     """
 
-    title: ClassVar[str]
-    unfolded: ClassVar[int] = 1
-    plots: ClassVar[Mapping[str, Callable[..., Figure]]]
-
-    def __init__(self, result: R) -> None:
+    def __init__(self, result: Result) -> None:
         self.result = by_depth(result)
-
-    @property
-    def subject(self) -> str | None:
-        name = self.result.meta.get("source") or self.result.meta.get("model")
-        return name if isinstance(name, str) else None
-
-    @property
-    def heading(self) -> str:
-        return f"{self.title} of {self.subject}" if self.subject else self.title
-
-    @property
-    def rows(self) -> str | None:
-        """What was measured, and how it was grouped: ``300 texts, mean-pooled, in 6 groups``."""
-        rows = rows_phrase(self.result.meta)
-        return rows and ", ".join(filter(None, [rows, grouping_phrase(self.result.meta)]))
+        self._import_built_in("findings")
+        self.title: str = self.part("title", type(result).__name__)
+        self.source: str | None = self.part("source", source_of(result))
+        plain = f"{self.title} of {self.source}" if self.source else self.title
+        self.heading: str = self.part("heading", plain)
+        self.open_tables: int = self.part("open_tables", 1)
+        rows = rows_phrase(result.meta)
+        self.rows = rows and ", ".join(filter(None, [rows, grouping_phrase(result.meta)]))
 
     def findings(self) -> list[str]:
-        """What the numbers say, in plain sentences."""
-        return []
+        said = self.part("findings", ()) or ()
+        return [said] if isinstance(said, str) else list(said)
 
-    def caveats(self) -> dict[str, str]:
-        """For each number, what it is and what it does not show."""
-        return {}
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """What the terminal and the page print, by caption."""
-        return {self.heading: self.result.table}
-
-    def figures(self) -> Iterator[tuple[str, Figure]]:
-        """The page's figures, each after its caption."""
-        yield self.title, self.plot()
+    def tables(self) -> Mapping[str, pd.DataFrame]:
+        return self.part("tables", {self.heading: self.result.table}, self.heading)
 
     def tracks(self) -> list[Track]:
-        """What this result adds to the overview of the layers."""
-        return []
+        return [replace(one, source=one.source or self.source) for one in self.part("tracks", ())]
 
-    def plot(self, kind: str | None = None, **options: Any) -> Figure:
-        """With no ``kind``, the first plot that takes these options."""
-        takes = {name: list(signature(draw).parameters)[1:] for name, draw in self.plots.items()}
-        fitting = (name for name in takes if set(options) <= set(takes[name]))
-        kind = kind or next(fitting, next(iter(takes)))
-        check_choice("plot", kind, self.plots)
-        for option in options:
-            check_choice(f"option of the {kind} plot called", option, takes[kind])
-        with house_style():
-            return self.plots[kind](self.result, **options)
+    def plots(self) -> Plots:
+        self._import_built_in("plots")
+        return self.part("plots", {})
 
+    def part(self, name: str, default: Any, *arguments: Any) -> Any:
+        """What the nearest class gives for this argument of ``view``. A function is called."""
+        keys = ((kind, name) for kind in type(self.result).__mro__)
+        if (part := next((_PARTS[key] for key in keys if key in _PARTS), None)) is None:
+            return default
+        return part(self.result, *arguments) if callable(part) else part
 
-_VIEWS: dict[type, type[View[Any]]] = {}
-
-
-def shows(result_type: type[Result]) -> Callable[[V], V]:
-    def register(view: V) -> V:
-        _VIEWS[result_type] = view
-        return view
-
-    return register
-
-
-def view_of(result: Result) -> View[Any]:
-    import_all("repscope.report.views")
-    return next(_VIEWS[kind] for kind in type(result).__mro__ if kind in _VIEWS)(result)
+    def _import_built_in(self, folder: str) -> None:
+        """A class from ``repscope.analyses.probes`` has its view in ``{folder}/probes.py``."""
+        earlier = dict(_PARTS)
+        for kind in type(self.result).__mro__:
+            match kind.__module__.split("."):
+                case ["repscope", _, name, *_] if find_spec(f"repscope.report.{folder}.{name}"):
+                    import_module(f"repscope.report.{folder}.{name}")
+        # A user's parts may have come before the built-in ones that they replace.
+        _PARTS.update(earlier)

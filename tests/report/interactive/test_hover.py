@@ -1,4 +1,4 @@
-"""What any plot gets on hover, with no help from its view."""
+"""What a plot declares is what its hover shows."""
 
 import base64
 import gzip
@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 import repscope as rs
-from repscope.report import drawing
 from repscope.report.interactive.embedding import embed
 from repscope.report.interactive.theme import Stylesheet
-from repscope.report.view import view_of
+from repscope.report.interactive.tips import describe, packed
+from repscope.report.plots import drawing
 
 
 @pytest.fixture
@@ -21,11 +21,11 @@ def axes():
         yield drawing.panels(1, size=(4, 3))[1][0]
 
 
-def tips(figure, notes=None):
+def tips(figure):
     """For each series, what each of its points says."""
     said = []
-    for piece in embed(figure, Stylesheet(), notes or {})["panels"]:
-        for target in json.loads(gzip.decompress(base64.b64decode(piece["tips"]))):
+    for fragment in embed(figure, Stylesheet())["panels"]:
+        for target in json.loads(gzip.decompress(base64.b64decode(fragment["tips"] or packed([])))):
             grid = "xs" in target
             count = (len(target["xs"]) - 1) * (len(target["ys"]) - 1) if grid else len(target["x"])
             rows = pd.DataFrame(dict(target["rows"]), index=range(count)).to_dict("records")
@@ -33,75 +33,59 @@ def tips(figure, notes=None):
     return said
 
 
-def test_a_curve_over_layers_has_full_names_its_band_chance_and_reasons(axes):
+def test_a_plot_that_declares_nothing_is_drawn_without_hover(axes):
+    axes.plot([1, 2, 3], "o-")
+    axes.hist([0.5, 1.5, 1.6], hatch="//")
+    (fragment,) = embed(axes.figure, Stylesheet())["panels"]
+    assert (fragment["tips"], fragment["markup"].count("<pattern")) == (None, 10)
+
+
+def test_a_layer_is_shaded_for_a_gap_in_the_main_curve_and_not_in_a_control(axes):
     layers = [f"a.very.long.prefix.block.{i}" for i in range(3)]
-    axes.plot([0.123456789, np.nan, 0.7], "o-")
-    axes.fill_between(range(3), [0.1, np.nan, 0.6], [0.2, np.nan, 0.9])
-    axes.axhline(0.25, label="chance")
-    axes.set_ylabel("score")
+    table = pd.DataFrame(
+        {"score": [0.123456789, np.nan, 0.7], "low": 0.1, "high": 0.9, "note": ["", "flat", ""]},
+        index=layers,
+    )
+    drawing.over_layers(axes, table, "o-")
+    drawing.over_layers(axes, {"control": pd.Series([0.2, np.nan, np.nan], layers)}, "x")
     drawing.layer_axis(axes, layers)
-    (first, _), (gap,) = tips(axes.figure, {layers[1]: "it is constant"})
-    common = {"chance": "0.25"}
-    assert first == {"layer": layers[0], "score": "0.123457", "interval": "0.1 to 0.2"} | common
-    assert gap == {"layer": layers[1], "score": "undefined", "note": "it is constant"} | common
+    (first, _), (control,), (gap,) = tips(axes.figure)
+    assert first == {"layer": layers[0], "score": "0.123457", "95% interval": "0.1 to 0.9"}
+    assert control == {"layer": layers[0], "control": "0.2"}
+    assert (gap["layer"], gap["score"], gap["note"]) == (layers[1], "undefined", "flat")
 
 
-def test_each_series_gets_its_own_error_bars_and_the_name_of_its_tick(axes):
-    for shift, reach in ((0, 0.1), (0.1, 0.2)):
-        axes.errorbar(np.arange(2) + shift, [1, 2], reach, fmt="o-", capsize=2, label=f"by {reach}")
-    axes.set_xticks([0, 1], ["4", "16"])
-    axes.set(xlabel="width", ylabel="loss")
-    assert [series[1] for series in tips(axes.figure)] == [
-        {"width": "16", "loss": "2", "interval": "1.9 to 2.1"},
-        {"width": "16", "loss": "2", "interval": "1.8 to 2.2"},
-    ]
+@pytest.mark.parametrize("kind", ["scatter", "errorbar", "bar", "barh"])
+def test_each_point_shows_what_was_declared_and_not_what_was_drawn(axes, kind):
+    describe(getattr(axes, kind)([1, 2], [3, 4]), {"name": ["a", "b"], "run": 7})
+    assert tips(axes.figure) == [[{"name": "a", "run": "7"}, {"name": "b", "run": "7"}]]
 
 
-def test_a_control_in_the_same_colour_does_not_borrow_the_interval(axes):
-    axes.plot([0.5, 0.6], "o-", color="red", label="swap")
-    axes.vlines([0, 1], [0, 0.5], [0.6, 0.7], color="red")
-    axes.plot([0.1, 0.1], "x:", color="red", label="random swap")
-    assert [series[0].get("interval") for series in tips(axes.figure)] == ["0 to 0.6", None]
-
-
-def test_a_stacked_bar_gives_its_length_and_a_floating_one_its_range(axes):
-    axes.barh(["micro", "macro"], [1, 2])
-    axes.barh(["micro", "macro"], [0.5, 0.25], left=[1, 2])
-    axes.barh(["micro", "macro"], [1, 1], left=[5, 6])
-    axes.hlines(["micro", "macro"], [0.9, 1.5], [1.1, 2.5], label="95% interval")
-    axes.set(xlabel="bits", ylabel="scale")
-    assert [series[1] for series in tips(axes.figure)] == [
-        {"scale": "macro", "bits": "2", "95% interval": "1.5 to 2.5"},
-        {"scale": "macro", "bits": "0.25"},
-        {"scale": "macro", "bits": "6 to 7"},
-    ]
-
-
-def test_a_histogram_gives_each_bins_ends(axes):
-    axes.hist([0.5, 1.5, 1.6], bins=[0, 1, 2], hatch="//")
-    axes.set(xlabel="norm", ylabel="rows")
-    assert tips(axes.figure)[0][1] == {"norm": "1 to 2", "rows": "2"}
-
-
-@pytest.mark.parametrize("kind", ["grid", "image"])
-def test_a_heatmap_gives_each_cell(axes, kind):
+@pytest.mark.parametrize("kind", ["pcolormesh", "imshow"])
+def test_a_heatmap_gives_each_cell_row_by_row(axes, kind):
     values = [[0.1, 0.2, 0.3], [0.4, np.nan, 0.6]]
-    if kind == "grid":
-        drawing.draw_grid(axes, pd.DataFrame(values), (0, 1), "flow")
-    else:
-        axes.figure.colorbar(axes.imshow(values), label="flow")
-    drawing.layer_ticks(axes, ["x", "y", "z"], "x")
-    drawing.layer_ticks(axes, ["a", "b"], "y")
+    describe(getattr(axes, kind)(values), {"flow": values})
     (cells,) = tips(axes.figure)
-    assert cells[2] == {"row": "a", "column": "z", "flow": "0.3"}
-    assert cells[4] == {"row": "b", "column": "y", "flow": "undefined"}
+    assert [cell["flow"] for cell in cells] == ["0.1", "0.2", "0.3", "0.4", "undefined", "0.6"]
 
 
-def test_a_line_that_only_joins_marked_points_adds_nothing(axes):
-    axes.plot([1, 2, 3])
-    axes.scatter([0, 1, 2], [1, 2, 3], label="runs")
-    axes.plot([0, 2], [0, 2], ":")
-    assert list(map(len, tips(axes.figure))) == [3]
+def test_too_few_values_are_refused(axes):
+    describe(axes.scatter([1, 2, 3], [1, 2, 3]), {"name": ["a", "b"]})
+    with pytest.raises(rs.InputError, match="2 values of 'name' for 3 points"):
+        tips(axes.figure)
+
+
+def test_a_stacked_bar_gives_its_length_and_only_the_first_has_the_interval(rng):
+    found = rs.markov_ei(rng.integers(3, size=300).cumsum() % 5, kind="sequence")
+    (ei,), _, (noise,) = tips(found.plot("parts"))
+    row = found.table.loc["micro"]
+    assert ei["95% interval"] == f"{row.low:.6g} to {row.high:.6g}"
+    assert noise == {"scale": "micro 5 states", "bits": f"{np.log2(5) - row.determinism:.6g}"}
+
+
+def test_a_cell_of_a_transition_matrix_names_the_state_now_and_the_next():
+    (cells,) = tips(rs.markov_ei(np.array([[0.9, 0.1], [0.3, 0.7]])).plot())
+    assert cells[2] == {"state now": "1", "next state": "0", "probability": "0.3"}
 
 
 def test_an_interval_with_no_upper_limit_is_not_ended_at_the_plots_edge():
@@ -119,6 +103,6 @@ def test_a_join_of_the_dendrogram_names_its_models(rng):
     base = rng.normal(size=(30, 3))
     noises = {"a": 0, "far": 3, "b": 0.1}
     found = rs.compare_models({n: base + s * rng.normal(size=(30, 3)) for n, s in noises.items()})
-    (first,), (second,) = tips(view_of(found).plot("dendrogram"))
+    (first,), (second,) = tips(found.plot("dendrogram"))
     assert (first["joins"], first["with"], second["with"]) == ("'a'", "'b'", "'a', 'b'")
     assert float(first["average distance"]) == pytest.approx(found.matrix().a.b, rel=1e-5)

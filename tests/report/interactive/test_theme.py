@@ -2,8 +2,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.colors import to_rgb
 
-from repscope.report import drawing
 from repscope.report.interactive.theme import DARK_PAGE, LIGHT_PAGE, contrast, shades
+from repscope.report.plots import drawing
 
 
 def test_contrast_is_wcags():

@@ -1,4 +1,4 @@
-"""A figure as pieces of inline SVG, one for each panel, which wrap in a narrow window."""
+"""A figure as fragments of inline SVG, one for each panel, which wrap in a narrow window."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,27 +9,27 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
-from repscope.report.drawing import rendering
 from repscope.report.interactive import hover
 from repscope.report.interactive.svg import ON_A_SCALE, Canvas
 from repscope.report.interactive.theme import Stylesheet
 from repscope.report.interactive.tips import packed
+from repscope.report.plots.drawing import rendering
 
 _PIXELS_PER_POINT = 1.4
-# A piece shrinks to this share of its size, where text is about 8 pixels high, and then scrolls.
+# A fragment shrinks to this share of its size, where text is 8 pixels high, and then scrolls.
 _SMALLEST = 0.64
 _GAP = 8  # page.css has it too
 
 
 @dataclass
-class _PanelSvg:
+class _Fragment:
     artists: list[Any]
     panels: list[Axes] = field(default_factory=list)
     place: str = "panels"
 
 
-def embed(figure: Figure, sheet: Stylesheet, notes: Mapping[str, str]) -> dict[str, Any]:
-    """The pieces above, among, beside and below the panels. The figure is used up."""
+def embed(figure: Figure, sheet: Stylesheet) -> dict[str, Any]:
+    """The fragments above, among, beside and below the panels. The figure is used up."""
     renderer = Canvas(figure, sheet).renderer
     figure.set_dpi(72)
     figure.patch.set_visible(False)
@@ -38,16 +38,16 @@ def embed(figure: Figure, sheet: Stylesheet, notes: Mapping[str, str]) -> dict[s
         if (layout := figure.get_layout_engine()) is not None:
             layout.execute(figure)
             figure.set_layout_engine("none")
-        pieces = _split(figure, bars)
-        boxes = [Bbox.union([_extent(one, renderer) for one in own.artists]) for own in pieces]
+        fragments = _split(figure, bars)
+        boxes = [Bbox.union([_extent(one, renderer) for one in own.artists]) for own in fragments]
         shown: dict[str, Any] = {"above": [], "panels": [], "beside": [], "below": []}
-        for piece, box in zip(pieces, _lined_up(pieces, boxes), strict=True):
-            panels = [own for axes in piece.panels for own in _with_insets(axes) if own not in bars]
-            targets = [target for axes in panels for target in hover.read(axes, notes)]
-            for artist in piece.artists:
+        for fragment, box in zip(fragments, _aligned(fragments, boxes), strict=True):
+            panels = [own for axes in fragment.panels for own in _with_insets(axes)]
+            targets = [target for axes in panels for target in hover.targets(axes)]
+            for artist in fragment.artists:
                 artist.draw(renderer)
             width, height = (round(side * _PIXELS_PER_POINT) for side in box.size)
-            shown[piece.place].append(
+            shown[fragment.place].append(
                 {
                     "box": f"{box.x0:.1f} {-box.y1:.1f} {box.width:.1f} {box.height:.1f}",
                     "width": width,
@@ -58,8 +58,8 @@ def embed(figure: Figure, sheet: Stylesheet, notes: Mapping[str, str]) -> dict[s
                     "tips": packed(targets) if targets else None,
                 }
             )
-    # Where there is room, the panels keep the rows that they were given.
-    grid = pieces[0].panels[0].get_gridspec() if len(pieces) > 1 else None
+    # Where there is space, the panels keep the rows that they were given.
+    grid = fragments[0].panels[0].get_gridspec() if len(fragments) > 1 else None
     first_row = shown["panels"][: grid.ncols if grid else 1]
     return shown | {"class": sheet.name(f"max-width:{sum(p['width'] + _GAP for p in first_row)}px")}
 
@@ -87,21 +87,21 @@ def _colour_bars(figure: Figure) -> dict[Axes, Axes]:
     return bars
 
 
-def _split(figure: Figure, bars: Mapping[Axes, Axes]) -> list[_PanelSvg]:
+def _split(figure: Figure, bars: Mapping[Axes, Axes]) -> list[_Fragment]:
     panels = [axes for axes in figure.axes if axes not in bars and axes.get_visible()]
     entangled = figure.subfigs or figure.artists or figure.lines or figure.patches
     if entangled or not panels or not all(map(_stands_alone, panels)):
-        return [_PanelSvg([figure], panels)]
-    pieces = [
-        _PanelSvg([axes, *(bar for bar in figure.axes if bars.get(bar) is axes)], [axes])
+        return [_Fragment([figure], panels)]
+    fragments = [
+        _Fragment([axes, *(bar for bar in figure.axes if bars.get(bar) is axes)], [axes])
         for axes in panels
     ]
     around = Bbox.union([axes.bbox for axes in panels])
     for artist in (*figure.legends, *(text for text in figure.texts if text.get_text())):
         box = artist.get_window_extent()
         place = "above" if box.y0 > around.y1 else "below" if box.y1 < around.y0 else "beside"
-        pieces.append(_PanelSvg([artist], place=place))
-    return pieces
+        fragments.append(_Fragment([artist], place=place))
+    return fragments
 
 
 def _stands_alone(axes: Axes) -> bool:
@@ -111,13 +111,13 @@ def _stands_alone(axes: Axes) -> bool:
     return axes.get_subplotspec() is not None and all(len(group) == 1 for group in shared)
 
 
-def _lined_up(pieces: list[_PanelSvg], boxes: list[Bbox]) -> list[Bbox]:
+def _aligned(fragments: list[_Fragment], boxes: list[Bbox]) -> list[Bbox]:
     """Panels in one row get the same top and bottom, and those in one column the same sides."""
-    spots = [piece.panels[0].get_subplotspec() if piece.panels else None for piece in pieces]
-    lined = []
+    spots = [one.panels[0].get_subplotspec() if one.panels else None for one in fragments]
+    aligned = []
     for spot, box in zip(spots, boxes, strict=True):
         others = [(s, b) for s, b in zip(spots, boxes, strict=True) if s and spot]
         row = Bbox.union([box, *(b for s, b in others if spot and s.rowspan == spot.rowspan)])
         column = Bbox.union([box, *(b for s, b in others if spot and s.colspan == spot.colspan)])
-        lined.append(Bbox.from_extents(column.x0, row.y0, column.x1, row.y1).padded(3))
-    return lined
+        aligned.append(Bbox.from_extents(column.x0, row.y0, column.x1, row.y1).padded(3))
+    return aligned

@@ -2,7 +2,7 @@
 
 Matplotlib's own SVG has fixed colours in ``style`` attributes, and an element for each cell and
 dot. Here colours are classes with a light and a dark shade, text is set in the reader's fonts, and
-a heatmap is an image with a pixel for each cell. Units are points, and y is negated.
+a heatmap is an image with a pixel for each cell. Lengths are in points, and y is negated.
 """
 
 import base64

@@ -6,17 +6,45 @@ import json
 import math
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from typing_extensions import TypeAliasType
 
 from repscope.core.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.container import Container
 
 # A name, with one text for all points or a text for each. The script leaves out an empty text.
 Row = tuple[str, str | list[str]]
 
 UNDEFINED = "undefined"
+
+Columns = TypeAliasType("Columns", Mapping[str, Any] | pd.DataFrame)
+
+
+def describe(artist: "Artist | Container", columns: Columns) -> None:
+    """Say what a part of a plot shows when a reader points at it on the HTML page.
+
+    Args:
+        artist: The line that ``plot`` returns, or what ``scatter``, ``errorbar``, ``bar``,
+            ``barh``, ``pcolormesh`` or ``imshow`` returns.
+        columns: By name, one value for all, or a value for each point, bar or cell (row by row).
+            ``low`` and ``high`` are shown together, as a 95% interval.
+
+    Raises:
+        InputError: Later, when the page is made, if a column has the wrong length.
+    """
+    vars(artist)["repscope_columns"] = {
+        name: np.ravel(column) if np.ndim(column) else column for name, column in columns.items()
+    }
+
+
+def described(artist: object) -> dict[str, Any]:
+    return getattr(artist, "repscope_columns", {})
 
 
 def exact(value: Any) -> str:

@@ -37,7 +37,7 @@ function cellAt(edges, at) {
   return edges.findIndex((edge, i) => i + 1 < edges.length && (edge - at) * (edges[i + 1] - at) <= 0);
 }
 
-// A hit has the target, the index in it, and the box to outline, in the plot's units.
+// A hit has the target, the index in it, and the box to outline, in the plot's coordinates.
 function hitAt(target, index) {
   if (target.xs) {
     const across = target.xs.length - 1;
@@ -94,8 +94,8 @@ function show(hits, [left, top, right, bottom]) {
   });
   tip.style.left = "0"; // against the right edge, it would be measured squeezed
   const { clientWidth, clientHeight } = document.documentElement;
-  const beside = (start, end, size, room) =>
-    Math.max(4, end + 12 + size < room ? end + 12 : start - 12 - size);
+  const beside = (start, end, size, space) =>
+    Math.max(4, end + 12 + size < space ? end + 12 : start - 12 - size);
   tip.style.left = `${beside(left, right, tip.offsetWidth, clientWidth)}px`;
   tip.style.top = `${beside(top, bottom, tip.offsetHeight, clientHeight)}px`;
 }
@@ -135,16 +135,16 @@ async function step(event) {
   if (!plot || !move) return hide();
   event.preventDefault();
   const targets = await targetsOf(plot);
-  const within = (value, count) => Math.max(0, Math.min(count - 1, value));
+  const clamp = (value, count) => Math.max(0, Math.min(count - 1, value));
   if (walk.plot !== plot) {
     walk = { plot, series: 0, index: 0 };
   } else {
     const { xs, ys } = targets[walk.series];
     if (xs) walk.index += move[1] * (xs.length - 1) * Math.sign(ys[0] - ys[1]);
-    else walk.series = within(walk.series + move[1], targets.length);
+    else walk.series = clamp(walk.series + move[1], targets.length);
     const target = targets[walk.series];
     const count = target.xs ? (target.xs.length - 1) * (target.ys.length - 1) : target.x.length;
-    walk.index = within(walk.index + move[0], count);
+    walk.index = clamp(walk.index + move[0], count);
   }
   showInPlot(plot, [hitAt(targets[walk.series], walk.index)]);
 }

@@ -1,7 +1,7 @@
 """Geometry: curves over the layers, spectra, and a PCA scatter."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -10,27 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from repscope.analyses.geometry.result import Geometry
-from repscope.analyses.geometry.spectral import DIMENSIONAL_RULE
 from repscope.core.errors import UndefinedError, check_choice
-from repscope.report import drawing
-from repscope.report.phrases import layer_phrase, layers_phrase, sentence
-from repscope.report.ties import level_with
-from repscope.report.view import Track, View, shows
+from repscope.report.interactive.tips import describe
+from repscope.report.phrases import layer_phrase
+from repscope.report.plots import drawing
+from repscope.report.view import view
 
 _CURVES = ("effective_rank", "participation_ratio", "twonn", "variance", "cosine_mean", "norm_mean")
-_RANKS = (
-    "n",
-    "dim",
-    "max_rank",
-    "rank",
-    "effective_rank",
-    "effective_rank_eigen",
-    "twonn",
-    "mle",
-    "collapse",
-)
-# With this share of a layer's variance in one direction, the findings give no all-clear.
-_NEARLY_ALL = 0.9
 _MOST_POINTS = 5000
 _MOST_CLASSES = 20
 # Matplotlib's ten, and then ten others. Its own second ten are pale twins, which a page would
@@ -48,8 +34,7 @@ def curves(result: Geometry, columns: Sequence[str] = _CURVES) -> Figure:
     for axes, column in zip(panels, columns, strict=True):
         check_choice("column", column, list(table.select_dtypes("number")))
         values = table[column].to_numpy(float)
-        (line,) = axes.plot(values, marker="o")
-        drawing.describe(line, {"layer": table.index, column: values, "note": table["note"]})
+        drawing.over_layers(axes, table[[column, "note"]].astype({column: float}), "o-")
         drawing.layer_axis(axes, list(table.index))
         axes.set_title(column)
         finite = values[np.isfinite(values)]
@@ -76,9 +61,8 @@ def spectra(result: Geometry) -> Figure:
             shares = (values / values[0]) ** 2 / ((values / values[0]) ** 2).sum()
             places, crowded = np.arange(rank) + 1, len(layers) > 20
             marker, width = "o" * (rank < 25 and not crowded), 0.8 if crowded else 1.5
-            (line,) = axes.plot(places, shares[:rank], color=shade, marker=marker, lw=width)
             told = {"layer": layer, "component": places, "share of the variance": shares[:rank]}
-            drawing.describe(line, told)
+            line = drawing.line(axes, places, shares[:rank], told, f"{marker}-", c=shade, lw=width)
             legend.append((line, name))
     axes.set(xlabel="principal component", ylabel="share of the variance")
     if legend:
@@ -111,7 +95,7 @@ def pca(result: Geometry, layer: str | Sequence[str] | None = None, color: Any =
             "PC2": points[:, 1],
         }
         told |= {} if values is None else {f"label {values.name}": values}
-        drawing.describe(axes.collections[0], told)
+        describe(axes.collections[0], told)
         shares = [f"PC{i + 1} ({share:.0%} of variance)" for i, share in enumerate(found.share)]
         axes.set(xlabel=shares[0], ylabel=shares[1] if shares[1:] else "(rank 1)")
         axes.set_title(layer_phrase(titles[name]))
@@ -166,113 +150,13 @@ def _scatter(axes: Axes, points: np.ndarray, values: pd.Series | None, with_key:
         axes.figure.legend(marks, names, title=title, loc=place, ncols=columns)
 
 
-def _dominance(live: pd.DataFrame, shares: pd.Series) -> str:
-    """``shares`` are those of the first principal component, where it dominates."""
-
-    def percent(share: float) -> str:
-        return f"{share:.1%}" if share < 0.9995 else "over 99.9%"
-
-    top = shares.idxmax()
-    said = f"one direction holds {percent(shares[top])} of the variance at {layer_phrase(top)}"
-    if (cosine := live.cosine_mean[top]) > 0.99:
-        said += f" (where the rows' mean cosine is {cosine:.4f})"
-    if len(others := shares.drop(top)):
-        span = " to ".join(dict.fromkeys(map(percent, (others.min(), others.max()))))
-        said += f", and {span} at {layers_phrase(list(others.index))}"
-    if shares[top] < _NEARLY_ALL or live["collapse"][top] != "none":
-        return f"{said}."
-    return f"{said}. The collapse column says none only because it counts small directions too."
+def figures(result: Geometry) -> Iterator[tuple[str, Figure]]:
+    n = len(result.activations)
+    yield f"Each layer's geometry, on {n:,} rows.", curves(result)
+    if (result.table["collapse"] != "total").any():
+        yield "The covariance's eigenvalues, up to each layer's rank.", spectra(result)
+        some = f", for {_MOST_POINTS:,} random rows" if n > _MOST_POINTS else ""
+        yield f"The first two principal components{some}.", pca(result)
 
 
-def _rank_range(live: pd.DataFrame) -> str:
-    ranks = live.effective_rank
-    high, low = (
-        level_with(live, end, "effective_rank") for end in (ranks.idxmax(), ranks.idxmin())
-    )
-    if len(high) == len(live):
-        about = "about " * (len(live) > 1)
-        return f"effective rank is {about}{ranks.max():,.1f} at {layers_phrase(high, live)}."
-    return (
-        f"effective rank runs from {ranks.max():,.1f} at {layers_phrase(high)} down to "
-        f"{ranks.min():,.1f} at {layers_phrase(low)}."
-    )
-
-
-@shows(Geometry)
-class GeometryView(View[Geometry]):
-    title = "Geometry"
-    plots: ClassVar = {"curves": curves, "spectra": spectra, "pca": pca}
-
-    def findings(self) -> list[str]:
-        table = self.result.table
-        live = table[table["collapse"] != "total"]
-        said = []
-        if total := list(table.index[table["collapse"] == "total"]):
-            said.append(f"collapse is total at {layers_phrase(total, table)}: all rows are alike.")
-        if len(narrow := table[table["collapse"] == "dimensional"]):
-            worst = (narrow.effective_rank / narrow.max_rank).idxmin()
-            said.append(
-                f"collapse is dimensional at {layers_phrase(list(narrow.index), table)}: "
-                f"{layer_phrase(worst)} has rank {narrow['rank'][worst]:,} and effective rank "
-                f"{narrow.effective_rank[worst]:,.1f}, of a possible {narrow.max_rank[worst]:,}."
-            )
-        shares = 1 / live.stable_rank
-        # Among a few directions, one often holds over half. Two logits are one direction.
-        shares = shares[
-            ((shares > 0.5) & (live.max_rank > 10)) | ((shares > 0.99) & (live.max_rank > 3))
-        ]
-        if not said and not (shares >= _NEARLY_ALL).any():
-            said.append("no layer has collapsed.")
-        if len(shares):
-            said.append(_dominance(live, shares))
-        if len(live):
-            said.append(_rank_range(live))
-        if capped := list(live.index[live.max_rank < live.dim]):
-            said.append(
-                f"the {table.n.iloc[0]:,} rows, not the width, limit the rank of "
-                f"{layers_phrase(capped, table)}."
-            )
-        return [sentence(finding) for finding in said]
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        table = self.result.table
-        return {
-            f"{self.heading}: rank": table[[*_RANKS, "note"]],
-            f"{self.heading}: spread": table.drop(columns=[*_RANKS, "note"]),
-        }
-
-    def figures(self) -> Iterator[tuple[str, Figure]]:
-        n = len(self.result.activations)
-        yield f"Each layer's geometry, on {n:,} rows.", self.plot("curves")
-        if (self.result.table["collapse"] != "total").any():
-            yield "The covariance's eigenvalues, up to each layer's rank.", self.plot("spectra")
-            some = f", for {_MOST_POINTS:,} random rows" if n > _MOST_POINTS else ""
-            yield f"The first two principal components{some}.", self.plot("pca")
-
-    def tracks(self) -> list[Track]:
-        table = self.result.table
-        rows = table[["effective_rank", "rank", "max_rank", "collapse", "note"]].assign(
-            remark=[f"{kind} collapse" * (kind != "none") for kind in table["collapse"]]
-        )
-        rows = rows.rename(columns={"effective_rank": "value"})
-        return [Track("Effective rank", rows, self.subject)]
-
-    def caveats(self) -> dict[str, str]:
-        return {
-            "effective_rank, rank": "How many directions the rows spread over, by singular values. "
-            "They ignore scale, so read variance beside them, and never exceed max_rank. Low rank "
-            "is not poor quality: one direction can be all that a task needs.",
-            "effective_rank_eigen, participation_ratio, stable_rank, isoscore": "The same question "
-            "asked of the eigenvalues. A few large directions dominate them, so they can be near "
-            "their floor while hundreds of small directions carry information.",
-            "cosine_mean, cosine_centred_std": "A high raw cosine means a shared offset, not "
-            "collapse: one sign can still tell two rows apart. The centred spread is free of it.",
-            "twonn, mle": "Intrinsic dimension, from nearest neighbours. Both read low when the "
-            "true dimension is high for the number of rows, and noise raises them.",
-            "variance, norm_mean, distance_mean": "In the layer's own units. Normalisation layers "
-            "set these, so they do not compare across models.",
-            "collapse": f"Total: all rows are alike. Dimensional: {DIMENSIONAL_RULE}. It describes "
-            "this data as much as the model: data with few distinct inputs has low rank anywhere.",
-            "PCA": "Two directions of greatest variance. Classes that overlap here may still be "
-            "easy to separate along others.",
-        }
+view(Geometry, plots={"curves": curves, "spectra": spectra, "pca": pca}, figures=figures)

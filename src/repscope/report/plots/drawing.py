@@ -1,10 +1,10 @@
-"""The look that all plots share. Nothing here touches pyplot or leaves a setting changed."""
+"""The style that all plots share. Nothing here touches pyplot or leaves a setting changed."""
 
 import io
 import math
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -13,14 +13,15 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
+from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter
 
 from repscope.report.interactive.theme import contrast
+from repscope.report.interactive.tips import Columns, describe
 from repscope.report.names import label as label
 from repscope.report.names import length
 from repscope.report.names import model_label as model_label
@@ -29,6 +30,8 @@ from repscope.report.names import short_names as short_names
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 GREY = "#777777"
+# The gid of axes on which each whole x is a layer.
+OVER_LAYERS = "over-layers"
 # For things in an order, such as layers. Unlike viridis, no part of it fades on white or on black.
 RAMP = LinearSegmentedColormap.from_list(
     "layers", ["#8a4fd3", "#2f74d0", "#0f9a96", "#55a12b", "#c98a00", "#e0512f"]
@@ -96,22 +99,17 @@ def render(figure: Figure, extension: str, **options: Any) -> bytes:
     return content.getvalue()
 
 
-def describe(artist: Any, columns: Mapping[str, Any] | pd.DataFrame) -> None:
-    """Say what the page shows on hover, in place of what it would read from the artist.
-
-    A column is one value, or a value for each point, bar or cell (row by row). ``low`` and ``high``
-    are shown as one interval. With no columns, the artist is a guide and shows nothing.
-    """
-    artist.repscope_columns = dict(columns)
+def line(axes: Axes, x: Any, y: Any, columns: Columns, marks: str = "", **style: Any) -> Line2D:
+    """``axes.plot``, with the ``columns`` that its points show on hover."""
+    (drawn,) = axes.plot(x, y, marks, **style)
+    describe(drawn, columns)
+    return drawn
 
 
-def described(artist: Any) -> dict[str, Any] | None:
-    return getattr(artist, "repscope_columns", None)
-
-
-def layers_along(axis: Axis) -> list[str]:
-    """The full names of the layers that ``layer_ticks`` put on this axis."""
-    return getattr(axis, "repscope_layers", [])
+def over_layers(axes: Axes, columns: Columns, marks: str = "", **style: Any) -> None:
+    """A line through the first of ``columns``, a Series by layer. Its hover shows them all."""
+    values = columns[next(iter(columns))]
+    line(axes, range(len(values)), values, {"layer": values.index, **columns}, marks, **style)
 
 
 def ramp(count: int) -> np.ndarray:
@@ -129,7 +127,7 @@ def panels(
 
 
 def layer_ticks(axes: Axes, layers: Sequence[str], side: str = "x", most: int = 14) -> None:
-    """Name the layers along an axis, thinned out where there are many. Long names get room."""
+    """Name the layers along an axis, thinned out where there are many. Long names get space."""
     names = short_names(layers)
     places = list(range(0, len(names), math.ceil(len(names) / most)))
     longest, crowded = max(length(names[place]) for place in places), len(places) > 26
@@ -142,12 +140,11 @@ def layer_ticks(axes: Axes, layers: Sequence[str], side: str = "x", most: int = 
         style |= {"rotation": 90 if upright else 40, "ha": "right", "rotation_mode": "anchor"}
         style |= {"va": "center"} if upright else {}
         if not upright:  # the first name sticks out to the left too
-            _make_room(axes, "y", 0.75 * length(names[0]) * style["fontsize"] * _LETTER - 0.8)
+            _grow(axes, "y", 0.75 * length(names[0]) * style["fontsize"] * _LETTER - 0.8)
             reach *= 0.65
     axis: Any = axes.xaxis if side == "x" else axes.yaxis
     axis.set_ticks(places, [names[place] for place in places], **style)
-    axis.repscope_layers = list(layers)
-    _make_room(axes, side, reach - 0.5 if side == "y" or "rotation" in style else 0)
+    _grow(axes, side, reach - 0.5 if side == "y" or "rotation" in style else 0)
 
 
 def layer_key(figure: Figure, marks: Sequence[Any], names: Sequence[str]) -> None:
@@ -160,10 +157,10 @@ def layer_key(figure: Figure, marks: Sequence[Any], names: Sequence[str]) -> Non
     figure.set_figwidth(figure.get_figwidth() + max(0, max(map(length, shown)) * 9 * _LETTER - 0.5))
 
 
-def _make_room(axes: Axes, side: str, inches: float) -> None:
+def _grow(axes: Axes, side: str, inches: float) -> None:
     """Grow the figure once for each row or column of panels, or the names would crush them."""
     figure: Any = axes.get_figure(root=True)
-    made = vars(figure).setdefault("repscope_room", {"x": 0.0, "y": 0.0})
+    made = vars(figure).setdefault("repscope_grown", {"x": 0.0, "y": 0.0})
     more, made[side] = max(0, inches - made[side]), max(inches, made[side])
     down, across = grid.get_geometry() if (grid := axes.get_gridspec()) else (1, 1)
     growth = (0, more * down) if side == "x" else (more * across, 0)
@@ -173,6 +170,7 @@ def _make_room(axes: Axes, side: str, inches: float) -> None:
 def layer_axis(axes: Axes, layers: Sequence[str]) -> None:
     """Set up the x axis of a curve over layers. Call it last: it thins crowded marks."""
     layer_ticks(axes, layers)
+    axes.set_gid(OVER_LAYERS)
     margin = max(0.4, len(layers) / 60)
     axes.set_xlim(-margin, len(layers) - 1 + margin)
     axes.set_xlabel("layer")
@@ -180,9 +178,9 @@ def layer_axis(axes: Axes, layers: Sequence[str]) -> None:
     axes.grid(axis="y", color="#e6e6e6", linewidth=0.6)
     if len(layers) > 30:
         shrink = max(0.4, 30 / len(layers))
-        for line in axes.lines:
-            line.set_markersize(line.get_markersize() * shrink)
-            line.set_linewidth(min(line.get_linewidth(), 1))
+        for drawn in axes.lines:
+            drawn.set_markersize(drawn.get_markersize() * shrink)
+            drawn.set_linewidth(min(drawn.get_linewidth(), 1))
         for strokes in axes.collections:
             strokes.set_linewidth(np.multiply(strokes.get_linewidth(), shrink).tolist())
 
@@ -196,18 +194,26 @@ def log_scale(axes: Axes, side: str = "y") -> None:
     def minor(value: float, _: int) -> str:
         """A short axis may pass no power of ten, and would have no number on it."""
         low, high = sorted(axis.get_view_interval())
-        return (
-            f"{value:g}" if high < 3 * low or (high < 20 * low and f"{value:e}"[0] in "25") else ""
-        )
+        wanted = high < 3 * low or (high < 20 * low and f"{value:e}"[0] in "25")
+        return f"{value:g}" if wanted else ""
 
     axis.set_minor_formatter(FuncFormatter(minor))
 
 
 def draw_grid(
-    axes: Axes, grid: pd.DataFrame, limits: tuple[float, float], title: str, reverse: bool = False
+    axes: Axes,
+    grid: pd.DataFrame | np.ndarray,
+    cells: Columns,
+    limits: tuple[float, float],
+    title: str,
+    reverse: bool = False,
 ) -> None:
-    """A heatmap with its colour bar, its values where they fit, and undefined cells in grey."""
-    values = grid.to_numpy(dtype=float)
+    """A heatmap with its colour bar, its values where they fit, and undefined cells in grey.
+
+    Args:
+        cells: What each cell shows on hover, row by row.
+    """
+    values = np.asarray(grid, dtype=float)
     colours = matplotlib.colormaps["magma_r" if reverse else "magma"].with_extremes(bad="#b4b4b4")
     image = axes.pcolormesh(
         np.arange(values.shape[1] + 1) - 0.5,
@@ -219,6 +225,7 @@ def draw_grid(
         edgecolors="face",
         linewidth=0.2,
     )
+    describe(image, cells)
     axes.set_box_aspect(np.clip(values.shape[0] / values.shape[1], 0.25, 4))
     # One end of the colours is close to the page's, in either scheme.
     axes.spines[:].set(visible=True, color=GREY, linewidth=0.5)
@@ -239,7 +246,7 @@ def draw_grid(
         axes.text(
             column,
             row,
-            _cell(value, limits[1]),
+            _cell(value, max(-limits[0], limits[1])),
             ha="center",
             va="center",
             color="white" if dark else "black",

@@ -1,0 +1,27 @@
+"""The equal error rate of a detector's scores."""
+
+import pandas as pd
+
+from repscope.analyses.detection.eer import Det
+from repscope.report.view import view
+
+_CAVEATS = {
+    "equal error rate": "Its threshold is chosen on these very scores. A threshold fixed "
+    "beforehand, as a deployed detector's is, will make more errors."
+}
+
+
+def findings(result: Det) -> list[str]:
+    meta = result.meta
+    return [
+        f"The equal error rate is {result.eer:.2%}, on {meta['positives']:,} positives "
+        f"and {meta['negatives']:,} negatives."
+    ]
+
+
+def tables(result: Det, heading: str) -> dict[str, pd.DataFrame]:
+    table = result.table
+    return {"At the equal error rate": table[table.threshold == result.threshold]}
+
+
+view(Det, title="Detection errors", findings=findings, tables=tables, caveats=_CAVEATS)

@@ -1,0 +1,110 @@
+"""Information by layer: how much each holds, and where that is only a lower bound."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from repscope.analyses.information.layers import Information
+from repscope.report.phrases import figure, layers_phrase, sentence
+from repscope.report.rows import grouping_phrase
+from repscope.report.view import Track, source_of, view
+from repscope.stats import claims
+
+
+def has_inputs(result: Information) -> bool:
+    return "input_value" in result.table
+
+
+def lower_bounds(table: pd.DataFrame, prefix: str = "") -> np.ndarray:
+    return table[f"{prefix}lower_bound"].eq(True).to_numpy()
+
+
+def columns_about(result: Information, prefix: str) -> pd.DataFrame:
+    """The columns about the target, or about the input, without their prefix."""
+    names = ("value", "low", "high", "lower_bound", "method", "p_value")
+    table = result.table
+    own = {name: table[prefix + name] for name in names if prefix + name in table}
+    return pd.DataFrame(own | {"note": table.note})
+
+
+def heading(result: Information) -> str:
+    where = f" in {source}" if (source := source_of(result)) else ""
+    return f"Information about {result.target}{where}, in {result.unit}"
+
+
+def findings(result: Information) -> list[str]:
+    said = []
+    table = result.table.dropna(subset="value")
+    if len(table) and not table.low.any():
+        said.append(f"no information about {result.target} was shown at any layer.")
+    elif len(table):
+        said += _extremes(result, table)
+    if (bound := lower_bounds(table)).any():
+        groups = grouping_phrase(result.meta)
+        said.append(
+            f"at {layers_phrase(list(table.index[bound]), result.table)} the value is a lower "
+            f"bound: it shows what could be read out from {result.meta['n']:,} rows"
+            + f" {groups}" * bool(groups)
+            + ", and there may be more."
+            + " Lower bounds do not say which layer holds most or least." * (len(table) > 1)
+        )
+    if len(lost := result.table[result.table.value.isna()]):
+        said.append(f"there is no value for {layers_phrase(list(lost.index))}. {lost.note.iloc[0]}")
+    return [sentence(finding) for finding in said]
+
+
+def tracks(result: Information) -> list[Track]:
+    title = f"Information about {result.target} ({result.unit})"
+    return [Track(title, columns_about(result, ""), result.entropy)]
+
+
+def caveats(result: Information) -> dict[str, str]:
+    said = {
+        "value": "Information that is there to be read, not information that the model uses.",
+        "lower_bound": "If true, the value means only 'at least this much'. A falling curve of "
+        "lower bounds shows that the target gets harder to read, not that it is gone.",
+    }
+    if has_inputs(result):
+        said["input_value"] = (
+            "A layer without noise is a function of the input, so their true information is "
+            "infinite, or all of a discrete input's. A fall then shows only what the estimator "
+            "can see, and is no evidence of compression."
+        )
+    if "p_value" in result.table:
+        said["p_value"] = "For each layer alone. It is not corrected for testing several."
+    return said
+
+
+def _extremes(result: Information, table: pd.DataFrame) -> list[str]:
+    bounded = lower_bounds(table).any()
+    # A bound's interval is open above, so it would tie with every higher layer.
+    rows = table[["value"]] if bounded else table
+
+    def amount(layer: Any) -> str:
+        where = layers_phrase(claims.tied_with(rows, layer, "value"), result.table)
+        least = "at least " * bool(table.lower_bound[layer])
+        return f"{least}{figure(table.value[layer])} {result.unit} at {where}"
+
+    top, bottom = table.value.idxmax(), table.value.idxmin()
+    whole = f", of the {figure(result.entropy)} that it has" if result.entropy else ""
+    if bounded:
+        return [f"the information about {result.target} is {amount(top)}{whole}."]
+    if len(table) > 1 and bottom in claims.tied_with(rows, top, "value"):
+        return [
+            f"no layer is shown to hold the most information about {result.target}: it runs "
+            f"from {figure(table.value[bottom])} to {figure(table.value[top])} {result.unit}"
+            f"{whole}."
+        ]
+    most = f"the most information found about {result.target} is {amount(top)}{whole}."
+    return [most, f"the least is {amount(bottom)}."][: len(table)]
+
+
+view(
+    Information,
+    title="Information",
+    heading=heading,
+    findings=findings,
+    tracks=tracks,
+    caveats=caveats,
+)

@@ -1,0 +1,133 @@
+"""Reliance: what each layer holds, and whether the model uses it."""
+
+import re
+
+import pandas as pd
+
+from repscope.analyses.reliance.result import ERASURE_COLUMNS, Reliance
+from repscope.analyses.reliance.verdict import (
+    INCONCLUSIVE,
+    LARGE_SHIFT,
+    NO_RELIANCE,
+    RELIES,
+    UNREADABLE,
+)
+from repscope.report.phrases import figure, layer_phrase, layers_phrase
+from repscope.report.view import Track, heading_of, view
+from repscope.stats import claims
+
+_SUMMARY = [
+    "verdict",
+    "decodable",
+    "decodable_after",
+    "chance",
+    "flipped",
+    "swap_flipped",
+    "shift",
+    "shift_random",
+    "shift_noise",
+    "note",
+]
+_CAVEATS = {
+    "verdict": "About the cue's linear trace at that layer, on this data. No reliance "
+    "found does not rule out a non-linear use, a use at another layer, or a shift below "
+    f"{LARGE_SHIFT} standard deviations that flips next to nothing. Whatever always comes "
+    "with the cue counts as the cue.",
+    "decodable, decodable_after": "A linear probe's balanced accuracy on the cue within "
+    "each class of the target, before and after erasure, on rows that the eraser never "
+    "saw. It shows what a layer holds, not what the model uses.",
+    "flipped, swap_flipped": "The share of decisions that change when the cue is erased, "
+    "or swapped for another value. The random columns move each row as far, in directions "
+    "that hold neither cue nor target.",
+    "shift, shift_random, shift_noise": "How far a swap moves the logits, in their "
+    "standard deviations; how far a random swap does; and the most that error in the "
+    "fitted cue explains. The verdict rests on these.",
+    "accuracy_change, eer_change": "After minus before. Where the cue does not predict the "
+    "target, removing it can help. The 95% intervals take the fitted directions as given.",
+}
+
+
+def flips(table: pd.DataFrame, prefix: str) -> pd.DataFrame:
+    ends = {"": "flipped", "_low": "low", "_high": "high", "_random": "flipped at random"}
+    own = {name: table[f"{prefix}flipped{end}"] for end, name in ends.items()}
+    return pd.DataFrame(own).join(table[["verdict", "note"]])
+
+
+def _most_flips(rows: pd.DataFrame) -> str:
+    said = f"flips at most {rows['swap_flipped'].max():.1%} of the decisions"
+    random = rows["swap_flipped_random"]
+    return said + f", and a random swap at most {random.max():.1%}" * bool(random.notna().all())
+
+
+def tables(result: Reliance, heading: str) -> dict[str, pd.DataFrame]:
+    table = result.table
+    tables = {heading: table[_SUMMARY]}
+    before = [name for name in ("accuracy", "eer") if name in table]
+    for caption, prefix in (("Erasing", ""), ("Swapping", "swap_")):
+        names = [name for name in ERASURE_COLUMNS if name in table]
+        part = table[[*before, *(prefix + name for name in names)]]
+        short = [re.sub(r".*_(low|high)$", r"\1", name) for name in names]
+        tables[f"{caption} the cue"] = part.set_axis([*before, *short], axis=1)
+    return tables
+
+
+def findings(result: Reliance) -> list[str]:
+    table, meta = result.table, result.meta
+    cue, said = meta["cue"], []
+
+    def where(rows: pd.DataFrame) -> str:
+        return layers_phrase(list(rows.index), table)
+
+    if len(read := table[table["decodable"].notna()]):
+        best = read.loc[read["decodable"].idxmax()]
+        tied = read.loc[claims.shares_tied_with(read["decodable"], best.name, meta["n"])]
+        said.append(
+            f"Within each class of {meta['target']}, a probe reads {cue} with balanced "
+            f"accuracy up to {figure(best.decodable)}, at {where(tied)}, where chance is "
+            f"{figure(best.chance)}."
+        )
+    if len(rows := table[table["verdict"] == RELIES]):
+        worst = rows.loc[rows["swap_flipped"].idxmax()]
+        random = worst.swap_flipped_random
+        said.append(
+            f"The model relies on {cue} at {where(rows)}. Swapping "
+            f"it at {layer_phrase(worst.name)} flips {worst.swap_flipped:.1%} of the decisions"
+            + (f" (a random swap, {random:.1%})" if pd.notna(random) else "")
+            + "."
+        )
+    if len(rows := table[table["verdict"] == NO_RELIANCE]):
+        said.append(
+            f"No reliance on {cue} was found at {where(rows)}: swapping it {_most_flips(rows)}."
+        )
+    unsure = table[table["verdict"] == INCONCLUSIVE]
+    for note, rows in unsure.groupby("note", sort=False):
+        said.append(f"Inconclusive at {where(rows)}: {note}.")
+    # Where no probe reads the cue, a swap moves nothing of it, and few flips show nothing.
+    swapped = unsure["swap_flipped"].notna() & ~unsure["note"].str.startswith(UNREADABLE)
+    if len(rows := unsure[swapped]):
+        said.append(f"Even so, swapping {cue} at {where(rows)} {_most_flips(rows)}.")
+    return said
+
+
+def tracks(result: Reliance) -> list[Track]:
+    table, cue = result.table, result.meta["cue"]
+    held = table[["decodable", "chance", "decodable_after", "note"]]
+    swaps = flips(table, "swap_").assign(remark=table["verdict"].replace(NO_RELIANCE, ""))
+    return [
+        Track(title, rows.rename(columns={column: "value"}), top=1)
+        for title, rows, column in (
+            (f"Balanced accuracy for {cue}, within a class", held, "decodable"),
+            (f"Decisions flipped by swapping {cue}", swaps, "flipped"),
+        )
+    ]
+
+
+view(
+    Reliance,
+    title="Reliance",
+    heading=lambda result: f"{heading_of(result, 'Reliance')} on {result.meta['cue']}",
+    findings=findings,
+    tables=tables,
+    tracks=tracks,
+    caveats=_CAVEATS,
+)

@@ -1,0 +1,85 @@
+"""Deep InfoMax: its loss curves, and its encoder's accuracies, MINE and NDM."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from repscope.report.findings.deep_infomax import CLASSIFIERS, ESTIMATES
+from repscope.report.interactive.tips import describe
+from repscope.report.phrases import figure, layer_phrase
+from repscope.report.plots import drawing
+from repscope.report.view import view
+from repscope.train.deep_infomax.evaluation import Evaluation
+from repscope.train.deep_infomax.history import LossCurves
+
+_TITLES = {
+    "global": "global term (higher is better)",
+    "local": "local term (higher is better)",
+    "prior": "encoder's loss against the prior",
+    "discriminator": "discriminator's loss",
+}
+_DRAW = 2 * math.log(2)
+_MOST_POINTS = 2000
+
+
+def curves(result: LossCurves) -> Figure:
+    terms = [term for term in _TITLES if term in result.steps]
+    page, panels = drawing.panels(len(terms), across=2 if len(terms) == 4 else 3)
+    steps = result.steps.iloc[:: len(result.steps) // _MOST_POINTS + 1]
+    for axes, term in zip(panels, terms, strict=True):
+        progress = steps.index / result.meta["steps_per_epoch"]
+        each = {"step": steps.index, term: steps[term]}
+        drawing.line(axes, progress, steps[term], each, color=drawing.GREY, lw=0.7, label="step")
+        epochs, marker = result.table[term], "o" if len(result.table) <= 30 else None
+        means = {"epoch": epochs.index, term: epochs}
+        drawing.line(axes, epochs.index - 0.5, epochs, means, marker=marker, label="epoch mean")
+        if term == "discriminator":
+            axes.axhline(_DRAW, color=drawing.COLOURS[1], linestyle=":", label="a draw")
+        axes.set(title=_TITLES[term], xlabel="epochs")
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    page.legend(*panels[-1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return page
+
+
+def loss_figures(result: LossCurves) -> Iterator[tuple[str, Figure]]:
+    yield "Each term of the objective, on the training batches.", curves(result)
+
+
+def scores(result: Evaluation) -> Figure:
+    table, layers = result.table, result.meta["layers"]
+    classified, estimated = (table[table.measure.isin(k)] for k in (CLASSIFIERS, ESTIMATES))
+    page, panels = drawing.panels(bool(len(classified)) + bool(len(estimated)), size=(4, 3))
+    if len(classified):
+        axes = panels[0]
+        for index, (measure, rows) in enumerate(classified.groupby("measure")):
+            reach = np.abs([rows.value - rows.low, rows.high - rows.value])
+            places = np.arange(len(layers)) + 0.06 * index
+            bars = axes.errorbar(places, rows.value, reach, marker="o", label=CLASSIFIERS[measure])
+            told = rows[["value", "low", "high", "chance", "note"]].reset_index()
+            describe(bars, told.rename(columns={"value": "accuracy"}))
+        axes.axhline(classified.chance.iloc[0], color=drawing.GREY, linestyle=":", label="chance")
+        drawing.layer_axis(axes, layers)
+        axes.set(ylim=(0, 1.03), title="held-out accuracy")
+        axes.legend()
+    if len(estimated):
+        axes = panels[-1]
+        columns = axes.bar(estimated.measure.str.upper(), estimated.value.fillna(0), width=0.5)
+        words = ["undefined" if np.isnan(v) else f"≥ {figure(v)}" for v in estimated.value]
+        axes.bar_label(columns, words)
+        about = {"estimate": estimated.measure.map(ESTIMATES), "nats, at least": estimated.value}
+        describe(columns, about | {"note": estimated.note})
+        axes.margins(y=0.1)
+        axes.set(ylabel="nats", title=drawing.label(layer_phrase(result.meta["code"]), 36))
+    return page
+
+
+def evaluation_figures(result: Evaluation) -> Iterator[tuple[str, Figure]]:
+    yield "The frozen encoder, judged on rows that the judges were not fitted to.", scores(result)
+
+
+view(LossCurves, plots={"curves": curves}, figures=loss_figures)
+view(Evaluation, plots={"scores": scores}, figures=evaluation_figures)

@@ -1,0 +1,62 @@
+"""A monitor's history: each layer's geometry over the steps, with its alarms."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from repscope.core.errors import InputError, check_choice
+from repscope.report.plots import drawing
+from repscope.report.view import view
+from repscope.train.monitor.history import FIGURES, MonitorHistory
+
+_ALARM: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": "", "markersize": 6}
+
+
+def curves(
+    result: MonitorHistory,
+    columns: str | Sequence[str] = FIGURES,
+    layers: str | Sequence[str] | None = None,
+) -> Figure:
+    table, known = result.table, result.meta["layers"]
+    if table.empty:
+        raise InputError("The monitor has taken no measurement yet. Train, or give it data=.")
+    columns = [columns] if isinstance(columns, str) else columns
+    layers = [layers] if isinstance(layers, str) else layers or known
+    for layer in layers:
+        check_choice("layer", layer, known)
+    shades = drawing.ramp(len(layers))
+    page, panels = drawing.panels(len(columns), size=(3.4, 2.6))
+    for axes, column in zip(panels, columns, strict=True):
+        check_choice("column", column, FIGURES)
+        for layer, shade in zip(layers, shades, strict=True):
+            rows = table[table.layer == layer]
+            marker = "." if len(rows) < 40 else None
+            told = rows[["layer", "step", column, "alarm", "note"]]
+            drawing.line(axes, rows.step, rows[column], told, color=shade, marker=marker)
+            if len(alarmed := rows[rows.alarm != ""]):
+                axes.plot(alarmed.step, alarmed[column], **_ALARM, zorder=3)
+        values = table[column][table.layer.isin(layers)]
+        if column.startswith(("cka", "cosine")):
+            axes.set_ylim(min(0, values.fillna(0).min()) - 0.03, 1.03)
+        elif column.startswith("variance") and 100 * values[values > 0].min() < values.max():
+            drawing.log_scale(axes)
+        else:
+            axes.set_ylim(bottom=0)
+        axes.set(title=column, xlabel="step")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    marks, names = [Line2D([], [], color=shade) for shade in shades], drawing.short_names(layers)
+    drawing.layer_key(page, marks, names)
+    if result.alarms:
+        page.legend([Line2D([], [], **_ALARM)], ["alarm"], loc="outside lower center")
+    return page
+
+
+def figures(result: MonitorHistory) -> Iterator[tuple[str, Figure]]:
+    if len(result.table):
+        yield f"Each layer on a fixed batch of {result.meta['n']:,} rows.", curves(result)
+
+
+view(MonitorHistory, plots={"curves": curves}, figures=figures)

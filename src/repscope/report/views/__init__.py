@@ -1,1 +1,0 @@
-"""A file for each kind of result: its findings, plots, tables and caveats."""
