@@ -16,7 +16,7 @@ import repscope as rs
     ],
     ids=["nested", "numpy", "inverses", "annealed"],
 )
-def test_brackets_overlap_the_cpus(gpu, f, dim, sigma):
+def test_bounds_overlap_the_cpus(gpu, f, dim, sigma):
     found, expected = (
         rs.effective_information(f, dim=dim, sigma=sigma, L=1, effort=0.1, device=device)
         for device in (gpu, "cpu")

@@ -39,7 +39,7 @@ def test_numpy_code_gives_what_autograd_gives():
     assert formula(np.tanh, 2).value == pytest.approx(formula(torch.tanh, 2).value, abs=1e-5)
 
 
-def test_a_float32_unit_that_saturates_is_not_taken_for_singular():
+def test_a_float32_neuron_that_saturates_is_not_taken_for_singular():
     # The mean of ln(1 − tanh²) over [−L, L] is 2 ln 2 − L − π²/(12 L), but for exp(−2L).
     exact = math.log(24 / 0.01) - NOISE + 2 * math.log(2) - 12 - math.pi**2 / 144
     assert formula(lambda x: x.float().tanh(), L=12).value == pytest.approx(exact, abs=0.02)
@@ -78,7 +78,7 @@ def test_the_page_shows_the_formula_beside_the_truth(tmp_path):
     assert len(found.plot().axes[0].get_yticks()) == 2
 
 
-def test_a_wide_bracket_does_not_pass_for_agreement():
+def test_wide_bounds_do_not_pass_for_agreement():
     found = rs.effective_information(
         torch.tanh, dim=12, sigma=1e-4, L=1, method="jacobian", effort=0.001
     )

@@ -1,4 +1,4 @@
-"""Brackets against closed forms and quadrature."""
+"""Bounds against closed forms and quadrature."""
 
 import math
 
@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 import repscope as rs
 from benchmarks.effective_cases import NOISE, OTHERS, quadrature, turned
 from benchmarks.effective_information import estimate, reference_cases
-from repscope.analyses.effective_information.annealing import Annealing, Path
+from repscope.analyses.effective_information.annealing import Annealing, AnnealingPath
 from repscope.analyses.effective_information.bounds import Run
-from repscope.analyses.effective_information.channel import Channel, Stream
-from repscope.analyses.effective_information.guided import Decoder, Inverting, LinearGuess
+from repscope.analyses.effective_information.channel import Channel
+from repscope.analyses.effective_information.importance import InverseImportance, LinearImportance
 from repscope.analyses.effective_information.maps import open_map
 from repscope.analyses.effective_information.nested import Nested
 from repscope.analyses.effective_information.noise import Noise
-from repscope.analyses.effective_information.truncated import Guesses, posterior_factor
+from repscope.analyses.effective_information.proposals import Proposals, posterior_factor
 
 
 def test_the_quadrature_of_these_tests_gives_the_reference_values(shared):
@@ -26,7 +26,7 @@ def test_the_quadrature_of_these_tests_gives_the_reference_values(shared):
             assert quadrature(case.f, case.sigma, case.L) == pytest.approx(case.exact, abs=2e-4)
 
 
-def test_reference_maps_are_bracketed(shared):
+def test_reference_maps_lie_between_their_bounds(shared):
     for name, (case, _) in reference_cases(shared / "reference" / "ei.json").items():
         found = estimate(case, effort=1 if case.dim <= 2 else 0.15)
         assert found.low <= case.exact <= found.high, name
@@ -51,7 +51,7 @@ def test_reference_maps_are_bracketed(shared):
         "6d, condition number 1e4",
     ],
 )
-def test_hard_maps_get_a_narrow_bracket_around_the_truth(name):
+def test_hard_maps_get_narrow_bounds_around_the_truth(name):
     case = OTHERS[name]()
     found = estimate(case)
     assert found.low <= case.exact <= found.high < found.low + 0.15
@@ -61,15 +61,15 @@ def test_hard_maps_get_a_narrow_bracket_around_the_truth(name):
 
 
 def annealing(channel, steps, forward=1):
-    return Annealing(Path(channel, Stream(channel, 1).draw(64)), steps, forward)
+    return Annealing(channel, AnnealingPath(channel, 64), steps, forward)
 
 
 SAMPLERS = {
     "nested": (lambda c: Nested(c, 8), lambda c: Nested(c, 16)),
-    "linear": (lambda c: LinearGuess(c, Decoder(c), 1), lambda c: LinearGuess(c, Decoder(c), 1024)),
-    "inverting": (
-        lambda c: Inverting(c, Decoder(c), 1, 2),
-        lambda c: Inverting(c, Decoder(c), 16, 32),
+    "linear": (lambda c: LinearImportance(c, 1), lambda c: LinearImportance(c, 1024)),
+    "inverses": (
+        lambda c: InverseImportance(c, 1, 2),
+        lambda c: InverseImportance(c, 16, 32),
     ),
     "annealing": (lambda c: annealing(c, 10), lambda c: annealing(c, 200, 3)),
 }
@@ -81,19 +81,22 @@ def test_each_samplers_bounds_hold_when_it_is_poor_and_close_when_it_is_not(samp
     case = turned(f, 2, 0.03, 1)
     with open_map(case.f, 2, 1, "cpu") as found:
         channel = Channel(found, Noise.read(case.sigma), 0)
-        poor, good = (Run(channel, make(channel)).extend(512) for make in SAMPLERS[sampler])
-    assert poor.low <= case.exact <= poor.high
-    assert good.low <= case.exact <= good.high
+        poor, good = (Run(make(channel), 512, gap=math.inf) for make in SAMPLERS[sampler])
+        for run in (poor, good):
+            run.extend(512)
+            assert run.bounds.low <= case.exact <= run.bounds.high
     assert good.gap < poor.gap / 2
 
 
-def test_a_guess_is_drawn_from_the_density_that_it_states():
+def test_a_proposal_is_drawn_from_the_density_that_it_states():
     slopes = torch.tensor([[3.0, 1.0], [-2.0, 0.5]], dtype=torch.float64)
-    guess = Guesses(torch.tensor([[[0.9, -0.3]]]).double(), posterior_factor(slopes), 1.1)
+    proposal = Proposals(torch.tensor([[[0.9, -0.3]]]).double(), posterior_factor(slopes), 1.1)
     steps = (torch.arange(400).double() + 0.5) / 200 - 1
     grid = torch.cartesian_prod(steps, steps)
-    density = guess.log_ratio(grid[None])[0, 0].exp()
-    drawn = guess.draw(torch.zeros(1, 10**5, dtype=torch.long), torch.rand(1, 10**5, 2).double())[0]
+    density = proposal.log_ratio(grid[None])[0, 0].exp()
+    drawn = proposal.draw(
+        torch.zeros(1, 10**5, dtype=torch.long), torch.rand(1, 10**5, 2).double()
+    )[0]
     assert density.mean() == pytest.approx(1, abs=1e-4)
     assert torch.allclose(drawn.mean(0), density @ grid / len(grid), atol=0.005)
     assert torch.allclose(drawn.T.cov(), grid.T.cov(aweights=density), atol=0.005)
@@ -101,7 +104,7 @@ def test_a_guess_is_drawn_from_the_density_that_it_states():
 
 @settings(max_examples=8)
 @given(st.floats(-6, 6), st.floats(-3, 3), st.floats(-100, 100), st.floats(0, 6))
-def test_units_offsets_and_rotations_change_nothing(log_scale, log_limit, offset, angle):
+def test_scales_offsets_and_rotations_change_nothing(log_scale, log_limit, offset, angle):
     scale, limit = 10**log_scale, 10**log_limit
 
     def f(x):
@@ -118,7 +121,7 @@ def test_a_map_that_is_infinite_only_at_the_walls_is_measured():
     assert found.value == pytest.approx(2 - math.log(2e-4) - NOISE, abs=0.05)
 
 
-def test_a_wide_bracket_says_so_and_effort_narrows_it():
+def test_wide_bounds_say_so_and_effort_narrows_them():
     case = turned(torch.square, 3, 0.02, 1)
     rough, better = estimate(case, effort=0.01), estimate(case, effort=0.3)
     assert rough.low <= case.exact <= rough.high
@@ -126,6 +129,20 @@ def test_a_wide_bracket_says_so_and_effort_narrows_it():
     assert "effort=0.04" in rough.notes[0]
     assert "between" in rs.Report([rough]).findings[0]
     assert better.high - better.low < (rough.high - rough.low) / 2
+
+
+@pytest.mark.parametrize("effort", [0.02, 0.1])
+def test_a_map_that_no_sampler_settles_uses_its_budget_and_no_more(effort):
+    rows = []
+
+    def branches(x):
+        rows.append(len(x))
+        return x.square()
+
+    found = rs.effective_information(branches, dim=8, sigma=0.02, L=1, effort=effort)
+    assert found.flags == ("wide",)
+    # The docs give 17 million evaluations for 8 inputs and 8 outputs.
+    assert 0.5 < sum(rows) / (effort * 17e6) < 1.05
 
 
 def test_a_constant_map_has_next_to_none_and_says_why():

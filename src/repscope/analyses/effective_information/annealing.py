@@ -11,8 +11,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from repscope.analyses.effective_information.channel import Channel, Draws
-from repscope.analyses.effective_information.guided import both_means
+from repscope.analyses.effective_information.channel import Channel, Draws, Stream
+from repscope.analyses.effective_information.importance import both_means
 
 _NUMBERS_AT_ONCE = {"cpu": 2**16, "cuda": 2**24}
 TUNING_STEPS = 120
@@ -21,7 +21,7 @@ _KEPT = {True: 0.7, False: 0.4}
 _ACCEPTED = {True: 0.85, False: 0.4}
 
 
-class Path:
+class AnnealingPath:
     """The way from the prior to the posterior, and the step length that suits each part of it.
 
     Each principal axis gains precision in inverse proportion to its variance, until it has its
@@ -29,9 +29,9 @@ class Path:
     the n-th come from curvature, and would make them rough if they were hurried.
     """
 
-    def __init__(self, channel: Channel, draws: Draws) -> None:
-        """``draws`` serve for tuning, and so may not serve for a bound."""
-        self.channel = channel
+    def __init__(self, channel: Channel, rows: int) -> None:
+        """It is tuned on ``rows`` draws of its own, which may not serve for a bound."""
+        draws = Stream(channel, 1).draw(rows)
         floor = channel.variances[min(channel.n, channel.m) - 1]
         self.variances = channel.variances.clamp_min(max(float(floor), 1e-3))
         self.span = math.log1p(float(self.variances.max()))
@@ -53,29 +53,30 @@ class Path:
 
     def lengths(self, steps: int) -> Tensor:
         smooth = torch.avg_pool1d(self._lengths[None, None], 9, 1, 4, count_include_pad=False)
-        stretched = torch.nn.functional.interpolate(smooth, steps + 1, mode="linear")
-        return stretched[0, 0].exp()
+        resampled = torch.nn.functional.interpolate(smooth, steps + 1, mode="linear")
+        return resampled[0, 0].exp()
 
 
 @dataclass(frozen=True)
 class Annealing:
     name: ClassVar[str] = "annealed importance sampling"
-    path: Path
+    channel: Channel
+    path: AnnealingPath
     steps: int
     forward: int = 1
 
-    def cost(self, rows: int, replicates: int) -> float:
-        return self.steps * step_cost(self.path.channel, rows * (self.forward + 1))
+    def evaluations(self, rows: int) -> float:
+        return self.steps * rows * (self.forward + 1) * (1 + self.channel.differentiable)
 
     def log_density(self, draws: Draws) -> tuple[Tensor, Tensor]:
-        channel = self.path.channel
+        channel = self.channel
         width = (self.forward + 1) * min(16, max(channel.n, channel.m))
         parts = math.ceil(len(draws.y) * width / _NUMBERS_AT_ONCE.get(channel.device.type, 2**16))
         batches = zip(draws.u.chunk(parts), draws.y.chunk(parts), strict=True)
         return both_means(torch.cat([self._weights(u, y) for u, y in batches]))
 
     def _weights(self, u: Tensor, y: Tensor) -> Tensor:
-        channel = self.path.channel
+        channel = self.channel
         starts = torch.cat([u[None], channel.uniform(self.forward, *u.shape)])
         chains = _Chains(channel, starts, y)
         precisions, lengths = self.path.precisions(self.steps), self.path.lengths(self.steps)
@@ -88,11 +89,6 @@ class Annealing:
             if step < self.steps:
                 chains.move(here[:, None], lengths[places[step], None, None])
         return logs[..., 0].T
-
-
-def step_cost(channel: Channel, chains: int) -> float:
-    passes = 3.5 if channel.differentiable else 1
-    return chains * (passes * channel.cost + 50 * channel.n + 150) + 2e5 * (1 + passes / 2)
 
 
 class _Chains:
@@ -120,7 +116,7 @@ class _Chains:
         position, momentum = torch.addcmul(self.position, length, start, value=0.5), start
         if channel.differentiable:
             phase = _phase(position)
-            force = channel.pull(1 - phase.abs(), self.y, precision)
+            force = channel.gradient(1 - phase.abs(), self.y, precision)
             momentum = torch.addcmul(start, force.mul_(phase.sign_()), length, value=-1)
         position.addcmul_(length, momentum, value=0.5)
         errors = (channel(1 - _phase(position).abs_()) - self.y).square_()

@@ -1,4 +1,4 @@
-"""From a sampler's densities to a bracket that allows for Monte Carlo error."""
+"""From a sampler's densities to bounds that allow for Monte Carlo error."""
 
 import math
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from repscope.analyses.effective_information.channel import Channel, Draws, Sampler, Stream
+from repscope.analyses.effective_information.channel import REPLICATES, Draws, Sampler, Stream
 
-REPLICATES = 16
+PILOT_ROWS = 128
 STUDENT = 2.947  # Student's t at 99.5%, with REPLICATES - 1 degrees of freedom
 # A mixture of densities is a density, so the upper bound stays one. This share of a Gaussian
 # limits what one failed row can add to it.
@@ -17,57 +17,63 @@ _GAUSSIAN_SHARE = 0.002
 
 @dataclass(frozen=True)
 class Bounds:
-    """Stochastic bounds on EI, and how far each may be off by chance.
+    """Stochastic bounds on EI.
 
     Attributes:
+        lower, upper: As they were sampled.
+        low, high: Widened by how far each may be off by chance.
         variance: Of the information in single rows.
     """
 
     lower: float
     upper: float
-    lower_margin: float
-    upper_margin: float
+    low: float
+    high: float
     variance: float
 
     @property
-    def low(self) -> float:
-        return self.lower - self.lower_margin
-
-    @property
-    def high(self) -> float:
-        return self.upper + self.upper_margin
-
-    @property
-    def gap(self) -> float:
-        return self.upper - self.lower
-
-    @property
     def margin(self) -> float:
-        return (self.lower_margin + self.upper_margin) / 2
-
-
-def pilot(channel: Channel, sampler: Sampler, rows: int) -> Bounds:
-    """A quick look. Many are taken, so its margins are five standard errors of independent rows."""
-    terms = _terms(channel, sampler, Stream(channel, 2).draw(rows // 2))
-    bounds = _without_noise_energy(terms)
-    return _widened(bounds, 5 * bounds.std(0) / math.sqrt(rows))
+        return (self.lower - self.low + self.high - self.upper) / 2
 
 
 class Run:
-    """A sampler's replicates, which can be lengthened."""
+    """A sampler's replicates, which can be lengthened.
 
-    def __init__(self, channel: Channel, sampler: Sampler) -> None:
-        self.channel, self.sampler, self.rows = channel, sampler, 0
-        self._stream = Stream(channel, REPLICATES)
+    Attributes:
+        bounds: What the run has shown, or until then its pilot.
+        gap: Between the sampled bounds: measured, or until then foreseen.
+        rows, next_rows: How many it has scored, and how many more would start or double it.
+    """
+
+    def __init__(self, sampler: Sampler, first_rows: int, gap: float | None = None) -> None:
+        """Unless its ``gap`` is foreseen, it begins with a short pilot run."""
+        self.sampler, self.rows, self.next_rows, self.evaluations = sampler, 0, first_rows, 0.0
+        if gap is None:
+            draws = Stream(sampler.channel, 2).draw(PILOT_ROWS // 2)
+            values = _without_noise_energy(_terms(sampler, draws))
+            # Many pilots are run, so their margins are five standard errors of independent rows.
+            self._record(values, 5 * values.std(0) / math.sqrt(PILOT_ROWS))
+        else:
+            self.gap = gap
+        self._stream = Stream(sampler.channel, REPLICATES)
         self._terms: list[Tensor] = []
 
-    def extend(self, rows: int) -> Bounds:
+    def extend(self, rows: int) -> None:
         draws = self._stream.draw(rows // REPLICATES)
-        self._terms.append(_terms(self.channel, self.sampler, draws).unflatten(0, (REPLICATES, -1)))
-        self.rows += len(draws.y)
-        bounds = _without_noise_energy(torch.cat(self._terms, 1).flatten(0, 1))
-        means = bounds.unflatten(0, (REPLICATES, -1)).mean(1)
-        return _widened(bounds, STUDENT * means.std(0) / math.sqrt(REPLICATES))
+        self._terms.append(_terms(self.sampler, draws).unflatten(0, (REPLICATES, -1)))
+        self.evaluations += self.sampler.evaluations(rows)
+        self.rows = self.next_rows = self.rows + len(draws.y)
+        values = _without_noise_energy(torch.cat(self._terms, 1).flatten(0, 1))
+        means = values.unflatten(0, (REPLICATES, -1)).mean(1)
+        self._record(values, STUDENT * means.std(0) / math.sqrt(REPLICATES))
+
+    def _record(self, values: Tensor, errors: Tensor) -> None:
+        # A sample's spread says nothing of rows rarer than one in its size, so allow for one.
+        margins = errors + (values.amax(0) - values.amin(0)) / len(values) + unseen(len(values))
+        (lower, margin), *uppers = zip(values.mean(0).tolist(), margins.tolist(), strict=True)
+        upper, above = min(uppers, key=sum)
+        self.bounds = Bounds(lower, upper, lower - margin, upper + above, float(values[:, 0].var()))
+        self.gap = upper - lower
 
 
 def unseen(rows: int) -> float:
@@ -76,8 +82,9 @@ def unseen(rows: int) -> float:
     return share * (1 - math.log(share))
 
 
-def _terms(channel: Channel, sampler: Sampler, draws: Draws) -> Tensor:
+def _terms(sampler: Sampler, draws: Draws) -> Tensor:
     """For each row, ln p(y|x) − ln p(y) from below, from above and by a Gaussian; two controls."""
+    channel = sampler.channel
     below, above = sampler.log_density(draws)
     gaussian = channel.gaussian_log_density(draws.y)
     below = torch.logaddexp(
@@ -96,12 +103,3 @@ def _without_noise_energy(terms: Tensor) -> Tensor:
     centred = controls - controls.mean(0)
     slopes = centred.T @ bounds / centred.square().sum(0).clamp_min(1e-30)[:, None]
     return bounds - controls @ slopes
-
-
-def _widened(bounds: Tensor, errors: Tensor) -> Bounds:
-    # The spread of a sample says nothing of rows rarer than one in its size, so allow for one.
-    rows = len(bounds)
-    margins = errors + (bounds.amax(0) - bounds.amin(0)) / rows + unseen(rows)
-    means, margin = bounds.mean(0).tolist(), margins.tolist()
-    upper = min((1, 2), key=lambda column: means[column] + margin[column])
-    return Bounds(means[0], means[upper], margin[0], margin[upper], float(bounds[:, 0].var()))

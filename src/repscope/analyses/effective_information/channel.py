@@ -15,7 +15,9 @@ from torch.quasirandom import SobolEngine
 
 from repscope.analyses.effective_information.maps import Map
 from repscope.analyses.effective_information.noise import Noise
+from repscope.analyses.effective_information.proposals import Proposals, posterior_factor
 
+REPLICATES = 16
 _BITS = SobolEngine.MAXBIT
 
 
@@ -40,27 +42,28 @@ class Sampler(Protocol):
     @property
     def name(self) -> str: ...
 
-    def cost(self, rows: int, replicates: int) -> float:
-        """Rough nanoseconds on one core. A clock would make the result differ from run to run."""
+    @property
+    def channel(self) -> "Channel": ...
+
+    def evaluations(self, rows: int) -> float:
+        """About how many of the map that many rows take. Heavier work counts as more of them."""
 
     def log_density(self, draws: Draws) -> tuple[Tensor, Tensor]:
         """Each row's ln p(y), from below and from above."""
 
 
 class Channel:
-    """A map and its noise, with outputs centred and turned to their principal axes.
+    """A map and its noise, with outputs centred and rotated to their principal axes.
 
     Attributes:
         slope, residual: The best linear fit g(u) ≈ u @ slope, and the covariance that it leaves.
         variances: Of g along each axis, in falling order.
-        cost: Rough nanoseconds for one row of g.
     """
 
     def __init__(self, found: Map, noise: Noise, seed: int) -> None:
         self.map, self.device = found, found.device
         n, m = self.n, self.m = found.dim, found.outputs
         self.generator = torch.Generator(self.device).manual_seed(seed)
-        self.cost = 20 + 7 * (n + m) + (found.products + m * m) / 20
 
         u = self.uniform(max(1024, 8 * (n + m)), n)
         out = found(u)
@@ -73,7 +76,7 @@ class Channel:
         slope = noise.whiten(slope)
         residual = left.T @ left
         axes = torch.linalg.eigh(slope.T @ slope / 3 + residual).eigenvectors.flip(1)
-        self._turn = noise.whiten(torch.eye(m).to(axes)) @ axes
+        self._rotation = noise.whiten(torch.eye(m).to(axes)) @ axes
         self.slope, self.residual = slope @ axes, axes.T @ residual @ axes
         self.variances = self.slope.square().sum(0) / 3 + self.residual.diag().clamp_min(0)
         # A difference quotient's step balances curvature against the rounding of large outputs.
@@ -81,7 +84,7 @@ class Channel:
         self._step = min(0.05, math.sqrt(found.epsilon * (1 + size)))
 
     def __call__(self, u: Tensor) -> Tensor:
-        out = (self.map(u.reshape(-1, self.n)) - self._centre) @ self._turn
+        out = (self.map(u.reshape(-1, self.n)) - self._centre) @ self._rotation
         return out.view(*u.shape[:-1], self.m)
 
     def slopes(self, u: Tensor, out: Tensor) -> Tensor:
@@ -92,25 +95,38 @@ class Channel:
     @cached_property
     def differentiable(self) -> bool:
         try:
-            return bool(self.pull(self.map.probe(), self.normal(self.m), 1.0).any())
+            return bool(self.gradient(self.map.probe(), self.normal(self.m), 1.0).any())
         except Exception:  # whatever autograd cannot follow is sampled without it
             return False
 
-    def pull(self, u: Tensor, y: Tensor, precision: Tensor | float) -> Tensor:
+    def gradient(self, u: Tensor, y: Tensor, precision: Tensor | float) -> Tensor:
         """The gradient of the log-likelihood, with this precision on each axis."""
         with torch.enable_grad():
             out = self(leaf := u.detach().requires_grad_())
         (gradient,) = torch.autograd.grad(out, leaf, (y - out.detach()) * precision)
         return gradient.nan_to_num_(0, 0, 0)
 
+    def linear_proposal(self, y: Tensor) -> Proposals:
+        """The posterior under the map's best linear fit, with the misfit counted as noise."""
+        weights, factor = self._linear_posterior
+        return Proposals((y @ weights)[:, None], factor)
+
+    @cached_property
+    def _linear_posterior(self) -> tuple[Tensor, Tensor]:
+        misfit, axes = torch.linalg.eigh(self.residual)
+        whitening = axes / (1 + misfit.clamp_min(0)).sqrt()
+        slopes = self.slope @ whitening
+        factor = posterior_factor(slopes)
+        return torch.cholesky_solve(slopes @ whitening.T, factor, upper=True).T, factor
+
     def gaussian_log_density(self, y: Tensor) -> Tensor:
         return -(y.square() / (1 + self.variances) + self.variances.log1p()).sum(-1) / 2
 
-    def unit(self, *shape: int) -> Tensor:
-        return _unit(self.generator, *shape)
+    def rand(self, *shape: int) -> Tensor:
+        return _rand(self.generator, *shape)
 
     def uniform(self, *shape: int) -> Tensor:
-        return self.unit(*shape).mul_(2).sub_(1)
+        return self.rand(*shape).mul_(2).sub_(1)
 
     def normal(self, *shape: int) -> Tensor:
         # Drawing in float32 is several times faster.
@@ -127,12 +143,12 @@ class SobolPoints:
 
     def __init__(self, generator: torch.Generator, dim: int, replicates: int) -> None:
         self.generator, self.engine = generator, SobolEngine(dim)
-        self.shifts = (_unit(generator, replicates, 1, dim) * 2**_BITS).long()
+        self.shifts = (_rand(generator, replicates, 1, dim) * 2**_BITS).long()
 
     def draw(self, each: int) -> Tensor:
         cells = (self.engine.draw(each, dtype=torch.float64) * 2**_BITS).to(self.shifts)
         cells = (cells ^ self.shifts).flatten(0, 1)
-        return (cells + _unit(self.generator, *cells.shape)) / 2**_BITS
+        return (cells + _rand(self.generator, *cells.shape)) / 2**_BITS
 
 
 class Stream:
@@ -148,5 +164,5 @@ class Stream:
         return Draws(u, noise, self.channel(u) + noise, self.replicates)
 
 
-def _unit(generator: torch.Generator, *shape: int) -> Tensor:
+def _rand(generator: torch.Generator, *shape: int) -> Tensor:
     return torch.rand(shape, generator=generator, dtype=torch.float64, device=generator.device)

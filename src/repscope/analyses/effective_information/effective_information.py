@@ -1,50 +1,81 @@
 """``rs.effective_information``."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
-import torch
+from typing_extensions import TypeAliasType
 
 from repscope.analyses.effective_information.channel import Channel
-from repscope.analyses.effective_information.jacobian import check_square, formula
+from repscope.analyses.effective_information.jacobian import formula
 from repscope.analyses.effective_information.maps import Map, load_map, open_map
 from repscope.analyses.effective_information.noise import Noise, finer_than
 from repscope.analyses.effective_information.result import EffectiveInformation
-from repscope.analyses.effective_information.sampler_choice import bracket
+from repscope.analyses.effective_information.sampler_choice import sample_bounds
 from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.estimate import nats_per
+from repscope.core.progress import task
+from repscope.core.types import ArrayLike, Device, FilePath
+
+# A function or module of a batch of rows, or "file.py:factory".
+MapLike = TypeAliasType("MapLike", Callable[[Any], Any] | FilePath)
 
 MOST_DIMENSIONS = 2048
-# How far outside the sampled bracket the formula may lie, and still count as agreeing.
+# How far outside the sampled bounds the formula may lie, and still count as agreeing.
 _AGREEMENT = 0.02
 
 
 def effective_information(
-    f: Any,
+    f: MapLike,
     *,
     dim: int,
-    sigma: Any,
+    sigma: float | ArrayLike,
     L: float,
-    method: str = "sampling",
+    method: Literal["sampling", "jacobian"] = "sampling",
     effort: float = 1,
-    unit: str = "nats",
+    unit: Literal["nats", "bits"] = "nats",
     seed: int = 0,
-    device: str | torch.device = "auto",
+    device: Device = "auto",
 ) -> EffectiveInformation:
     """How much f(x) + noise tells about an x that is set uniformly at random on [-L, L]^dim.
 
     Args:
         f: A function or module from (batch, dim) to (batch, m), in torch or NumPy, or the
             ``"file.py:factory"`` that builds one. Modules run in eval mode.
+        dim: The number of its inputs.
         sigma: The Gaussian noise on the outputs: one standard deviation, one for each output, or
             an m × m covariance.
-        method: ``"sampling"`` brackets the true value, for any map. ``"jacobian"`` is the Neural
+        L: Each input is drawn from [-L, L].
+        method: ``"sampling"`` bounds the true value, for any map. ``"jacobian"`` is the Neural
             Information Squeezer's approximation, which is checked against sampling.
-        effort: Multiplies the work allowed, and narrows the bracket that is aimed for.
+        effort: Multiplies the evaluations of ``f`` that are allowed, and divides the width that
+            is aimed for by its root.
         unit: ``"nats"`` or ``"bits"``.
+        seed: Fixes the random draws.
+        device: Where to compute. ``"auto"`` takes a GPU if there is one.
+
+    Returns:
+        An ``EffectiveInformation``. By sampling, ``low`` and ``high`` bound the true value, and
+        ``value`` is their midpoint.
+
+    Raises:
+        InputError: If an option is out of range, ``sigma`` is lost in the map's rounding, or the
+            map fails, is random, returns NaN or the wrong shape, or has over 2,048 inputs or
+            outputs. For ``"jacobian"``, also if it is not square.
+        UndefinedError: For ``"jacobian"``, if the Jacobian is not finite, or is singular on part
+            of the cube.
+
+    Example:
+        The signs of two inputs carry two bits.
+
+        >>> import torch
+        >>> import repscope as rs
+        >>> found = rs.effective_information(torch.sign, dim=2, sigma=0.01, L=1, unit="bits")
+        >>> round(found.value, 1), found.low < 2 < found.high
+        (2.0, True)
     """
     check_count("dim", dim)
     check_choice("method", method, ("sampling", "jacobian"))
@@ -103,19 +134,20 @@ def by_sampling(
     found: Map, settings: SamplingSettings, named: dict[str, str]
 ) -> EffectiveInformation:
     fine = finer_than(settings.noise, found)
-    ends = bracket(Channel(fine, settings.noise, settings.seed), settings.effort)
+    with task("Effective information", None):
+        ends = sample_bounds(Channel(fine, settings.noise, settings.seed), settings.effort)
     scale, width, notes = nats_per(settings.unit), ends.high - ends.low, {}
     if width > min(0.3, max(0.1, 0.05 * found.dim)):
         more = f"effort={4 * settings.effort:g}"
         way = (
-            f"Ask for {more} or more to narrow it."
+            f"Ask for {more} or more to narrow them."
             if width < 5
-            else f"More effort, such as {more}, narrows it slowly; a larger sigma or fewer "
+            else f"More effort, such as {more}, narrows them slowly; a larger sigma or fewer "
             "dimensions help more."
         )
         notes["wide"] = (
-            f"The bracket is wide: the truth may be anywhere from {ends.low / scale:.2f} to "
-            f"{ends.high / scale:.2f} {settings.unit}, so quote that, not its midpoint. {way}"
+            f"The bounds are wide: the truth may be anywhere from {ends.low / scale:.2f} to "
+            f"{ends.high / scale:.2f} {settings.unit}, so quote that, not the midpoint. {way}"
         )
     if not ends.samplers:
         notes["constant"] = f"The map gave one output for all {ends.rows:,} inputs that were tried."
@@ -126,7 +158,6 @@ def by_sampling(
 def _by_jacobian(
     found: Map, settings: SamplingSettings, named: dict[str, str]
 ) -> EffectiveInformation:
-    check_square(found)
     result = formula(found, settings.noise, settings.effort, settings.seed)
     sampled = by_sampling(found, settings, named)
     low, high = result.value - result.margin, result.value + result.margin

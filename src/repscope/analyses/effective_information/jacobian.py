@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from repscope.analyses.effective_information.bounds import REPLICATES, STUDENT
-from repscope.analyses.effective_information.channel import SobolPoints
+from repscope.analyses.effective_information.bounds import STUDENT
+from repscope.analyses.effective_information.channel import REPLICATES, SobolPoints
 from repscope.analyses.effective_information.maps import Map
 from repscope.analyses.effective_information.noise import Noise
 from repscope.core.errors import InputError, UndefinedError, counted
@@ -25,55 +25,46 @@ class Formula:
     singular: bool = False
 
 
-def check_square(found: Map) -> None:
+def formula(found: Map, noise: Noise, effort: float, seed: int) -> Formula:
     if found.dim != found.outputs:
         raise InputError(
             f"The Jacobian formula needs as many outputs as inputs, and the map has "
             f"{counted(found.dim, 'input')} and {counted(found.outputs, 'output')}. Use "
             "method='sampling'."
         )
-
-
-def formula(found: Map, noise: Noise, effort: float, seed: int) -> Formula:
     n, given_epsilon = found.dim, found.epsilon
-    # In float32 a saturating unit's slope rounds to zero long before it is.
+    # In float32 a saturating neuron's slope rounds to zero long before it is.
     found = found.in_double() or found
     points = SobolPoints(torch.Generator(found.device).manual_seed(seed), n, REPLICATES)
-    cost = 2000 + n * (n * n + found.products / 5 + 100 * n)
-    logs: list[Tensor] = []
-    conditions: list[Tensor] = []
-    rows, each = 0, max(1, min(64, int(1e9 / cost / REPLICATES)))
+    # Each Jacobian is n evaluations of the map, so long rows and wide maps get fewer.
+    most = 5e6 / (n * max(12, n, found.widest / 16))
+    logs = conditions = torch.empty(REPLICATES, 0, dtype=torch.float64, device=found.device)
     while True:
-        u = 2 * points.draw(each) - 1
+        # As many again each time.
+        u = 2 * points.draw(logs.shape[1] or max(1, min(64, int(most / REPLICATES / 2)))) - 1
         found(u)  # refuses NaN
-        for side, values in zip((logs, conditions), _determinants(found, u), strict=True):
-            side.append(values.view(REPLICATES, -1))
-        rows += len(u)
-        each = rows // REPLICATES
-        condition = torch.cat(conditions, 1)
+        log, condition = (values.view(REPLICATES, -1) for values in _determinants(found, u))
+        logs, conditions = torch.cat([logs, log], 1), torch.cat([conditions, condition], 1)
+        rows = logs.numel()
         # Weights that were stored in float32 are of low rank only as far as float32 goes.
-        if (condition <= n * max(Map.epsilon, min(given_epsilon, 1e-8))).all():
+        if (conditions <= n * max(Map.epsilon, min(given_epsilon, 1e-8))).all():
             return Formula(0.0, 0.0, rows, singular=True)
-        _check_regular((condition <= Map.epsilon).double().mean().item(), rows)
-        means = torch.cat(logs, 1).mean(1)
+        if share := (conditions <= Map.epsilon).double().mean().item():
+            raise UndefinedError(
+                f"The Jacobian is singular on {share:.1%} of {rows:,} inputs and not on the "
+                "others, as where a ReLU is off or a neuron saturates, so the formula is minus "
+                "infinity. The true effective information is finite: use method='sampling'."
+            )
+        means = logs.mean(1)
         margin = STUDENT * float(means.std()) / math.sqrt(REPLICATES)
-        if margin <= 0.005 / math.sqrt(effort) or 2 * rows * cost > 1e9 * effort:
+        if margin <= 0.005 / math.sqrt(effort) or 2 * rows > most * effort:
             # The Jacobians are with respect to x / L, so they hold the n ln L.
             value = n * math.log(2) + float(means.mean()) - noise.entropy(n)
             return Formula(value, margin, rows)
 
 
-def _check_regular(share: float, rows: int) -> None:
-    if share:
-        raise UndefinedError(
-            f"The Jacobian is singular on {share:.1%} of {rows:,} inputs and not on the others, as "
-            "where a ReLU is off or a unit saturates, so the formula is minus infinity. The true "
-            "effective information is finite: use method='sampling'."
-        )
-
-
 def _determinants(found: Map, u: Tensor) -> tuple[Tensor, Tensor]:
-    """ln|det J|, and J's least singular value over its greatest, whatever each axis's units."""
+    """ln|det J|, and J's least singular value over its greatest, whatever each axis's scale."""
     logs, conditions = [], []
     for part in u.split(max(1, _NUMBERS_AT_ONCE // (found.dim * found.widest))):
         jacobians = _jacobians(found, part)

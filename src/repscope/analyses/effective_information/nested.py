@@ -11,7 +11,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from repscope.analyses.effective_information.channel import Channel, Draws, Stream
+from repscope.analyses.effective_information.channel import REPLICATES, Channel, Draws, Stream
 
 # From here on replicates share their candidates. A set of M moves the bounds by about 1/√M, which
 # the margins then cover, though the replicates' spread does not show it.
@@ -38,7 +38,7 @@ class Grid:
     def draw(self, chunk: int = 0) -> Tensor:
         """A random point in each cell of a chunk."""
         origin = self._corners(self.places.new_tensor([chunk * self.chunk]))
-        points = self.channel.unit(*self._first.shape).add_(self._first).add_(origin)
+        points = self.channel.rand(*self._first.shape).add_(self._first).add_(origin)
         return points.mul_(2 / self.counts).sub_(1)
 
     def cell_of(self, u: Tensor) -> Tensor:
@@ -58,21 +58,19 @@ class Nested:
     channel: Channel
     bits: int
 
-    def cost(self, rows: int, replicates: int) -> float:
-        channel, shared = self.channel, self.bits >= SHARED_BITS
-        each = channel.cost + 60 + 12 * (channel.n + channel.m)
-        pair = (2.5 + channel.m / 8) * (self._share_of_pairs if shared else 1)
-        return (2**self.bits * each + 8e5) * (1 if shared else replicates) + (
-            2**self.bits * rows * pair
-        )
+    def evaluations(self, rows: int) -> float:
+        """Those of its candidates, or one for each block that is scored against an output."""
+        if self.bits < SHARED_BITS:
+            return 2**self.bits * (REPLICATES + rows / _BLOCK)
+        return 2**self.bits * max(1, self._share_of_pairs * rows / _BLOCK)
 
     @cached_property
     def _share_of_pairs(self) -> float:
         """Of outputs and candidates, that cannot be skipped, judged from a few chunks."""
         grid, y = Grid(self.channel, self.bits), Stream(self.channel, 1).draw(512).y
-        chunks = (self.channel.unit(min(8, grid.chunks)) * grid.chunks).long().tolist()
+        chunks = (self.channel.rand(min(4, grid.chunks)) * grid.chunks).long().tolist()
         blocks = (self.channel(grid.draw(chunk)).unflatten(0, (-1, _BLOCK)) for chunk in chunks)
-        return sum(_within_reach(out, y).shape[1] + 2 for out in blocks) / len(chunks) / len(y)
+        return sum(_near_rows(out, y).shape[1] + 2 for out in blocks) / len(chunks) / len(y)
 
     def log_density(self, draws: Draws) -> tuple[Tensor, Tensor]:
         own = -draws.noise.square().sum(1) / 2
@@ -93,14 +91,14 @@ class Nested:
             inside = (chunks == chunk).nonzero()[:, 0]
             beside[inside] = out[places[inside]]
             blocks = out.unflatten(0, (-1, _BLOCK))
-            near = _within_reach(blocks, y)
+            near = _near_rows(blocks, y)
             step = _TILE.get(y.device.type, 2**18) // _BLOCK // max(1, near.shape[1]) + 1
             for some, rows in zip(blocks.split(step), near.split(step), strict=True):
                 whole.index_add_(0, rows.flatten(), _scores(some, y[rows], own[rows]).flatten())
         return torch.stack([whole, (-(y - beside).square().sum(1) / 2 - own).exp()])
 
 
-def _within_reach(blocks: Tensor, y: Tensor) -> Tensor:
+def _near_rows(blocks: Tensor, y: Tensor) -> Tensor:
     """For each block of candidates' outputs, equally many rows of y, among them all near ones.
 
     Under 5e-5 of the noise lies farther out, by Laurent and Massart's bound on chi-square.

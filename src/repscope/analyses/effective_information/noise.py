@@ -69,7 +69,7 @@ class Noise:
             )
 
     def whiten(self, out: Tensor) -> Tensor:
-        """Rows in units in which the noise is standard normal."""
+        """Rows, transformed so that their noise is standard normal."""
         out = out / self.scales.to(out.device)
         return out if self.unmixing is None else out @ self.unmixing.to(out.device)
 
@@ -82,7 +82,7 @@ class Noise:
 
 
 def finer_than(noise: Noise, found: Map) -> Map:
-    """The map in an arithmetic whose rounding the noise drowns, or else rounding would set EI."""
+    """The map at a precision whose rounding the noise drowns, or else rounding would set EI."""
     u = found.probe()
     narrow = found.epsilon > Map.epsilon
     in_doubt = narrow and _rounding(noise, found, u) > _HARMLESS_ROUNDING / 100

@@ -12,12 +12,17 @@ class EffectiveInformation(Estimate):
     """The effective information of one map.
 
     Attributes:
-        value: The bracket's midpoint, or the Jacobian formula.
+        value: The midpoint of the bounds, or the Jacobian formula.
         low, high: By sampling, bounds on the true value, widened for Monte Carlo error at 99%. By
             the Jacobian, only the Monte Carlo error of the formula, which may be far from true.
         per_dimension: The value over the number of inputs, known as dEI.
-        sampled: For the Jacobian formula, the bracket that it was checked against.
+        sampled: For the Jacobian formula, the result by sampling that it was checked against.
         flags: Any of ``wide``, ``constant``, ``singular``, ``disagrees`` and ``unconfirmed``.
+        unit, method: As they were asked for.
+        table: One row, with the columns ``value``, ``low``, ``high``, ``unit``, ``method``,
+            ``lower_bound``, ``per_dimension`` and ``note``.
+        meta: The settings, the ``dtype`` in which the map ran, the rows that were scored (``n``)
+            and, by sampling, the ``samplers`` that gave the bounds.
     """
 
     quantity: str = "effective information"
@@ -30,6 +35,10 @@ class LayerEffectiveInformation(Result):
     """A row for each layer. ``plot`` draws the ``"total"``, or the value ``"per_dimension"``.
 
     Attributes:
+        table: Indexed by layer. ``modules`` lists what a layer is made of, and ``inputs`` and
+            ``outputs`` are its widths. ``value``, ``low``, ``high`` and ``per_dimension`` are as
+            in ``EffectiveInformation``, or NaN with the reason in ``note``.
+        unit: ``"nats"`` or ``"bits"``.
         intervene: Whose input was set at random: each ``"layer"``'s, or the ``"model"``'s.
         estimates: Each layer's estimate, where it has one.
     """

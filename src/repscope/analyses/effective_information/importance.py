@@ -1,4 +1,4 @@
-"""Importance sampling from guesses at the input, which are made from the output alone.
+"""Importance sampling from proposals for the input, which are made from the output alone.
 
 Its cost does not grow as the noise shrinks, so it serves where there are too many nats for nested
 Monte Carlo.
@@ -13,89 +13,68 @@ from torch import Tensor
 
 from repscope.analyses.effective_information.channel import Channel, Draws
 from repscope.analyses.effective_information.nested import Grid
-from repscope.analyses.effective_information.truncated import PRIOR, Guesses, posterior_factor
+from repscope.analyses.effective_information.proposals import PRIOR, Proposals, posterior_factor
 
 _NUMBERS_AT_ONCE = {"cpu": 2**18, "cuda": 2**26}
 _MOST_ITERATIONS = 24
-# The share of draws that come from the linear guess, which covers what the search misses.
+# The share of draws that come from the linear proposal, which covers what the search misses.
 _DEFENCE = 0.04
 
 
-class Decoder:
-    """The guess that the map's best linear fit gives, with the misfit counted as noise."""
-
-    def __init__(self, channel: Channel) -> None:
-        misfit, axes = torch.linalg.eigh(channel.residual)
-        whitening = axes / (1 + misfit.clamp_min(0)).sqrt()
-        slopes = channel.slope @ whitening
-        self.factor = posterior_factor(slopes)
-        self.weights = torch.cholesky_solve(slopes @ whitening.T, self.factor, upper=True).T
-
-    def __call__(self, y: Tensor) -> Guesses:
-        return Guesses((y @ self.weights)[:, None], self.factor)
-
-
 @dataclass(frozen=True)
-class LinearGuess:
-    """Draws from the linear guess. It is nearly exact for linear maps, and cheap at any width."""
+class LinearImportance:
+    """Draws from the linear proposal. It is nearly exact for linear maps, and cheap at any width."""
 
     name: ClassVar[str] = "importance sampling from a linear fit"
     channel: Channel
-    decoder: Decoder
-    count: int
+    draws: int
 
-    def cost(self, rows: int, replicates: int) -> float:
-        n = self.channel.n
-        return rows * (self.count + 1) * (self.channel.cost + 100 + 130 * n + n * n / 5) + 3e5 * n
+    def evaluations(self, rows: int) -> float:
+        return rows * (self.draws + 1)
 
     def log_density(self, draws: Draws) -> tuple[Tensor, Tensor]:
         channel, found = self.channel, []
-        width = self.count * max(channel.n, channel.m)
-        for u, y in _batches(draws, min(width, 64 * self.count)):
-            guesses = self.decoder(y)
-            unit = channel.unit(len(y), self.count, channel.n)
-            first = torch.zeros(unit.shape[:2], dtype=torch.long, device=y.device)
-            points = torch.cat([u[:, None], guesses.draw(first, unit)], 1)
-            found.append(_likelihood(channel, points, y) - guesses.log_ratio(points)[:, 0])
+        width = self.draws * max(channel.n, channel.m)
+        for u, y in _batches(draws, min(width, 64 * self.draws)):
+            proposals = channel.linear_proposal(y)
+            uniform = channel.rand(len(y), self.draws, channel.n)
+            first = torch.zeros(uniform.shape[:2], dtype=torch.long, device=y.device)
+            points = torch.cat([u[:, None], proposals.draw(first, uniform)], 1)
+            found.append(_likelihood(channel, points, y) - proposals.log_ratio(points)[:, 0])
         return both_means(torch.cat(found))
 
 
 @dataclass(frozen=True)
-class Inverting:
+class InverseImportance:
     """Solves g(u) = y from several starts, and draws from a Gaussian around each solution."""
 
     name: ClassVar[str] = "importance sampling around the map's inverses"
     channel: Channel
-    decoder: Decoder
     starts: int
-    count: int
+    draws: int
 
-    @property
-    def _bits(self) -> int:
-        return max(10, self.starts.bit_length() + 5)
-
-    def cost(self, rows: int, replicates: int) -> float:
-        n, m, row = self.channel.n, self.channel.m, self.channel.cost
-        search = 5 * self.starts * ((n + 2) * row + n * n * (m + n) / 4 + 250 * n + 800)
-        densities = (self.count + self.starts) * (self.starts + 1) * (50 * n + n * n / 4)
-        drawing = self.count * (row + 200 * n + 3 * n * n)
-        return rows * (search + densities + drawing + 2**self._bits * (4 + m / 10)) + 1e7
+    def evaluations(self, rows: int) -> float:
+        # A search takes about five Jacobians. Each draw is then scored under every proposal, which
+        # is as much work as evaluating a narrow map.
+        search = 5 * self.starts * (self.channel.n + 2)
+        scoring = (self.draws + self.starts) * (self.starts + 1)
+        return rows * (search + scoring * min(1, 256 / self.channel.map.widest))
 
     def log_density(self, draws: Draws) -> tuple[Tensor, Tensor]:
         n, m = self.channel.n, self.channel.m
-        width = self.starts * n * max(n, m, self.count, self.starts) // 2
+        width = self.starts * n * max(n, m, self.draws, self.starts) // 2
         return both_means(torch.cat([self._weights(u, y) for u, y in _batches(draws, width)]))
 
     def _weights(self, u: Tensor, y: Tensor) -> Tensor:
-        channel, linear = self.channel, self.decoder(y)
-        guesses, shares = self._guess(y, linear)
-        which = torch.multinomial(shares, self.count, True, generator=channel.generator)
-        drawn = guesses.draw(which, channel.unit(len(y), self.count, channel.n))
+        channel = self.channel
+        proposals, shares = self._propose(y, channel.linear_proposal(y))
+        which = torch.multinomial(shares, self.draws, True, generator=channel.generator)
+        drawn = proposals.draw(which, channel.rand(len(y), self.draws, channel.n))
         points = torch.cat([u[:, None], drawn], 1)
-        mixture = (guesses.log_ratio(points) + shares.log()[..., None]).logsumexp(1)
+        mixture = (proposals.log_ratio(points) + shares.log()[..., None]).logsumexp(1)
         return _likelihood(channel, points, y) - mixture
 
-    def _guess(self, y: Tensor, linear: Guesses) -> tuple[Guesses, Tensor]:
+    def _propose(self, y: Tensor, linear: Proposals) -> tuple[Proposals, Tensor]:
         channel, shape = self.channel, (len(y), self.starts)
         goals = y.repeat_interleave(self.starts, 0)
         u, out, slopes = _solve(channel, self._starts(y, linear).flatten(0, 1), goals)
@@ -104,21 +83,21 @@ class Inverting:
         mean = u + torch.cholesky_solve(gradient, factor, upper=True)[..., 0]
         # A map's curvature gives the posterior heavier tails than its linearisation has.
         widening = 1 + 0.15 / math.sqrt(channel.n)
-        local = Guesses(mean.unflatten(0, shape), factor.unflatten(0, shape), widening)
+        local = Proposals(mean.unflatten(0, shape), factor.unflatten(0, shape), widening)
         # Starts that reach the same solution split its share.
         crowding = local.log_ratio(u.unflatten(0, shape)).logsumexp(1)
         shares = (-(goals - out).square().sum(1).view(shape) / 2 - crowding).softmax(1)
-        guesses = Guesses(
+        proposals = Proposals(
             torch.cat([local.mean, linear.mean], 1),
             torch.cat([local.factor, linear.factor.expand(len(y), 1, -1, -1)], 1),
             widening,
         )
-        return guesses, torch.nn.functional.pad(shares * (1 - _DEFENCE), (0, 1), value=_DEFENCE)
+        return proposals, torch.nn.functional.pad(shares * (1 - _DEFENCE), (0, 1), value=_DEFENCE)
 
-    def _starts(self, y: Tensor, linear: Guesses) -> Tensor:
-        """The candidates whose outputs are nearest, or the linear guess where it is nearer."""
+    def _starts(self, y: Tensor, linear: Proposals) -> Tensor:
+        """The candidates whose outputs are nearest, or the linear proposal where it is nearer."""
         channel = self.channel
-        candidates = Grid(channel, self._bits).draw()
+        candidates = Grid(channel, max(10, self.starts.bit_length() + 5)).draw()
         out = channel(candidates)
         halves = out.square().sum(1) / 2
         nearest = torch.cat(
@@ -127,16 +106,16 @@ class Inverting:
                 for part in y.split(256)
             ]
         )
-        starts, guess = candidates[nearest], linear.mean[:, 0].clamp(-1, 1)
-        better = (y - channel(guess)).norm(dim=1) < (y - out[nearest[:, -1]]).norm(dim=1)
-        starts[better, -1] = guess[better]
+        starts, mode = candidates[nearest], linear.mean[:, 0].clamp(-1, 1)
+        better = (y - channel(mode)).norm(dim=1) < (y - out[nearest[:, -1]]).norm(dim=1)
+        starts[better, -1] = mode[better]
         return starts
 
 
 def both_means(logs: Tensor) -> tuple[Tensor, Tensor]:
     """The log of each row's mean weight: without the true input's, which is first, and with it.
 
-    Equal counts on both sides make their biases nearly cancel in the bracket's midpoint.
+    Equal counts on both sides make their biases nearly cancel in the midpoint of the bounds.
     """
     count = math.log(logs.shape[1] - 1)
     return logs[:, 1:].logsumexp(1) - count, logs[:, :-1].logsumexp(1) - count

@@ -1,4 +1,4 @@
-"""Guesses at the input behind an output: Gaussians cut to the cube, with exact densities."""
+"""Proposals for the input behind an output: Gaussians cut to the cube, with exact densities."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ PRIOR = 3.0
 
 
 @dataclass(frozen=True)
-class Guesses:
+class Proposals:
     """Several Gaussians for each row, each the posterior of a linear map under that prior.
 
     Coordinates are drawn from last to first, each given those before it. For the one being drawn
@@ -20,8 +20,8 @@ class Guesses:
     the output says nothing about comes out uniform.
 
     Attributes:
-        mean: (rows, guesses, n).
-        factor: Upper triangular roots of the precisions: (rows, guesses, n, n), or one for all.
+        mean: (rows, proposals, n).
+        factor: Upper triangular roots of the precisions: (rows, proposals, n, n), or one for all.
         widening: Multiplies each standard deviation.
     """
 
@@ -29,8 +29,8 @@ class Guesses:
     factor: Tensor
     widening: float = 1.0
 
-    def draw(self, which: Tensor, unit: Tensor) -> Tensor:
-        """(rows, draws, n) points, from the guesses ``which`` and as many numbers in [0, 1)."""
+    def draw(self, which: Tensor, uniform: Tensor) -> Tensor:
+        """(rows, draws, n) points, from the proposals ``which`` and numbers in [0, 1)."""
         rows = torch.arange(len(which), device=which.device)[:, None]
         mean = self.mean[rows, which].movedim(-1, 0).contiguous()
         offsets, points = torch.zeros_like(mean), torch.empty_like(mean)
@@ -42,13 +42,13 @@ class Guesses:
                 line = self.factor[rows, which, axis, axis:].movedim(-1, 0)
                 shift = (line * offsets[axis:]).sum(0)
             centre, spread, below, mass = self._cut(mean[axis] - shift / line[0], line[0])
-            point = centre + spread * ndtri(below + mass * unit[..., axis])
+            point = centre + spread * ndtri(below + mass * uniform[..., axis])
             points[axis] = point.clamp_(-1, 1)
             offsets[axis] = point - mean[axis]
         return points.movedim(0, -1)
 
     def log_ratio(self, u: Tensor) -> Tensor:
-        """(rows, guesses, points): each guess's log density at each point, less the prior's."""
+        """(rows, proposals, points): each one's log density at each point, less the prior's."""
         u = u[:, None]
         diagonal = self.factor.diagonal(dim1=-2, dim2=-1)[..., None, :]
         given_later = u - (u - self.mean[:, :, None]) @ self.factor.mT / diagonal
