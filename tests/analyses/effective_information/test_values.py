@@ -94,9 +94,8 @@ def test_a_proposal_is_drawn_from_the_density_that_it_states():
     steps = (torch.arange(400).double() + 0.5) / 200 - 1
     grid = torch.cartesian_prod(steps, steps)
     density = proposal.log_ratio(grid[None])[0, 0].exp()
-    drawn = proposal.draw(
-        torch.zeros(1, 10**5, dtype=torch.long), torch.rand(1, 10**5, 2).double()
-    )[0]
+    first = torch.zeros(1, 10**5, dtype=torch.long)
+    drawn = proposal.draw(first, torch.rand(1, 10**5, 2).double())[0]
     assert density.mean() == pytest.approx(1, abs=1e-4)
     assert torch.allclose(drawn.mean(0), density @ grid / len(grid), atol=0.005)
     assert torch.allclose(drawn.T.cov(), grid.T.cov(aweights=density), atol=0.005)

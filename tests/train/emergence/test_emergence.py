@@ -101,7 +101,7 @@ def test_chance_correlations_among_many_variables_add_no_information():
 
 @settings(max_examples=2, deadline=None, derandomize=True)
 @given(st.integers(0, 1000))
-def test_units_offsets_and_mixing_change_nothing(spring, seed):
+def test_scales_offsets_and_mixing_change_nothing(spring, seed):
     rng = np.random.default_rng(seed)
     mixing = rng.normal(size=(4, 4)) * 10.0 ** rng.integers(-20, 20, 4)
     pairs = systems.spring_independent(np.random.default_rng(0), 2000)
@@ -134,6 +134,17 @@ def test_the_result_explains_draws_and_saves_itself(spring, tmp_path):
 def test_bad_input_is_refused_by_name(options, message):
     with pytest.raises(rs.InputError, match=message):
         rs.causal_emergence(*systems.spring(np.random.default_rng(0), 10), **options)
+
+
+def test_a_table_takes_the_options_of_a_sweep_and_names_a_mistyped_one():
+    x, _ = systems.spring(np.random.default_rng(0), 500, 10)
+    table = pd.DataFrame(x, columns=[*"abcd"]).assign(run=np.arange(500) // 10)
+    options = {"repeats": 1, "plus": True, "inverse_weight": 0.5, "steps": 0, "seed": 3}
+    found = rs.table_emergence(table, dims=[2], **options)
+    assert list(found.table.index) == [2, 4]
+    assert {name: found.meta[name] for name in options} == options
+    with pytest.raises(rs.InputError, match="Did you mean 'repeats'"):
+        rs.table_emergence(table, repeat=1)
 
 
 def test_the_command_reads_a_shuffled_table(tmp_path):

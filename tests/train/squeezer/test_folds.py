@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repscope.data.timeseries.pairs import as_pairs
-from repscope.train.squeezer.folds import split
+from repscope.train.squeezer.folds import assign_pair_folds
 
 
 def labelled(runs, steps):
@@ -15,7 +15,8 @@ def labelled(runs, steps):
 
 def folds_of(x, x_next, groups=None):
     pairs = as_pairs(x, x_next, groups)
-    return pairs.x.numpy(), split(pairs.trajectory, None, np.random.default_rng(0)).fold.numpy()
+    folds = assign_pair_folds(pairs.trajectory, None, np.random.default_rng(0))
+    return pairs.x.numpy(), folds.fold.numpy()
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -31,6 +32,12 @@ def test_a_trajectory_stays_in_one_fold_in_any_order_of_rows(runs, steps, layout
     assert all(len(set(fold[states[:, 0] == run])) == 1 for run in range(runs))
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_sorted_rows_reach_every_fold_in_each_tenth_of_their_range(seed):
+    fold = assign_pair_folds(np.arange(1000), None, np.random.default_rng(seed)).fold.numpy()
+    assert all(set(tenth) == set(range(5)) for tenth in np.split(fold, 10))
+
+
 def test_groups_keep_together_pairs_that_share_no_state():
     rng = np.random.default_rng(0)
     groups = rng.integers(12, size=600)
@@ -40,7 +47,7 @@ def test_groups_keep_together_pairs_that_share_no_state():
 
 
 @pytest.mark.parametrize(("lag", "shuffle"), [(1, False), (1, True), (8, False)])
-def test_one_series_is_cut_into_stretches_with_gaps_between(lag, shuffle):
+def test_one_series_is_cut_into_fifths_with_gaps_between(lag, shuffle):
     time = np.arange(1000.0 + lag)
     order = np.random.default_rng(0).permutation(1000) if shuffle else slice(None)
     states, fold = folds_of(time[:-lag][order], time[lag:][order])

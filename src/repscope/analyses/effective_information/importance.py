@@ -23,7 +23,7 @@ _DEFENCE = 0.04
 
 @dataclass(frozen=True)
 class LinearImportance:
-    """Draws from the linear proposal. It is nearly exact for linear maps, and cheap at any width."""
+    """Draws from the linear proposal: nearly exact for linear maps, and cheap at any width."""
 
     name: ClassVar[str] = "importance sampling from a linear fit"
     channel: Channel

@@ -2,47 +2,45 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from repscope.analyses.effective_information.effective_information import as_positive
 from repscope.core.devices import pick_device
-from repscope.core.errors import InputError, check_count
-from repscope.core.progress import track
+from repscope.core.errors import InputError, check_count, checks_options
+from repscope.core.types import ArrayLike, Device, TableLike
 from repscope.data.timeseries.pairs import Pairs, as_pairs
 from repscope.data.timeseries.table import read_series
 from repscope.data.timeseries.trajectories import discrete_states
 from repscope.engine.precision import exact_products
 from repscope.train.emergence import selection
 from repscope.train.emergence.result import Emergence
-from repscope.train.emergence.scales import DimensionScores, Examiner
+from repscope.train.emergence.scores import DimensionScores, score_dimensions
 from repscope.train.squeezer.directions import MicroPredictions
-from repscope.train.squeezer.fitted import EXACT, Fitted
+from repscope.train.squeezer.fitted import EXACT, FittedSqueezer
 from repscope.train.squeezer.fitting import STEPS, SqueezerSettings, finish, fit_macro, fit_micro
 from repscope.train.squeezer.model import NeuralInformationSqueezer
-from repscope.train.squeezer.task import Task, prepare
+from repscope.train.squeezer.training_data import TrainingData, prepare
 
 _USUAL_DIMS = (1, 2, 3, 4)
 _LARGEST_GUESS = 16
 
 
 def causal_emergence(
-    x: Any,
-    x_next: Any,
+    x: ArrayLike,
+    x_next: ArrayLike,
     dims: Iterable[int] | None = None,
     *,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     repeats: int = 3,
     plus: bool = False,
     inverse_weight: float = 1.0,
     steps: int = STEPS,
     effort: float = 1,
     seed: int = 0,
-    device: str | torch.device = "auto",
+    device: Device = "auto",
 ) -> Emergence:
     """Is there a smaller state that predicts as well, with more EI for each dimension?
 
@@ -56,8 +54,29 @@ def causal_emergence(
         groups: Each pair's trajectory. By default, a pair continues the one that ends where it
             starts.
         repeats: How many seeds to train. Each is tested on another fifth of the pairs.
-        plus, inverse_weight, steps: As for ``NeuralInformationSqueezer``.
+        plus, inverse_weight, steps, seed, device: As for ``NeuralInformationSqueezer``.
         effort: As for ``effective_information``.
+
+    Returns:
+        An ``Emergence``. Its table has a row for each dimension, with its EI for each dimension
+        (``dei``), the ``gain`` in that over the micro scale, and whether it is ``admitted`` as
+        losing no prediction. ``models`` holds a squeezer of each dimension.
+
+    Raises:
+        InputError: If an option is out of range, the pairs do not match, are not finite or are
+            too few, or the states never vary or have over 256 variables.
+
+    Example:
+        Three noisy sensors watch one slow variable. ``steps=0`` fits only linear models.
+
+        >>> import numpy as np
+        >>> import repscope as rs
+        >>> rng = np.random.default_rng(0)
+        >>> state = rng.uniform(-10, 10, (1000, 1))
+        >>> x, x_next = (s + rng.normal(size=(1000, 3)) for s in (state, 0.9 * state))
+        >>> found = rs.causal_emergence(x, x_next, steps=0)
+        >>> found.best_dim, found.micro_dim
+        (1, 3)
     """
     settings = SqueezerSettings(plus, inverse_weight, steps, seed)
     check_count("repeats", repeats)
@@ -65,13 +84,13 @@ def causal_emergence(
     with exact_products():
         pairs = as_pairs(x, x_next, groups)
         asked = None if dims is None else _checked(dims, pairs.x.shape[1])
-        task = prepare(pairs, seed, pick_device(device), tested=True)
-        models, unfinished = _train(task, asked, repeats, settings)
-        examiner = Examiner(task, repeats, seed, effort)
-        scales = [examiner.measure(own) for own in track(models, "Effective information")]
+        data = prepare(pairs, seed, pick_device(device), tested=True)
+        models, unfinished = _train(data, asked, repeats, settings)
+        scales = list(score_dimensions(data, models, seed, effort))
     micro = scales[-1]
-    trained_on = int(task.folds.training(0, tested=True).sum())
-    verdicts = selection.judge(scales, examiner.block, trained_on)
+    trained_on = int(data.folds.training(0, tested=True).sum())
+    block = np.concatenate([data.folds.block[data.folds.test(r)] for r in range(repeats)])
+    verdicts = selection.judge(scales, block, trained_on)
     judged = list(zip(scales, verdicts, strict=True))
     best_dim = selection.choose([s for s, v in judged[:-1] if not v.objection], micro)
 
@@ -95,38 +114,68 @@ def causal_emergence(
             "n": len(pairs),
             "row_unit": "pair of states",
             "variables": pairs.columns or pairs.x.shape[1],
-            "held_out": task.folds.held_out,
+            "held_out": data.folds.held_out,
             "repeats": repeats,
             "unit": "nats",
             **asdict(settings),
         },
-        notes=(*pairs.notes, *_notes(pairs, task, scales, unfinished)),
+        notes=(*pairs.notes, *_notes(pairs, data, scales, unfinished)),
     )
 
 
+@checks_options
 def table_emergence(
-    path: str | PathLike[str] | pd.DataFrame,
+    path: TableLike,
     *,
     columns: str | Sequence[str] = (),
     trajectory: str | Sequence[str] = (),
     time: str | None = None,
     ignore: str | Sequence[str] = (),
     lag: int = 1,
-    **options: Any,
+    dims: Iterable[int] | None = None,
+    repeats: int = 3,
+    plus: bool = False,
+    inverse_weight: float = 1.0,
+    steps: int = STEPS,
+    effort: float = 1,
+    seed: int = 0,
+    device: Device = "auto",
 ) -> Emergence:
-    """``causal_emergence`` for a time series in a table or its file. It takes the other options.
+    """``causal_emergence`` for a time series in a table or its file.
 
     Rows are paired only within a trajectory, and never across a gap in time.
 
     Args:
+        path: A CSV or TSV file, or a DataFrame, with a row for each moment.
         columns: The variables, as names or globs. By default, the columns with no other role.
         trajectory, time: The columns that name the trajectory and give the time. By default they
             are recognised, and a table that leaves it in doubt is refused.
         ignore: Columns to leave out.
         lag: How many steps lie between the two states of a pair.
+        dims, repeats, effort: As for ``causal_emergence``.
+        plus, inverse_weight, steps, seed, device: As for ``NeuralInformationSqueezer``.
+
+    Returns:
+        An ``Emergence``, with a row for each dimension, and a note on how the table was read.
+
+    Raises:
+        InputError: If the table cannot be read, a named column is missing, or its trajectories
+            or times are in doubt; and as for ``causal_emergence``.
     """
     series = read_series(path, columns, trajectory, time, ignore, lag)
-    found = causal_emergence(series.x, series.x_next, groups=series.groups, **options)
+    found = causal_emergence(
+        series.x,
+        series.x_next,
+        dims,
+        groups=series.groups,
+        repeats=repeats,
+        plus=plus,
+        inverse_weight=inverse_weight,
+        steps=steps,
+        effort=effort,
+        seed=seed,
+        device=device,
+    )
     return replace(
         found,
         meta={"source": series.path.name, **found.meta, **series.meta},
@@ -153,22 +202,22 @@ def _checked(dims: Any, columns: int) -> list[int]:
 
 
 def _train(
-    task: Task, asked: list[int] | None, repeats: int, settings: SqueezerSettings
-) -> tuple[list[list[Fitted]], list[int]]:
+    data: TrainingData, asked: list[int] | None, repeats: int, settings: SqueezerSettings
+) -> tuple[list[list[FittedSqueezer]], list[int]]:
     """Each dimension's models, the micro scale's last; and the dimensions that ran out of steps."""
-    families = [fit_micro(task, repeats, settings)]
-    predictions = MicroPredictions(families[0].nets, task)
+    families = [fit_micro(data, repeats, settings)]
+    predictions = MicroPredictions(families[0].nets, data)
     guess = selection.likely_dim(predictions.variances.mean(0).clamp_min(0).cpu().numpy())
     wanted = asked or sorted({*_USUAL_DIMS, guess if guess <= _LARGEST_GUESS else 1})
-    if dims := [dim for dim in wanted if dim < task.coordinates.rank]:
-        families.insert(0, fit_macro(task, predictions, dims, settings))
-    models: dict[int, list[Fitted]] = {}
+    if dims := [dim for dim in wanted if dim < data.coordinates.rank]:
+        families.insert(0, fit_macro(data, predictions, dims, settings))
+    models: dict[int, list[FittedSqueezer]] = {}
     unfinished = set()
     for family in families:
-        trained = finish(family, task, settings)
+        trained = finish(family, data, settings)
         unfinished |= set(trained.nets.dims[trained.unfinished].tolist())
         for member, repeat in enumerate(trained.repeats.tolist()):
-            model = Fitted.standardised(trained.nets[[member]], task, repeat)
+            model = FittedSqueezer.standardised(trained.nets[[member]], data, repeat)
             models.setdefault(model.dim, []).append(model)
     return list(models.values()), sorted(unfinished)
 
@@ -197,15 +246,15 @@ def _spelt(dims: list[int]) -> str:
 
 
 def _notes(
-    pairs: Pairs, task: Task, scales: list[DimensionScores], unfinished: list[int]
+    pairs: Pairs, data: TrainingData, scales: list[DimensionScores], unfinished: list[int]
 ) -> list[str]:
     notes = []
-    if (rank := task.coordinates.rank) < (columns := pairs.x.shape[1]):
+    if (rank := data.coordinates.rank) < (columns := pairs.x.shape[1]):
         notes.append(
             f"The {columns} variables vary in only {rank} dimensions, so that is the micro scale: "
             "dropping a constant or a copy is not emergence."
         )
-    if task.folds.held_out == "stretches of time":
+    if data.folds.held_out == "stretches of time":
         notes.append(
             "There are too few trajectories of like length to hold out whole ones, so stretches of "
             "time were held out, with a gap at each cut."
@@ -220,8 +269,8 @@ def _notes(
         )
     if wide := [s.dim for s in scales if (s.runs.ei_high - s.runs.ei_low).max() > 0.2 * s.dim]:
         notes.append(
-            f"At dimension {_spelt(wide)}, the bracket on EI is wide, so quote dei_low and "
-            "dei_high. More effort narrows it."
+            f"At dimension {_spelt(wide)}, the bounds on EI are wide, so quote dei_low and "
+            "dei_high. More effort narrows them."
         )
     if unfinished:
         notes.append(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import eigvalsh
 
-from repscope.train.emergence.scales import DimensionScores
+from repscope.train.emergence.scores import DimensionScores
 
 # A macro state may lose this share of what one of its own coordinates predicts...
 _OF_A_COORDINATE = 0.2
@@ -64,7 +64,7 @@ def judge(scales: list[DimensionScores], block: np.ndarray, trained_on: int) -> 
 
 
 def least_gain(scale: DimensionScores, over: DimensionScores) -> float:
-    """The gain in dEI beyond both brackets: in every repeat, or less two standard errors."""
+    """The gain in dEI beyond the bounds on both: in every repeat, or less two standard errors."""
     gains = scale.runs.ei_low / scale.dim - over.runs.ei_high / over.dim
     return float(max(gains.min(), gains.mean() - 2 * _error(gains)))
 

@@ -26,10 +26,10 @@ class Coordinates:
     def to(self, device: torch.device) -> "Coordinates":
         return Coordinates(*(tensor.to(device) for tensor in vars(self).values()))
 
-    def enter(self, rows: torch.Tensor) -> torch.Tensor:
+    def transform(self, rows: torch.Tensor) -> torch.Tensor:
         return (rows.to(self.mean) - self.mean) @ self.into
 
-    def leave(self, rows: torch.Tensor) -> torch.Tensor:
+    def inverse_transform(self, rows: torch.Tensor) -> torch.Tensor:
         return rows.to(self.mean) @ self.back + self.mean
 
 

@@ -1,15 +1,21 @@
 """Adam on all members at once, each with its own rate, its own best weights and its own end."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from repscope.train.squeezer.network import Squeezers
-from repscope.train.squeezer.task import Share, Task
+from repscope.train.squeezer.training_data import MemberRows, TrainingData
 
 ROUND = 50
 _BATCH = 128
 _RATE = 5e-3
-_BETAS = (0.9, 0.99)
+# The functional form, since building a ``torch.optim.Adam`` imports all of ``torch.compile``.
+_ADAM = partial(
+    adam, beta1=0.9, beta2=0.99, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False, fused=True
+)
 _AVERAGING = 0.95
 _PATIENCE = 5
 # The objective stops caring for errors well below this share of a direction's variance.
@@ -26,8 +32,10 @@ class Descent:
         score: Each member's best value of the objective on its validation rows.
     """
 
-    def __init__(self, nets: Squeezers, task: Task, share: Share, backward: float = 0) -> None:
-        self._nets, self._task, self._share = nets, task, share
+    def __init__(
+        self, nets: Squeezers, data: TrainingData, split: MemberRows, backward: float = 0
+    ) -> None:
+        self._nets, self._data, self._split = nets, data, split
         self._terms = {"dynamics": 1.0} | ({"inverse": backward} if backward else {})
         self.steps = 0
         weights = nets.weights
@@ -36,9 +44,9 @@ class Descent:
         self._best = weights.clone()
         self._rate = torch.full((len(nets), 1), _RATE).to(weights)
         self._stale = torch.zeros(len(nets), dtype=torch.long)
-        # The best of many looks wins a little by chance, which must not displace an exact start.
-        self._chance = 0.001 + 2 / share.validation.shape[1]
-        self.score = self._validate(nets, share) - 2 * self._chance
+        # The best of many validations wins a little by chance, which must not displace an exact start.
+        self._chance = 0.001 + 2 / split.validation.shape[1]
+        self.score = self._validate(nets, split) - 2 * self._chance
 
     @property
     def best(self) -> Squeezers:
@@ -53,12 +61,12 @@ class Descent:
 
     def run_round(self) -> None:
         live = self.running.nonzero()[:, 0]
-        nets, share, state = self._nets[live], self._share[live], self._state[:, live]
-        rows = share.draw(ROUND * _BATCH, self._task.generator)
+        nets, split, state = self._nets[live], self._split[live], self._state[:, live]
+        rows = split.draw(ROUND * _BATCH, self._data.generator)
         self._descend(nets, state, self._rate[live], rows)
         self._state[:, live] = state
 
-        score = self._validate(nets.using(state[1]), share)
+        score = self._validate(nets.using(state[1]), split)
         better = score < self.score[live] - self._chance
         self.score[live[better]], self._best[live[better]] = score[better], state[1, better]
         self._stale[live] = torch.where(better, 0, self._stale[live] + 1)
@@ -72,30 +80,31 @@ class Descent:
             net: torch.linalg.inv(_covariance(error)).float()
             for net, error in self._errors(nets.using(average), sample).items()
         }
+        update, count = torch.empty_like(weights), weights.new_tensor(self.steps)
         for batch in rows.chunk(ROUND, 1):
             with torch.enable_grad():
                 leaf = weights.detach().requires_grad_()
                 errors = self._errors(nets.using(leaf), batch)
-            pulls = [self._terms[net] * scales[net] @ errors[net] / _BATCH for net in errors]
-            (gradient,) = torch.autograd.grad(list(errors.values()), leaf, pulls)
+            slopes = [self._terms[net] * scales[net] @ errors[net] / _BATCH for net in errors]
+            (gradient,) = torch.autograd.grad(list(errors.values()), leaf, slopes)
             self.steps += 1
-            first.lerp_(gradient, 1 - _BETAS[0])
-            second.lerp_(gradient.square_(), 1 - _BETAS[1])
-            # Adam's first steps are full-sized however small the gradient, so they are eased in.
-            pace = min(1, self.steps / ROUND) * (1 - _BETAS[1] ** self.steps) ** 0.5
-            weights.addcdiv_(first * rate, second.sqrt().add_(1e-8), value=-pace)
+            # Adam takes one rate, so it moves a tensor of zeros, which each member's rate scales.
+            # Its first steps are full-sized however small the gradient, so they are warmed up.
+            warm_up = min(1, self.steps / ROUND)
+            _ADAM([update.zero_()], [gradient], [first], [second], [], [count], lr=warm_up)
+            weights.addcmul_(update, rate)
             average.lerp_(weights, 1 - _AVERAGING)
 
     def _errors(self, nets: Squeezers, rows: Tensor) -> dict[str, Tensor]:
-        x, x_next = self._task.states(rows)
+        x, x_next = self._data.states(rows)
         sides = {"dynamics": (x, x_next), "inverse": (x_next, x)}
         return {net: nets.predict(sides[net][0], net) - sides[net][1] for net in self._terms}
 
-    def _validate(self, nets: Squeezers, share: Share) -> Tensor:
-        weights = (share.importance / share.importance.mean(1, keepdim=True)).sqrt().unsqueeze(1)
+    def _validate(self, nets: Squeezers, split: MemberRows) -> Tensor:
+        weights = (split.importance / split.importance.mean(1, keepdim=True)).sqrt().unsqueeze(1)
         scores = [
             self._terms[net] * _covariance(error * weights.to(error)).slogdet()[1] / 2
-            for net, error in self._errors(nets, share.validation).items()
+            for net, error in self._errors(nets, split.validation).items()
         ]
         return torch.stack(scores).sum(0).cpu()
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from repscope.train.squeezer.network import Squeezers
-from repscope.train.squeezer.task import Task
+from repscope.train.squeezer.training_data import TrainingData
 
 _SAMPLES = 1024
 # The search looks among this many directions, for this many coordinates.
@@ -22,10 +22,10 @@ class MicroPredictions:
         variances: How much each model predicts along each direction, the most first.
     """
 
-    def __init__(self, micro: Squeezers, task: Task) -> None:
-        self._micro, self._generator = micro, task.generator
-        share = task.share(torch.arange(len(micro)))
-        self._x, _ = task.states(share.draw(max(_SAMPLES, 16 * micro.layout.micro), task.generator))
+    def __init__(self, micro: Squeezers, data: TrainingData) -> None:
+        self._micro, self._generator = micro, data.generator
+        split = data.rows_for(torch.arange(len(micro)))
+        self._x, _ = data.states(split.draw(max(_SAMPLES, 16 * micro.layout.micro), data.generator))
         predicted = micro.predict(self._x).double()
         self._predicted = predicted - predicted.mean(2, keepdim=True)
         covariance = self._predicted @ self._predicted.mT / predicted.shape[2]

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from repscope.analyses.effective_information.effective_information import effective_information
-from repscope.core.estimate import Estimate
+from repscope.analyses.effective_information.result import EffectiveInformation
+from repscope.core.errors import check_count
 from repscope.core.weight_files import Tensors
 from repscope.train.squeezer.coordinates import Coordinates, inverse_root
 from repscope.train.squeezer.network import Squeezers, WeightShapes
-from repscope.train.squeezer.task import Task
+from repscope.train.squeezer.training_data import TrainingData
 
 # A uniform variable of unit variance reaches this far.
 HALF_WIDTH = math.sqrt(3)
@@ -27,7 +28,7 @@ _CHUNK = 8192
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedSqueezer:
     """Methods take and give a row for each state.
 
     Attributes:
@@ -44,17 +45,17 @@ class Fitted:
     sigma: Tensor
 
     @classmethod
-    def standardised(cls, net: Squeezers, task: Task, repeat: int) -> Self:
+    def standardised(cls, net: Squeezers, data: TrainingData, repeat: int) -> Self:
         """The scale of a macro state is arbitrary, and EI on a fixed box would reward a large one.
 
-        So it is whitened, and then turned until its errors are uncorrelated, which lets one σ for
+        So it is whitened, and then rotated until its errors are uncorrelated, which lets one σ for
         each coordinate describe them. The best predicted coordinate comes first.
         """
-        q, folds = int(net.dims), task.folds
-        training = folds.training(repeat, task.tested)
-        held_out = folds.test(repeat) if task.tested else folds.validation(repeat)
-        z, z_next = (_rowwise(net.encode, side)[:, :q] for side in (task.x, task.x_next))
-        errors = (_rowwise(lambda x: net.step(net.encode(x)), task.x)[:, :q] - z_next).double()
+        q, folds = int(net.dims), data.folds
+        training = folds.training(repeat, data.tested)
+        held_out = folds.test(repeat) if data.tested else folds.validation(repeat)
+        z, z_next = (_rowwise(net.encode, side)[:, :q] for side in (data.x, data.x_next))
+        errors = (_rowwise(lambda x: net.step(net.encode(x)), data.x)[:, :q] - z_next).double()
         z = z[training].double()
         root = inverse_root(z.T.cov().reshape(q, q))
         seen = errors[training] @ root
@@ -62,11 +63,11 @@ class Fitted:
         macro = Coordinates(z.mean(0), into, torch.linalg.inv(into))
         sigma = (errors[held_out] @ into).square().mean(0).sqrt()
 
-        dropped = _rowwise(net.dropped, task.x[training]).double()
+        dropped = _rowwise(net.dropped, data.x[training]).double()
         variances, directions = torch.linalg.eigh(dropped.T @ dropped / len(dropped))
         padding = (directions * variances.clamp_min(0).sqrt()).T.float()
         # Laid out as a loaded one is, since a product's rounding depends on its operands' strides.
-        layout, parts = cls(task.coordinates, net, macro, padding, sigma.cpu()).contents()
+        layout, parts = cls(data.coordinates, net, macro, padding, sigma.cpu()).contents()
         packed = {n: {k: t.contiguous() for k, t in part.items()} for n, part in parts.items()}
         return cls.restore(layout, packed, z.device)
 
@@ -79,24 +80,26 @@ class Fitted:
         return bool((self.sigma < LEAST_SIGMA).any())
 
     def encode(self, x: Tensor) -> Tensor:
-        z = _rowwise(self.net.encode, self.micro.enter(x).float())
-        return self.macro.enter(z[:, : self.dim])
+        z = _rowwise(self.net.encode, self.micro.transform(x).float())
+        return self.macro.transform(z[:, : self.dim])
 
     def step(self, z: Tensor) -> Tensor:
-        return self.macro.enter(_rowwise(self.net.step, self._padded(z))[:, : self.dim])
+        return self.macro.transform(_rowwise(self.net.step, self._padded(z))[:, : self.dim])
 
-    def decode(self, z: Tensor, noise: Tensor) -> Tensor:
-        """``noise`` has a column for each micro direction; zeros give the central state."""
-        dropped = noise.to(self.padding) @ self.padding
-        return self.micro.leave(_rowwise(self.net.decode, self._padded(z), dropped))
+    def decode(self, z: Tensor, noise: bool, seed: int) -> Tensor:
+        check_count("seed", seed, least=0)
+        normal = torch.zeros(len(z), self.micro.rank, dtype=torch.float32)
+        if noise:
+            normal.normal_(generator=torch.Generator().manual_seed(int(seed)))
+        dropped = normal.to(self.padding) @ self.padding
+        return self.micro.inverse_transform(_rowwise(self.net.decode, self._padded(z), dropped))
 
     def errors(self, x: Tensor, x_next: Tensor) -> Tensor:
         """Of predicting whitened pairs."""
         return (_rowwise(self.net.predict, x) - x_next).double()
 
-    def effective_information(self, **options: Any) -> Estimate:
+    def effective_information(self, **options: Any) -> EffectiveInformation:
         sigma = self.sigma.clamp_min(LEAST_SIGMA)
-        options = {"device": self.padding.device} | options
         found = effective_information(
             self._dynamics(), dim=self.dim, sigma=sigma, L=HALF_WIDTH, **options
         )
@@ -146,7 +149,7 @@ class Fitted:
 
     def _padded(self, z: Tensor) -> Tensor:
         spare = self.net.layout.macro - self.dim
-        return torch.nn.functional.pad(self.macro.leave(z).float(), (0, spare))
+        return torch.nn.functional.pad(self.macro.inverse_transform(z).float(), (0, spare))
 
 
 def _rowwise(function: Callable[..., Tensor], *rows: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from repscope.train.squeezer.coordinates import inverse_root
 from repscope.train.squeezer.descent import ROUND, Descent
 from repscope.train.squeezer.directions import MicroPredictions
 from repscope.train.squeezer.network import Squeezers, WeightShapes
-from repscope.train.squeezer.task import Share, Task
+from repscope.train.squeezer.training_data import MemberRows, TrainingData
 
 STEPS = 2000
 _TRIAL_ROUNDS = 2
@@ -57,26 +57,26 @@ class StageOutcome:
     unfinished: Tensor
 
 
-def fit_micro(task: Task, repeats: int, settings: SqueezerSettings) -> StageOutcome:
+def fit_micro(data: TrainingData, repeats: int, settings: SqueezerSettings) -> StageOutcome:
     """Dynamics on the variables themselves, once for each repeat."""
-    share = task.share(members := torch.arange(repeats))
-    descent = Descent(starts.micro_start(task, share, settings.plus), task, share)
+    split = data.rows_for(members := torch.arange(repeats))
+    descent = Descent(starts.micro_start(data, split, settings.plus), data, split)
     _run(descent, settings.steps, "Micro scale")
     return StageOutcome(descent.best, members, descent.running)
 
 
 def fit_macro(
-    task: Task, predictions: MicroPredictions, dims: list[int], settings: SqueezerSettings
+    data: TrainingData, predictions: MicroPredictions, dims: list[int], settings: SqueezerSettings
 ) -> StageOutcome:
     """A squeezer for each of ``dims`` and each repeat, from the best of several starts."""
     bases = predictions.bases(max(dims))
     trials = list(product(dims, range(bases.shape[1]), range(len(bases))))
-    _check_memory(task, len(trials), max(dims))
+    _check_memory(data, len(trials), max(dims))
     repeats = torch.tensor([repeat for _, repeat, _ in trials])
-    share = task.share(repeats)
+    split = data.rows_for(repeats)
     chosen = [bases[kind, repeat] for _, repeat, kind in trials]
-    nets = starts.macro_start(task, share, [q for q, _, _ in trials], chosen, settings.plus)
-    descent = Descent(nets, task, share)
+    nets = starts.macro_start(data, split, [q for q, _, _ in trials], chosen, settings.plus)
+    descent = Descent(nets, data, split)
     _run(descent, min(settings.steps, _TRIAL_ROUNDS * ROUND), "Trying starts")
     winners = descent.score.view(-1, len(bases)).argmin(1) + torch.arange(0, len(nets), len(bases))
     descent.stop(~torch.isin(torch.arange(len(nets)), winners))
@@ -84,27 +84,27 @@ def fit_macro(
     return StageOutcome(descent.best[winners], repeats[winners], descent.running[winners])
 
 
-def finish(trained: StageOutcome, task: Task, settings: SqueezerSettings) -> StageOutcome:
+def finish(trained: StageOutcome, data: TrainingData, settings: SqueezerSettings) -> StageOutcome:
     """For NIS+, train on with the inverse dynamics, and with rare macro states upweighted."""
     if not settings.plus:
         return trained
     nets = trained.nets.using(trained.nets.weights.clone())
-    share = task.share(trained.repeats)
-    share = share.weighted(inverse_density(nets, task, share))
-    starts.solve_linear_parts(nets, task, share)
-    descent = Descent(nets, task, share, settings.inverse_weight)
+    split = data.rows_for(trained.repeats)
+    split = split.weighted(inverse_density(nets, data, split))
+    starts.solve_linear_parts(nets, data, split)
+    descent = Descent(nets, data, split, settings.inverse_weight)
     _run(descent, settings.steps, "NIS+")
     return StageOutcome(descent.best, trained.repeats, descent.running)
 
 
-def inverse_density(nets: Squeezers, task: Task, share: Share) -> Tensor:
+def inverse_density(nets: Squeezers, data: TrainingData, split: MemberRows) -> Tensor:
     """For each member, weights under which its macro states are about uniform."""
     weights = []
     for member, q in enumerate(nets.dims.tolist()):
-        z = nets[[member]].encode(task.x.T[None])[0, :q].T.double().cpu()
-        rows = share.training[member].nonzero()[:, 0]
+        z = nets[[member]].encode(data.x.T[None])[0, :q].T.double().cpu()
+        rows = split.training[member].nonzero()[:, 0]
         z = z @ inverse_root(z[rows].T.cov().reshape(q, q))
-        landmarks = rows[torch.randperm(len(rows), generator=task.generator)[:_LANDMARKS]]
+        landmarks = rows[torch.randperm(len(rows), generator=data.generator)[:_LANDMARKS]]
         reach = KDTree(z[landmarks].numpy()).query(z.numpy(), [_NEIGHBOURS])[0][:, 0]
         # The volume that holds a fixed number of neighbours. Outliers must not take all the weight.
         volume = q * torch.from_numpy(reach).clamp_min(1e-3).log()
@@ -113,8 +113,8 @@ def inverse_density(nets: Squeezers, task: Task, share: Share) -> Tensor:
     return torch.stack(weights)
 
 
-def _check_memory(task: Task, members: int, most: int) -> None:
-    rows, d = task.x.shape
+def _check_memory(data: TrainingData, members: int, most: int) -> None:
+    rows, d = data.x.shape
     weights = sum(map(math.prod, WeightShapes(d, most, inverse=True).shapes.values()))
     each = 32 * rows + 64 * (weights + d * d) + 150_000 * (d + 16)
     memory.require(members * each, "This sweep", "Try fewer dims or repeats at a time.")

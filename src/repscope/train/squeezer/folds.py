@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from repscope.stats.folds import assign_folds
+
 FOLDS = 5
 _BLOCKS = 50
 _GAP = 0.05
@@ -38,7 +40,9 @@ class PairFolds:
         return rest & ~self.test(repeat) if tested else rest
 
 
-def split(trajectory: np.ndarray, state: np.ndarray | None, rng: np.random.Generator) -> PairFolds:
+def assign_pair_folds(
+    trajectory: np.ndarray, state: np.ndarray | None, rng: np.random.Generator
+) -> PairFolds:
     """The pairs are in the order of their ``trajectory``, and then in that of time.
 
     Args:
@@ -48,13 +52,13 @@ def split(trajectory: np.ndarray, state: np.ndarray | None, rng: np.random.Gener
     rows = np.arange(count)
     start = np.searchsorted(trajectory, trajectory)
     # Short trajectories and lone pairs travel with their neighbours, which they may continue.
-    fold = _deal(np.unique(start * _BLOCKS // count, return_inverse=True)[1], rng)
+    fold = _interleaved(start * _BLOCKS // count, rng)
     held_out = "whole trajectories" if trajectory[-1] < 0.9 * count else "blocks of rows"
     if np.bincount(fold, minlength=FOLDS).min() < _SMALLEST_FOLD * count:
-        fold, held_out = _stretches(trajectory), "stretches of time"
+        fold, held_out = _contiguous(trajectory), "stretches of time"
     if state is not None and _hides_a_state(fold, state):
         # Nothing can be learnt of a state from the others, and its visits share no noise to leak.
-        fold, held_out = _deal(rows * _BLOCKS // count, rng), "blocks of rows"
+        fold, held_out = _interleaved(rows * _BLOCKS // count, rng), "blocks of rows"
     if count > _MOST_PAIRS:
         fold[rng.permutation(count)[_MOST_PAIRS:]] = -1
     block = rows * min(2 * _BLOCKS, count) // count
@@ -69,16 +73,13 @@ def _hides_a_state(fold: np.ndarray, state: np.ndarray) -> bool:
     return bool((np.count_nonzero(common, axis=1) <= 2).any())
 
 
-def _deal(unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each unit in turn goes to the lightest fold, so that sorted rows reach every fold."""
-    load, chosen = np.zeros(FOLDS), []
-    for size in np.bincount(unit):
-        chosen.append(int((load + 0.5 * size * rng.random(FOLDS)).argmin()))
-        load[chosen[-1]] += size
-    return np.array(chosen)[unit]
+def _interleaved(block: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Every five neighbouring blocks are a stratum, so that sorted rows reach every fold."""
+    block = np.unique(block, return_inverse=True)[1]
+    return assign_folds(block, block // FOLDS, FOLDS, rng)
 
 
-def _stretches(trajectory: np.ndarray) -> np.ndarray:
+def _contiguous(trajectory: np.ndarray) -> np.ndarray:
     """Unbroken fifths. Finer blocks would let a network fill in a slow path between them."""
     count = len(trajectory)
     fold = np.arange(count) * FOLDS // count

@@ -102,10 +102,10 @@ class Squeezers:
     def parts(self) -> dict[str, Tensor]:
         """Views of ``weights``, by name."""
         shapes = self.layout.shapes
-        pieces = self.weights.split([math.prod(shape) for shape in shapes.values()], 1)
+        flat = self.weights.split([math.prod(shape) for shape in shapes.values()], 1)
         return {
-            name: piece.unflatten(1, shape)
-            for (name, shape), piece in zip(shapes.items(), pieces, strict=True)
+            name: part.unflatten(1, shape)
+            for (name, shape), part in zip(shapes.items(), flat, strict=True)
         }
 
     def encode(self, x: Tensor) -> Tensor:
@@ -137,7 +137,7 @@ class Squeezers:
     def predict(self, x: Tensor, net: str = "dynamics") -> Tensor:
         return self.decode(self.step(self.encode(x), net))
 
-    def bend(self, net: str, x: Tensor) -> Tensor:
+    def nonlinear(self, net: str, x: Tensor) -> Tensor:
         """The part of a network's output that is not affine."""
         parts = self.parts
         for layer in "01":
@@ -145,7 +145,7 @@ class Squeezers:
         return parts[f"{net}.weight2"] @ x
 
     def _mlp(self, net: str, x: Tensor) -> Tensor:
-        bent = self.bend(net, x) + self.parts[f"{net}.bias2"]
+        bent = self.nonlinear(net, x) + self.parts[f"{net}.bias2"]
         return torch.baddbmm(bent, self.parts[f"{net}.linear"], x)
 
     def _coupling(self, net: str, given: Tensor, moved: Tensor) -> tuple[Tensor, Tensor]:
@@ -154,8 +154,8 @@ class Squeezers:
         return scale.tanh() * moved, shift * moved
 
     def _two_couplings(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        turned = self.entry @ x
-        z, u = turned[:, : self.layout.macro] * self._kept, turned * self._dropped
+        mixed = self.entry @ x
+        z, u = mixed[:, : self.layout.macro] * self._kept, mixed * self._dropped
         scale, shift = self._coupling("first", z, self._dropped)
         u = torch.addcmul(shift, u, scale.exp())
         scale, shift = self._coupling("second", u, self._kept)

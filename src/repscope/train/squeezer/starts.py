@@ -7,7 +7,7 @@ from torch import Tensor
 
 from repscope.train.squeezer.coordinates import inverse_root
 from repscope.train.squeezer.network import Squeezers, WeightShapes
-from repscope.train.squeezer.task import Share, Task
+from repscope.train.squeezer.training_data import MemberRows, TrainingData
 
 # Keeps the dropped coordinates from being tied to a kept one that hardly predicts itself.
 _RIDGE = 0.01
@@ -32,46 +32,46 @@ def regress(x: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     return matrix, y_mean - matrix @ x_mean
 
 
-def solve_linear_parts(nets: Squeezers, task: Task, share: Share) -> None:
+def solve_linear_parts(nets: Squeezers, data: TrainingData, split: MemberRows) -> None:
     """Set the affine part of the dynamics, in place, to what the rest leaves to be explained."""
     for member, q in enumerate(nets.dims.tolist()):
-        rows, one = share.training[member].nonzero().T, nets[[member]]
-        z, z_next = map(one.encode, task.states(rows))
+        rows, one = split.training[member].nonzero().T, nets[[member]]
+        z, z_next = map(one.encode, data.states(rows))
         directions = {"dynamics": (z, z_next), "inverse": (z_next, z)}
         for net, (given, wanted) in list(directions.items())[: 1 + nets.layout.inverse]:
-            left = wanted - one.bend(net, given)
-            matrix, offset = regress(given[0, :q], left[0, :q], share.training[member, rows[0]])
+            left = wanted - one.nonlinear(net, given)
+            matrix, offset = regress(given[0, :q], left[0, :q], split.training[member, rows[0]])
             nets.parts[f"{net}.linear"][member, :q, :q] = matrix - torch.eye(q).to(matrix)
             nets.parts[f"{net}.bias2"][member, :q, 0] = offset
 
 
-def micro_start(task: Task, share: Share, inverse: bool) -> Squeezers:
-    d = task.coordinates.rank
-    same = torch.eye(d).to(task.x).repeat(len(share.training), 1, 1)
-    return _start(task, share, WeightShapes(d, d, inverse), [d] * len(same), same)
+def micro_start(data: TrainingData, split: MemberRows, inverse: bool) -> Squeezers:
+    d = data.coordinates.rank
+    same = torch.eye(d).to(data.x).repeat(len(split.training), 1, 1)
+    return _start(data, split, WeightShapes(d, d, inverse), [d] * len(same), same)
 
 
 def macro_start(
-    task: Task, share: Share, dims: list[int], bases: list[Tensor], inverse: bool
+    data: TrainingData, split: MemberRows, dims: list[int], bases: list[Tensor], inverse: bool
 ) -> Squeezers:
     """Each member keeps the first rows of its orthogonal basis."""
     entries = []
-    for q, basis, weights in zip(dims, bases, share.training, strict=True):
-        x, x_next = (basis @ side[0].double() for side in task.states(weights.nonzero().T))
+    for q, basis, weights in zip(dims, bases, split.training, strict=True):
+        x, x_next = (basis @ side[0].double() for side in data.states(weights.nonzero().T))
         matrix, _ = regress(x[:q], x_next, weights[weights > 0])
         # A shear, after which what z predicts of the dropped coordinates follows from z's future.
         own, rest = matrix[:q], matrix[q:]
         shear = rest @ own.T @ torch.linalg.inv(own @ own.T + _RIDGE * torch.eye(q).to(own))
         entries.append(torch.cat([basis[:q], basis[q:] - shear @ basis[:q]]))
-    layout = WeightShapes(task.coordinates.rank, max(dims), inverse)
-    return _start(task, share, layout, dims, torch.stack(entries))
+    layout = WeightShapes(data.coordinates.rank, max(dims), inverse)
+    return _start(data, split, layout, dims, torch.stack(entries))
 
 
 def _start(
-    task: Task, share: Share, layout: WeightShapes, dims: list[int], entry: Tensor
+    data: TrainingData, split: MemberRows, layout: WeightShapes, dims: list[int], entry: Tensor
 ) -> Squeezers:
-    weights = layout.initial(len(dims), task.generator).to(task.x.device)
+    weights = layout.initial(len(dims), data.generator).to(data.x.device)
     kept = torch.tensor(dims, device=weights.device)
     nets = Squeezers(layout, kept, entry.float(), torch.linalg.inv(entry).float(), weights)
-    solve_linear_parts(nets, task, share)
+    solve_linear_parts(nets, data, split)
     return nets

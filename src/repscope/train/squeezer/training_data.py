@@ -11,7 +11,7 @@ from repscope.core.errors import InputError, counted
 from repscope.data.timeseries.pairs import Pairs
 from repscope.data.timeseries.trajectories import discrete_states
 from repscope.train.squeezer.coordinates import Coordinates, whiten
-from repscope.train.squeezer.folds import PairFolds, split
+from repscope.train.squeezer.folds import PairFolds, assign_pair_folds
 
 FEWEST_PAIRS = 50
 MOST_COLUMNS = 256
@@ -20,7 +20,7 @@ _MOST_CHECKED = 2000
 
 
 @dataclass(frozen=True)
-class Task:
+class TrainingData:
     """What every stage of training shares.
 
     Attributes:
@@ -40,7 +40,7 @@ class Task:
         rows = rows.to(self.x.device)
         return self.x[rows].mT, self.x_next[rows].mT
 
-    def share(self, repeats: Tensor) -> "Share":
+    def rows_for(self, repeats: Tensor) -> "MemberRows":
         """The rows of members that belong to these repeats of the experiment."""
         training = torch.stack([self.folds.training(r, self.tested) for r in repeats.tolist()])
         # Members of one repeat are checked on the same rows, so that their scores compare.
@@ -49,13 +49,13 @@ class Task:
         spaced = [
             checked[r][torch.arange(count) * len(checked[r]) // count] for r in repeats.tolist()
         ]
-        return Share(
+        return MemberRows(
             training.double(), torch.stack(spaced), torch.ones(len(repeats), count).double()
         )
 
 
 @dataclass(frozen=True)
-class Share:
+class MemberRows:
     """Each member's rows.
 
     Attributes:
@@ -80,7 +80,7 @@ class Share:
         return torch.multinomial(self.training, count, replacement=True, generator=generator)
 
 
-def prepare(pairs: Pairs, seed: int, device: torch.device, tested: bool) -> Task:
+def prepare(pairs: Pairs, seed: int, device: torch.device, tested: bool) -> TrainingData:
     if (columns := pairs.x.shape[1]) > MOST_COLUMNS and len(pairs) >= FEWEST_PAIRS:
         raise InputError(
             f"The states have {columns:,} variables, and the most is {MOST_COLUMNS}. Keep their "
@@ -90,12 +90,12 @@ def prepare(pairs: Pairs, seed: int, device: torch.device, tested: bool) -> Task
     coordinates = whiten(pairs)
     _check_length(pairs, _PAIRS_PER_DIRECTION * coordinates.rank)
     rng = np.random.default_rng(seed)
-    folds = split(pairs.trajectory, discrete_states(pairs.x.numpy()), rng)
+    folds = assign_pair_folds(pairs.trajectory, discrete_states(pairs.x.numpy()), rng)
     used = folds.fold >= 0
     folds = replace(folds, fold=folds.fold[used], block=folds.block[used])
-    x, x_next = (coordinates.enter(s[used]).float().to(device) for s in (pairs.x, pairs.x_next))
+    x, x_next = (coordinates.transform(s[used]).float().to(device) for s in (pairs.x, pairs.x_next))
     generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-    return Task(coordinates, folds, x, x_next, tested, generator)
+    return TrainingData(coordinates, folds, x, x_next, tested, generator)
 
 
 def _check_length(pairs: Pairs, fewest: int) -> None:
