@@ -144,6 +144,12 @@ def test_a_map_that_no_sampler_settles_uses_its_budget_and_no_more(effort):
     assert 0.5 < sum(rows) / (effort * 17e6) < 1.05
 
 
+def test_next_to_no_effort_still_gives_true_bounds():
+    case = turned(torch.square, 2, 0.02, 1)
+    found = estimate(case, effort=1e-12)
+    assert found.low <= case.exact <= found.high
+
+
 def test_a_constant_map_has_next_to_none_and_says_why():
     found = rs.effective_information(lambda x: 0 * x + 0.1, dim=3, sigma=0.1, L=1)
     assert (found.low, found.flags) == (0, ("constant",))

@@ -63,10 +63,11 @@ class _Search:
         self.measured: list[Run] = []
 
     def closes_gap(self) -> bool:
-        """The order. Many branches call for starts, and curved posteriors for draws."""
-        linear, nested, inverse = (
-            partial(kind, self.channel) for kind in (LinearImportance, Nested, InverseImportance)
-        )
+        """The fixed order. ``linear`` takes draws, ``nested`` bits, and ``inverse`` starts, which
+        many branches call for, and draws, which curved posteriors do.
+        """
+        linear, nested = partial(LinearImportance, self.channel), partial(Nested, self.channel)
+        inverse = partial(InverseImportance, self.channel)
         return (
             self._settles(self._pilot(linear(4)))  # works at any width, whatever the budget
             or self._try(linear(32), nested(10), nested(12), inverse(2, 16), nested(14))
@@ -161,7 +162,7 @@ class _Search:
             log_c += best.bounds.variance / 2 if best.gap < 2 else 0
         rows = 2048 if self.channel.n <= 2 else 4096
         least = max(SHARED_BITS, int(log_c / math.log(2)))
-        enough = max(least, math.ceil((log_c - math.log(math.expm1(self.goal))) / math.log(2)))
+        enough = max(least, math.ceil((log_c - math.log(self.goal)) / math.log(2)))
         for bits in range(min(enough, int(math.log2(max(1, self.left))), 31), least - 1, -1):
             sampler, gap = Nested(self.channel, bits), math.log1p(math.exp(log_c) / 2**bits)
             if gap <= most_gap and sampler.evaluations(rows) <= self.left:

@@ -44,7 +44,7 @@ class Descent:
         self._best = weights.clone()
         self._rate = torch.full((len(nets), 1), _RATE).to(weights)
         self._stale = torch.zeros(len(nets), dtype=torch.long)
-        # The best of many validations wins a little by chance, which must not displace an exact start.
+        # The best of many scores wins a little by chance, which must not displace an exact start.
         self._chance = 0.001 + 2 / split.validation.shape[1]
         self.score = self._validate(nets, split) - 2 * self._chance
 
