@@ -130,7 +130,7 @@ def test_wide_bounds_say_so_and_effort_narrows_them():
     assert better.high - better.low < (rough.high - rough.low) / 2
 
 
-@pytest.mark.parametrize("effort", [0.02, 0.1])
+@pytest.mark.parametrize("effort", [0.05, 0.2])
 def test_a_map_that_no_sampler_settles_uses_its_budget_and_no_more(effort):
     rows = []
 

@@ -6,15 +6,13 @@ exact draw from the posterior. It is slow, but needs neither few branches nor a 
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from repscope.analyses.effective_information.channel import Channel, Draws, Stream
-from repscope.analyses.effective_information.importance import both_means
+from repscope.analyses.effective_information.channel import Channel, Stream
+from repscope.analyses.effective_information.importance import ImportanceSampler
 
-_NUMBERS_AT_ONCE = {"cpu": 2**16, "cuda": 2**24}
 TUNING_STEPS = 120
 # The share of momentum that a step keeps, and of steps to accept: with a gradient, and without.
 _KEPT = {True: 0.7, False: 0.4}
@@ -58,9 +56,8 @@ class AnnealingPath:
 
 
 @dataclass(frozen=True)
-class Annealing:
-    name: ClassVar[str] = "annealed importance sampling"
-    channel: Channel
+class Annealing(ImportanceSampler):
+    name = "annealed importance sampling"
     path: AnnealingPath
     steps: int
     forward: int = 1
@@ -68,14 +65,10 @@ class Annealing:
     def evaluations(self, rows: int) -> float:
         return self.steps * rows * (self.forward + 1) * (1 + self.channel.differentiable)
 
-    def log_density(self, draws: Draws) -> tuple[Tensor, Tensor]:
-        channel = self.channel
-        width = (self.forward + 1) * min(16, max(channel.n, channel.m))
-        parts = math.ceil(len(draws.y) * width / _NUMBERS_AT_ONCE.get(channel.device.type, 2**16))
-        batches = zip(draws.u.chunk(parts), draws.y.chunk(parts), strict=True)
-        return both_means(torch.cat([self._weights(u, y) for u, y in batches]))
+    def _numbers_per_row(self) -> int:
+        return 4 * (self.forward + 1) * min(16, max(self.channel.n, self.channel.m))
 
-    def _weights(self, u: Tensor, y: Tensor) -> Tensor:
+    def _log_weights(self, u: Tensor, y: Tensor) -> Tensor:
         channel = self.channel
         starts = torch.cat([u[None], channel.uniform(self.forward, *u.shape)])
         chains = _Chains(channel, starts, y)

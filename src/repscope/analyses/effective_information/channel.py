@@ -5,9 +5,10 @@ normalising constant, which cancels: the likelihood is exp(-|y - g(u)|²/2).
 """
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -31,7 +32,8 @@ class Draws:
     replicates: int
 
 
-class Sampler(Protocol):
+@dataclass(frozen=True)
+class Sampler(ABC):
     """An unbiased estimator of the density p(y).
 
     By Jensen's inequality its logarithm is too low on average. Run with the true input in the
@@ -39,15 +41,14 @@ class Sampler(Protocol):
     so long as nothing else about it depends on the true input.
     """
 
-    @property
-    def name(self) -> str: ...
+    name: ClassVar[str]
+    channel: "Channel"
 
-    @property
-    def channel(self) -> "Channel": ...
-
+    @abstractmethod
     def evaluations(self, rows: int) -> float:
         """About how many of the map that many rows take. Heavier work counts as more of them."""
 
+    @abstractmethod
     def log_density(self, draws: Draws) -> tuple[Tensor, Tensor]:
         """Each row's ln p(y), from below and from above."""
 

@@ -5,13 +5,13 @@ Monte Carlo.
 """
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from repscope.analyses.effective_information.channel import Channel, Draws
+from repscope.analyses.effective_information.channel import Channel, Draws, Sampler
 from repscope.analyses.effective_information.nested import Grid
 from repscope.analyses.effective_information.proposals import PRIOR, Proposals, posterior_factor
 
@@ -21,35 +21,50 @@ _MOST_ITERATIONS = 24
 _DEFENCE = 0.04
 
 
+class ImportanceSampler(Sampler):
+    """Estimates p(y) by a mean of weights, for a batch of rows at a time."""
+
+    @abstractmethod
+    def _numbers_per_row(self) -> int: ...
+
+    @abstractmethod
+    def _log_weights(self, u: Tensor, y: Tensor) -> Tensor:
+        """For each row, that of its true input ``u``, and then those of the draws."""
+
+    def log_density(self, draws: Draws) -> tuple[Tensor, Tensor]:
+        rows = max(4, _NUMBERS_AT_ONCE.get(draws.y.device.type, 2**18) // self._numbers_per_row())
+        logs = torch.cat(list(map(self._log_weights, draws.u.split(rows), draws.y.split(rows))))
+        # Equal counts on both sides make their biases nearly cancel in the midpoint of the bounds.
+        count = math.log(logs.shape[1] - 1)
+        return logs[:, 1:].logsumexp(1) - count, logs[:, :-1].logsumexp(1) - count
+
+
 @dataclass(frozen=True)
-class LinearImportance:
+class LinearImportance(ImportanceSampler):
     """Draws from the linear proposal: nearly exact for linear maps, and cheap at any width."""
 
-    name: ClassVar[str] = "importance sampling from a linear fit"
-    channel: Channel
+    name = "importance sampling from a linear fit"
     draws: int
 
     def evaluations(self, rows: int) -> float:
         return rows * (self.draws + 1)
 
-    def log_density(self, draws: Draws) -> tuple[Tensor, Tensor]:
-        channel, found = self.channel, []
-        width = self.draws * max(channel.n, channel.m)
-        for u, y in _batches(draws, min(width, 64 * self.draws)):
-            proposals = channel.linear_proposal(y)
-            uniform = channel.rand(len(y), self.draws, channel.n)
-            first = torch.zeros(uniform.shape[:2], dtype=torch.long, device=y.device)
-            points = torch.cat([u[:, None], proposals.draw(first, uniform)], 1)
-            found.append(_likelihood(channel, points, y) - proposals.log_ratio(points)[:, 0])
-        return both_means(torch.cat(found))
+    def _numbers_per_row(self) -> int:
+        return self.draws * min(64, max(self.channel.n, self.channel.m))
+
+    def _log_weights(self, u: Tensor, y: Tensor) -> Tensor:
+        channel, proposal = self.channel, self.channel.linear_proposal(y)
+        first = torch.zeros(len(y), self.draws, dtype=torch.long, device=y.device)
+        drawn = proposal.draw(first, channel.rand(len(y), self.draws, channel.n))
+        points = torch.cat([u[:, None], drawn], 1)
+        return _likelihood(channel, points, y) - proposal.log_ratio(points)[:, 0]
 
 
 @dataclass(frozen=True)
-class InverseImportance:
+class InverseImportance(ImportanceSampler):
     """Solves g(u) = y from several starts, and draws from a Gaussian around each solution."""
 
-    name: ClassVar[str] = "importance sampling around the map's inverses"
-    channel: Channel
+    name = "importance sampling around the map's inverses"
     starts: int
     draws: int
 
@@ -60,12 +75,11 @@ class InverseImportance:
         scoring = (self.draws + self.starts) * (self.starts + 1)
         return rows * (search + scoring * min(1, 256 / self.channel.map.widest))
 
-    def log_density(self, draws: Draws) -> tuple[Tensor, Tensor]:
+    def _numbers_per_row(self) -> int:
         n, m = self.channel.n, self.channel.m
-        width = self.starts * n * max(n, m, self.draws, self.starts) // 2
-        return both_means(torch.cat([self._weights(u, y) for u, y in _batches(draws, width)]))
+        return self.starts * n * max(n, m, self.draws, self.starts) // 2
 
-    def _weights(self, u: Tensor, y: Tensor) -> Tensor:
+    def _log_weights(self, u: Tensor, y: Tensor) -> Tensor:
         channel = self.channel
         proposals, shares = self._propose(y, channel.linear_proposal(y))
         which = torch.multinomial(shares, self.draws, True, generator=channel.generator)
@@ -112,15 +126,6 @@ class InverseImportance:
         return starts
 
 
-def both_means(logs: Tensor) -> tuple[Tensor, Tensor]:
-    """The log of each row's mean weight: without the true input's, which is first, and with it.
-
-    Equal counts on both sides make their biases nearly cancel in the midpoint of the bounds.
-    """
-    count = math.log(logs.shape[1] - 1)
-    return logs[:, 1:].logsumexp(1) - count, logs[:, :-1].logsumexp(1) - count
-
-
 def _solve(channel: Channel, u: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Damped Gauss-Newton in the cube: the solutions, their outputs and their slopes."""
     out = channel(u)
@@ -151,8 +156,3 @@ def _solve(channel: Channel, u: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tens
 
 def _likelihood(channel: Channel, points: Tensor, y: Tensor) -> Tensor:
     return (channel(points) - y[:, None]).square_().sum(-1) / -2
-
-
-def _batches(draws: Draws, width: int) -> list[tuple[Tensor, Tensor]]:
-    rows = max(4, _NUMBERS_AT_ONCE.get(draws.y.device.type, 2**18) // width)
-    return list(zip(draws.u.split(rows), draws.y.split(rows), strict=True))

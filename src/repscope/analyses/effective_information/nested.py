@@ -6,12 +6,17 @@ It asks nothing of the map, and reaches about ln(candidates) nats.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from repscope.analyses.effective_information.channel import REPLICATES, Channel, Draws, Stream
+from repscope.analyses.effective_information.channel import (
+    REPLICATES,
+    Channel,
+    Draws,
+    Sampler,
+    Stream,
+)
 
 # From here on replicates share their candidates. A set of M moves the bounds by about 1/√M, which
 # the margins then cover, though the replicates' spread does not show it.
@@ -51,11 +56,10 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Nested:
+class Nested(Sampler):
     """One candidate in each cell of a grid. The true input stands in for its own cell's."""
 
-    name: ClassVar[str] = "nested Monte Carlo"
-    channel: Channel
+    name = "nested Monte Carlo"
     bits: int
 
     def evaluations(self, rows: int) -> float:

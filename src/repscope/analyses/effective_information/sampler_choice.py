@@ -63,11 +63,10 @@ class _Search:
         self.measured: list[Run] = []
 
     def closes_gap(self) -> bool:
-        """The fixed order. ``linear`` takes draws, ``nested`` bits, and ``inverse`` starts, which
-        many branches call for, and draws, which curved posteriors do.
-        """
+        """Whether a sampler's bounds meet, as they are tried from the least work up."""
+        # Many branches call for more starts, and curved posteriors for more draws.
         linear, nested = partial(LinearImportance, self.channel), partial(Nested, self.channel)
-        inverse = partial(InverseImportance, self.channel)
+        inverse = partial(InverseImportance, self.channel)  # starts, draws
         return (
             self._settles(self._pilot(linear(4)))  # works at any width, whatever the budget
             or self._try(linear(32), nested(10), nested(12), inverse(2, 16), nested(14))
@@ -149,8 +148,9 @@ class _Search:
         return {r.sampler.bits: r.gap for r in self.measured if isinstance(r.sampler, Nested)}
 
     def _large_grid(self, most_gap: float = math.inf) -> Run | None:
-        """The grid that should close the gap, or the largest that fits. It gets no pilot run,
-        which would take as many evaluations as the run.
+        """The grid that should close the gap, or else the largest that the budget holds.
+
+        It gets no pilot run, which would take as many evaluations as the run.
         """
         # The gap is near ln(1 + c / candidates). c is at least exp(EI), and more where rows differ.
         if gaps := self._grid_gaps():
