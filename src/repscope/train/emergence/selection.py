@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import eigvalsh
 
+from repscope.stats.intervals import margin_of_mean, t_quantile
 from repscope.train.emergence.scores import DimensionScores
 
 # A macro state may lose this share of what one of its own coordinates predicts...
@@ -105,6 +106,4 @@ def _is_positive(values: np.ndarray, block: np.ndarray) -> bool:
 
 
 def _mean_and_error(values: np.ndarray, block: np.ndarray) -> tuple[float, float]:
-    totals = np.bincount(block, values - values.mean())
-    spread = np.sqrt(len(totals) / (len(totals) - 1) * np.square(totals).sum())
-    return float(values.mean()), float(spread / len(values))
+    return float(values.mean()), margin_of_mean(values, block) / t_quantile(block.max() + 1)
