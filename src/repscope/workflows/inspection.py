@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from inspect import signature
 from os import PathLike
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 import torch
@@ -116,6 +116,7 @@ def inspect(
         'early'
     """
     options = _passed_on(locals())
+    model = cast(ModelLike, source)  # wherever there is data to run it on
     if target is None and (cue is not None or information):
         analysis = "Reliance" if cue is not None else "Information"
         raise InputError(f"{analysis} needs a target too. Name the label with target= (--target).")
@@ -125,7 +126,7 @@ def inspect(
         acts = as_activations(activations)
     elif data is not None:
         _check_names(data, options, [*_listed(target), groups, split, cue, color])
-        acts = capture(source, data, seed=seed, device=device, **_only(options, _CAPTURE))
+        acts = capture(model, data, seed=seed, device=device, **_only(options, _CAPTURE))
     elif isinstance(source, torch.nn.Module) or options.keys() - {"layers"}:
         raise InputError("To run a model, give it data too. Activations take no options for that.")
     else:
@@ -167,7 +168,7 @@ def inspect(
         first = next(iter(_listed(target)), series[0])
         # Given a file of named arrays, reliance alone would take them for stored layers.
         samples = open_samples(data, Rejects(skip=True), column=column, root=root)
-        attempt("Reliance was", partial(reliance, source, samples, cue, first, **running))
+        attempt("Reliance was", partial(reliance, model, samples, cue, first, **running))
     if information or (information is None and cue is not None):
         for one, label in zip(targets, series, strict=True):
             grouping = None if one.name in own else groups

@@ -85,7 +85,7 @@ def run(
     result: rs.Result
     with rs.show_progress():
         if on_the_fly or (can_stream and running.pool == "none"):
-            a, b = (*sources, None)[:2]
+            a, b = sources[0], sources[1] if sources[1:] else None
             options |= running.arguments() | {"keep": not on_the_fly}
             result = rs.compare_on_the_fly(a, b, data, named, **options)
         elif len(sides := running.open(sources, data, [groups])) > 2:
