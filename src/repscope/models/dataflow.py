@@ -4,19 +4,20 @@ Shapes alone cannot tell channels from positions. Operations can: a convolution 
 second and a linear map puts them last, and every other operation inherits from its input.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
+
+from repscope.models.hooks import OperationWatcher
 
 _CHANNELS_FIRST = ("conv1d", "conv2d", "conv3d", "batch_norm", "group_norm", "instance_norm")
 _FEATURES_LAST = ("linear", "lstm", "gru", "rnn_tanh", "rnn_relu", "multi_head_attention_forward")
 _NORMS = ("layer_norm", "rms_norm")
 
 
-class Dataflow(TorchFunctionMode):
+class Dataflow(OperationWatcher):
     """While active, notes the axis of features of each tensor for which that can be known.
 
     Attributes:
@@ -32,17 +33,9 @@ class Dataflow(TorchFunctionMode):
     def axis(self, tensor: torch.Tensor) -> int | None:
         return self._axes.get(tensor)
 
-    def __torch_function__(
-        self,
-        function: Callable[..., Any],
-        types: Any,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        result = function(*args, **kwargs or {})
-        name = getattr(function, "__name__", "")
+    def watch(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         self.packs |= name == "_pack_padded_sequence"
-        inputs = list(_tensors([args, list((kwargs or {}).values())]))
+        inputs = list(_tensors([args, list(kwargs.values())]))
         if (fixed := _convention(name, args)) is not None:
             # It says as much about what went in as about what came out.
             read = inputs[:1] if name not in ("addmm", "embedding", "stft") else []
@@ -54,7 +47,6 @@ class Dataflow(TorchFunctionMode):
             for tensor in (t for t in _tensors(result) if t not in self._axes and t.ndim):
                 if (axis := _inherit(source, self._axes[source], tensor)) is not None:
                     self._axes[tensor] = axis
-        return result
 
 
 def _convention(name: str, args: Sequence[Any]) -> int | None:

@@ -1,4 +1,4 @@
-"""Forward hooks that live only as long as a ``with`` block."""
+"""Watching modules, or torch's own functions, for as long as a ``with`` block lasts."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 
 class ModuleCall(NamedTuple):
@@ -43,3 +44,15 @@ def hooked(
             register = module.register_forward_pre_hook if before else module.register_forward_hook
             handles.enter_context(register(partial(run, name), prepend=first, with_kwargs=True))
         yield
+
+
+class OperationWatcher(TorchFunctionMode):
+    """While active, tells ``watch`` of each call of a torch function once it has returned."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        self.watch(getattr(func, "__name__", ""), args, kwargs or {}, result)
+        return result
+
+    def watch(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        raise NotImplementedError

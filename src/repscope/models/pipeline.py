@@ -15,7 +15,7 @@ from repscope.models.checking import CheckedSamples
 from repscope.models.feed import Feed
 from repscope.models.hook_points import find_body
 from repscope.models.options import Options
-from repscope.models.session import ModelError, ModelSession
+from repscope.models.session import ModelError, ModelSession, Trace
 
 T = TypeVar("T")
 Outputs = dict[str, torch.Tensor]
@@ -27,7 +27,7 @@ _MOST_PADDING = {"cpu": 1 / 128}
 
 
 class Pipeline:
-    """An open session on some data: its adapter, its layers' axes, and who may share a batch.
+    """An open session on some data: its adapter, its layers' axes, and how it may be batched.
 
     Nothing is assumed about the model: samples are batched, or padded, only once doing so has
     been seen to leave a sample's values as they are alone.
@@ -44,10 +44,8 @@ class Pipeline:
         self, session: ModelSession, samples: CheckedSamples, options: Options, whole: bool = False
     ) -> None:
         def adapt(example: Any) -> Adapter:
-            model = session.module
-            session.choose_body(
-                model if whole else find_body(model, kind_of(example), options.layers)
-            )
+            body = None if whole else find_body(session.module, kind_of(example), options.layers)
+            session.choose_body(session.module if body is None else body)
             return choose_adapter(session, example, options)
 
         self.session, self.feed = session, Feed(samples, adapt)
@@ -56,11 +54,8 @@ class Pipeline:
 
     def choose_layers(self, options: Options) -> None:
         """Find these layers and try them out, in place of any that were chosen before."""
-        self.batch_size, self.repeatable, self.session.sequence_first = (
-            options.batch_size,
-            True,
-            False,
-        )
+        self.batch_size, self.repeatable = options.batch_size, True
+        self.session.sequence_first = False
         self.notes: list[str] = []
         self._padded_safely: tuple[int, int] | None = None
         # Trials are cheapest on a short window, and tell most when a second has its shape.
@@ -79,7 +74,7 @@ class Pipeline:
         self._drop_batchless()
         self.sample_shapes = {name: self._sample_shape(name, self._alone) for name in self.layouts}
         longest = ordered[-1] if ordered[-1].shape != window.shape else None
-        self._find_features(longest, options.feature_axis, trace.feature_axes)
+        self._find_features(longest, options, trace)
         self.example = window, {n: self.arranged(n, t, [window]) for n, t in self._alone.items()}
 
     def record(
@@ -136,12 +131,10 @@ class Pipeline:
             axis = find_batch_axis(self._alone[name].shape, output.shape, len(trio))
             if axis is not None:
                 layout = self.layouts[name] = Layout(output.ndim, axis, output.shape[axis] > 3, 0)
-                for found, alone in zip(
-                    layout.by_sample(output, 3)[1:], (self._alone, faint), strict=True
-                ):
-                    clean &= alone[name].numel() == found.numel() and self.close(
-                        found, layout.by_sample(alone[name], 1)[0]
-                    )
+                _, *in_batch = layout.by_sample(output, 3)
+                for found, alone in zip(in_batch, (self._alone[name], faint[name]), strict=True):
+                    fits = alone.numel() == found.numel()
+                    clean &= fits and self.close(found, layout.by_sample(alone, 1)[0])
             elif output.shape == self._alone[name].shape:
                 del self.layouts[name]
             else:
@@ -192,12 +185,8 @@ class Pipeline:
     def _sample_shape(self, name: str, outputs: Outputs) -> tuple[int, ...]:
         return tuple(self.layouts[name].by_sample(outputs[name], 1).shape[1:])
 
-    def _find_features(
-        self,
-        other: Window | None,
-        given: int | Mapping[str, int] | None,
-        traced: Mapping[str, int | None],
-    ) -> None:
+    def _find_features(self, other: Window | None, options: Options, trace: Trace) -> None:
+        given = options.feature_axis
         for name in given if isinstance(given, Mapping) else ():
             check_choice("layer, for feature_axis,", name, self.layouts)
         # A second length shows which axes vary. Hidden states have no need of that.
@@ -211,7 +200,7 @@ class Pipeline:
             varying = [at for at, size in enumerate(shape) if second[at : at + 1] != (size,)]
             axis = given.get(name) if isinstance(given, Mapping) else given
             if axis is None or len(shape) == 1:
-                seen = layout.without_batch(traced[name], self._alone[name].ndim)
+                seen = layout.without_batch(trace.feature_axes[name], self._alone[name].ndim)
                 if point.module is None and len(shape) == 2:  # hidden states are tokens by features
                     seen = 1
                 axis, sure = find_feature_axis(shape, seen, varying)
@@ -253,9 +242,8 @@ class Pipeline:
 
     def close(self, found: torch.Tensor, expected: torch.Tensor, slack: float = 1) -> bool:
         """Whether two outputs differ by no more than rounding."""
-        tolerance = max(
-            slack * _TOLERANCE, 4 * torch.finfo(self.session.dtype or torch.float32).eps
-        )
+        rounding = torch.finfo(self.session.dtype or torch.float32).eps
+        tolerance = max(slack * _TOLERANCE, 4 * rounding)
         if found.shape != expected.shape:
             return False
         found, expected = (t.cpu().double().nan_to_num(0, 0, 0) for t in (found, expected))

@@ -17,6 +17,7 @@ from repscope.core.devices import CPU, pick_device
 from repscope.core.errors import InputError
 from repscope.core.factories import parse_factory
 from repscope.engine.precision import exact_products
+from repscope.models.hooks import OperationWatcher
 from repscope.models.loading import call_factory
 from repscope.models.session import ModelSession
 
@@ -178,17 +179,16 @@ def open_map(f: Any, dim: int, L: float, device: str | torch.device) -> Iterator
         yield found
 
 
-class _Meter(TorchFunctionMode):
+class _Meter(OperationWatcher):
     """Counts the work that torch does for each row of a probe."""
 
     def __init__(self) -> None:
         super().__init__()
         self.products, self.widest = 0, 1
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        out = func(*args, **(kwargs or {}))
-        if isinstance(out, Tensor) and out.numel() % _PROBE_ROWS == 0:
-            width, name = out.numel() // _PROBE_ROWS, getattr(func, "__name__", "")
+    def watch(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        if isinstance(result, Tensor) and result.numel() % _PROBE_ROWS == 0:
+            width = result.numel() // _PROBE_ROWS
             # Writing a number out costs about as much as twenty multiplications.
             each = 20
             if len(args) > 1 and name.startswith("conv"):
@@ -196,7 +196,6 @@ class _Meter(TorchFunctionMode):
             elif args and name.strip("_") in ("linear", "matmul", "mm", "bmm"):
                 each += args[0].shape[-1]
             self.products, self.widest = self.products + width * each, max(self.widest, width)
-        return out
 
 
 def _first_form(blank: Map, module: nn.Module) -> Map:

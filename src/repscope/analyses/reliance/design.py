@@ -10,7 +10,8 @@ import torch
 
 from repscope.analyses.reliance.concept import RowLabels
 from repscope.core.errors import InputError, counted
-from repscope.stats.groups import IndependentGroups, assign_class_folds, assign_folds
+from repscope.stats.folds import assign_class_folds, assign_folds
+from repscope.stats.groups import IndependentGroups
 from repscope.stats.labels import Target, read_target
 
 _QUANTILES = 4

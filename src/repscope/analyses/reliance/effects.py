@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from scipy.special import fdtri
 
-from repscope.analyses.detection.eer import Ranking
 from repscope.analyses.reliance.concept import Concept
 from repscope.analyses.reliance.decisions import Decider
 from repscope.analyses.reliance.design import ExperimentDesign
 from repscope.analyses.reliance.interventions import swap_noise
 from repscope.analyses.reliance.verdict import Effect
 from repscope.stats.intervals import change_interval, resampled_interval, share_interval
+from repscope.stats.roc import Ranking
 
 # How often estimation error alone may pass for an effect, at one layer.
 FALSE_ALARMS = 0.01

@@ -29,11 +29,7 @@ Row = dict[str, Any]
 
 
 class Experiment:
-    """The baseline and the design hold the same samples.
-
-    Attributes:
-        regions: For each layer that has been changed, how its positions were divided.
-    """
+    """The baseline and the design hold the same samples."""
 
     def __init__(
         self,
@@ -46,9 +42,9 @@ class Experiment:
         self._classifier, self._baseline, self._design = classifier, baseline, design
         self._decider, self._seed = decider, seed
         self._effects = Effects(design, decider, decider.logits(baseline.outputs), seed)
-        self.regions: dict[str, str] = {}
 
     def row(self, name: str) -> Row:
+        """The table's columns. A layer that was changed also has how its positions were divided."""
         design, effects = self._design, self._effects
         row: Row = {"chance": design.chance(), **effects.baseline(), "verdict": INCONCLUSIVE}
         views = self._baseline.views[name]
@@ -63,7 +59,7 @@ class Experiment:
                     device, 64 * layer.n * layer.dim, f"Intervening at {name!r}", way_out
                 )
             plan = interventions.plan(layer, design, self._seed)
-        self.regions[name] = regions.name
+        row["regions"] = regions.name
         weights = design.cell_weights()
         row["decodable"] = float(np.average(plan.read_before, weights=weights))
         row["decodable_after"] = float(np.average(plan.read_after, weights=weights))
@@ -96,10 +92,8 @@ class Experiment:
         effects = self._effects
         row = effects.measure(logits[ERASE])
         row |= {f"swap_{name}": value for name, value in effects.measure(logits[SWAP]).items()}
-        row |= {
-            "shift": effects.shift(logits[SWAP]),
-            "shift_noise": effects.noise_bound(logits[NOISE]),
-        }
+        row["shift"] = effects.shift(logits[SWAP])
+        row["shift_noise"] = effects.noise_bound(logits[NOISE])
         if RANDOM_SWAP in logits:
             row["flipped_random"] = float(effects.flips(logits[RANDOM_ERASE]).mean())
             row["swap_flipped_random"] = float(effects.flips(logits[RANDOM_SWAP]).mean())

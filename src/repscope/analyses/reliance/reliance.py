@@ -164,7 +164,6 @@ class _Findings:
     seed: int
     notes: list[str]
     rows: dict[str, Row] = field(default_factory=dict)
-    regions: dict[str, str] = field(default_factory=dict)
     record: dict[str, Any] = field(default_factory=dict)
 
     def run(self, setup: Setup, classifier: Classifier, options: Options) -> None:
@@ -190,14 +189,10 @@ class _Findings:
             labels = design.cue.values, design.target.values, design.half, design.groups
             return given, labels, classifier.layers, classifier.output, self.seed
 
-        def tested(name: str) -> tuple[Row, str | None]:
-            return experiment.row(name), experiment.regions.get(name)
-
         with shared("reliance", job, setup.session.device) as ranks:
-            found = map_shared(tested, classifier.layers)
-        for name, (row, regions) in zip(classifier.layers, found, strict=True):
+            found = map_shared(experiment.row, classifier.layers)
+        for name, row in zip(classifier.layers, found, strict=True):
             self.rows[setup.stored or name] = row
-            self.regions |= {setup.stored or name: regions} if regions else {}
         split = f"two halves of {counted(groups.count, groups.noun)}; {groups.rule}"
         self.record = {"n": len(design.half), "split": split, **classifier.adapter.record, **ranks}
         self.notes += [*classifier.notes, f"Reliance's split: {split}."]
@@ -215,7 +210,7 @@ class _Findings:
             "model": model,
             "data": described.get("data") or self.labelled.name,
             "row_unit": described["row_unit"],
-            "pooling": self.regions,
+            "pooling": {n: row["regions"] for n, row in self.rows.items() if "regions" in row},
             "layers": list(self.rows),
             "cue": self.cue.name,
             "target": self.target.name,

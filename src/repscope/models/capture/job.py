@@ -146,9 +146,8 @@ class Job:
             for layer, (name, column) in enumerate(columns.items()):
                 rows = parts[0][layer]
                 if len(parts) > 1:
-                    rows = self.pooling.merge(
-                        [p[layer] for p in parts], torch.stack(sizes)[:, layer]
-                    )
+                    weights = torch.stack(sizes)[:, layer]
+                    rows = self.pooling.merge([part[layer] for part in parts], weights)
                 if rows.shape[1] != self.widths[name]:
                     raise InputError(
                         f"Layer {name!r} is {rows.shape[1]} wide for sample {sample.id!r} and "

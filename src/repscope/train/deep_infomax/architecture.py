@@ -1,12 +1,11 @@
 """What an encoder does, apart from its weights."""
 
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from repscope.models.hooks import OperationWatcher
 from repscope.train.deep_infomax.examples import Examples
 
 # These change no value, and come and go with the device.
@@ -25,7 +24,7 @@ def architecture(examples: Examples) -> list[str]:
     ]
 
 
-class _Operations(TorchFunctionMode):
+class _Operations(OperationWatcher):
     """Spells out each call, as ``leaky_relu(#3, 0.1)``, where #3 is the result of call 3."""
 
     def __init__(self) -> None:
@@ -33,23 +32,15 @@ class _Operations(TorchFunctionMode):
         self.calls: list[str] = []
         self._names = WeakTensorKeyDictionary()
 
-    def __torch_function__(
-        self,
-        function: Callable[..., Any],
-        types: Any,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        result = function(*args, **kwargs or {})
-        name = getattr(function, "__name__", "").strip("_")
+    def watch(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        name = name.strip("_")
         first = result[0] if isinstance(result, tuple) and result else result
         if isinstance(first, torch.Tensor) and name in _MOVES:
             self._names[first] = self._spelt(args[0])
         elif isinstance(first, torch.Tensor) and first.is_floating_point():
-            named = [v for k, v in (kwargs or {}).items() if k not in ("inplace", "device")]
+            named = [v for k, v in kwargs.items() if k not in ("inplace", "device")]
             self.calls.append(name + self._spelt([*args, *named]))
             self._names[first] = f"#{len(self.calls)}"
-        return result
 
     def _spelt(self, value: Any) -> str:
         if isinstance(value, torch.Tensor):
