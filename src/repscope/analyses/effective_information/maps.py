@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.jit import ScriptModule
 from torch.overrides import TorchFunctionMode
 
 from repscope.core.devices import CPU, pick_device
@@ -52,7 +51,6 @@ class Map:
         device: Where the estimate is computed.
         widened: Whether what it computes in a narrow dtype is redone in float64.
         epsilon: The relative rounding error of its values.
-        products: The multiplications that its layers spend on a row.
         widest: The most numbers that a row takes at once.
     """
 
@@ -66,7 +64,6 @@ class Map:
     widened: bool = False
     outputs: int = 0
     epsilon: float = torch.finfo(torch.float64).eps
-    products: float = 0
     widest: int = 1
 
     @property
@@ -179,23 +176,14 @@ def open_map(f: Any, dim: int, L: float, device: str | torch.device) -> Iterator
         yield found
 
 
-class _Meter(OperationWatcher):
-    """Counts the work that torch does for each row of a probe."""
+class _Widest(OperationWatcher):
+    """Finds the most numbers that torch holds at once for each row of a probe."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.products, self.widest = 0, 1
+    numbers = 1
 
     def watch(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         if isinstance(result, Tensor) and result.numel() % _PROBE_ROWS == 0:
-            width = result.numel() // _PROBE_ROWS
-            # Writing a number out costs about as much as twenty multiplications.
-            each = 20
-            if len(args) > 1 and name.startswith("conv"):
-                each += args[1].numel() // len(args[1])
-            elif args and name.strip("_") in ("linear", "matmul", "mm", "bmm"):
-                each += args[0].shape[-1]
-            self.products, self.widest = self.products + width * each, max(self.widest, width)
+            self.numbers = max(self.numbers, result.numel() // _PROBE_ROWS)
 
 
 def _first_form(blank: Map, module: nn.Module) -> Map:
@@ -207,11 +195,9 @@ def _first_form(blank: Map, module: nn.Module) -> Map:
     # NumPy's functions take tensors, but warn. A narrow dtype is no way out of that.
     forms.insert(len(dtypes), replace(blank, numpy=True))
     forms.append(replace(blank, numpy=True, dtype=torch.float32))
-    # The meter cannot see into TorchScript.
-    scripted = sum(p.numel() for p in module.parameters()) * isinstance(module, ScriptModule)
     u, errors, working = blank.probe(), [], []
     for form in forms:
-        with warnings.catch_warnings(record=True) as warned, _Meter() as meter:
+        with warnings.catch_warnings(record=True) as warned, _Widest() as widest:
             warnings.simplefilter("always")
             try:
                 dtype = form.raw(u).dtype
@@ -220,8 +206,7 @@ def _first_form(blank: Map, module: nn.Module) -> Map:
                 continue
         kinds = [kind for kind in (form.dtype, dtype) if kind.is_floating_point]
         epsilon = max(torch.finfo(kind).eps for kind in kinds)
-        products = max(meter.products, scripted)
-        working.append(replace(form, epsilon=epsilon, products=products, widest=meter.widest))
+        working.append(replace(form, epsilon=epsilon, widest=widest.numbers))
         if not any("__array" in str(warning.message) for warning in warned):
             working = working[-1:]
             break
