@@ -57,7 +57,8 @@ class MapOptions:
         if not (self.per_layer or self.layers or self.intervene):
             if len(shape) > 1:
                 raise InputError("--dim is a shape only with --per-layer. Give one number.")
-            return rs.effective_information(source, dim=shape[0], method=self.method, **options)
+            options["method"] = self.method
+            return rs.effective_information(source, dim=shape[0], **options)
         if self.method != "sampling":
             raise InputError("Layers are measured by sampling. Leave --method out.")
         return rs.layer_effective_information(
