@@ -5,6 +5,7 @@ from sybil import Sybil
 from sybil.parsers.markdown import PythonCodeBlockParser, SkipParser
 
 from repscope.core.registry import MEASURES
+from repscope.models.adapters.registry import ADAPTERS
 
 
 @pytest.fixture(scope="module")
@@ -15,10 +16,12 @@ def empty_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _forgets_users_measures():
+def _forgets_extensions():
+    """What one file declares through ``repscope.extend`` must not reach the next."""
     yield
     for name in [name for name, measure in MEASURES.items() if not measure.built_in]:
         del MEASURES[name]
+    ADAPTERS.clear()
 
 
 pytest_collect_file = Sybil(

@@ -12,7 +12,7 @@ from PIL import Image
 
 import repscope as rs
 from repscope.data.readers.opening import open_samples
-from repscope.data.readers.samples import Rejects
+from repscope.models.checking import open_data
 
 ROWS = [
     ["id", "text", "code", "score", "take"],
@@ -28,9 +28,7 @@ EXPECTED = [
 
 
 def read(data, **options):
-    return [
-        (s.id, s.value, s.labels) for s in open_samples(data, Rejects(False), **options).read(0)
-    ]
+    return [(s.id, s.value, s.labels) for s in open_data(data, False, **options).read(0)]
 
 
 def table(rows=ROWS, sep=","):
@@ -166,7 +164,7 @@ def test_a_folder_with_metadata_and_windows_paths(tmp_path):
     written(tmp_path, "File Name;Speaker\r\nin\\b.wav;01\r\n.\\in\\a.wav;02\r\n", "Metadata.CSV")
     rows = [(id_, labels) for id_, _, labels in read(tmp_path)]
     assert rows == [("in/b.wav", {"speaker": "01"}), ("in/a.wav", {"speaker": "02"})]
-    assert "'spare.wav'" in open_samples(tmp_path, Rejects(False)).notes[0]
+    assert "'spare.wav'" in open_samples(tmp_path).notes[0]
 
 
 def test_class_folders_and_a_bare_folder_without_their_litter(tmp_path):

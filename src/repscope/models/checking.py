@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Self
 
+from repscope.core.errors import InputError, listing
 from repscope.core.progress import track
-from repscope.data.readers.opening import check_value, open_samples, repeated_ids
+from repscope.data.readers.opening import open_samples
 from repscope.data.readers.samples import BadSampleError, Rejects, Sample, Samples
 
 
@@ -30,7 +31,7 @@ class CheckedSamples(Samples):
 def open_data(data: Any, skip_bad: bool, **reading: Any) -> CheckedSamples:
     """``open_samples``, checked: at once if they are listed, and else until one whole reading."""
     rejects = Rejects(skip_bad)
-    samples, is_checked = open_samples(data, rejects, **reading), False
+    samples, is_checked = open_samples(data, **reading), False
 
     def check(start: int) -> Iterator[Sample]:
         nonlocal is_checked
@@ -40,12 +41,17 @@ def open_data(data: Any, skip_bad: bool, **reading: Any) -> CheckedSamples:
             if seen[id_] > 1 and not samples.listed:  # a stream may never end
                 break
             try:
-                check_value(sample.value)
+                if hasattr(sample.value, "check"):  # a file, which may be missing or damaged
+                    sample.value.check()
             except BadSampleError as reason:
                 rejects.add(sample, reason)
             yield sample
         if len(seen) < seen.total():
-            raise repeated_ids(id_ for id_, count in seen.items() if count > 1)
+            repeated = listing(id_ for id_, count in seen.items() if count > 1)
+            raise InputError(
+                f"The data has more than one sample with the id {repeated}. Rows are joined by id, "
+                "so remove the repeats or give each sample its own."
+            )
         is_checked |= start == 0
 
     def read(start: int) -> Iterator[Sample]:

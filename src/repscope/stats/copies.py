@@ -25,10 +25,6 @@ _LEAST_SPREAD = 0.02
 _LARGEST_SHARE = 0.1
 
 
-def find_repeats(layers: Sequence[Layer], samples: np.ndarray) -> np.ndarray:
-    return find_copies(layers, samples)
-
-
 def find_copies(layers: Sequence[Layer], samples: np.ndarray | None = None) -> np.ndarray:
     """A number for each row, from 0, shared by all rows of samples that are copies of each other.
 

@@ -1,16 +1,12 @@
 """Assigning rows to cross-validation folds, with each independent group kept whole."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy.sparse import csr_array
 
 from repscope.core.errors import InputError, counted
 from repscope.stats.counts import count_distinct
+from repscope.stats.groups import IndependentGroups
 from repscope.stats.labels import Target
-
-if TYPE_CHECKING:
-    from repscope.stats.groups import IndependentGroups
 
 _ATTEMPTS = 20
 
@@ -53,7 +49,7 @@ def assign_folds(
 
 
 def assign_class_folds(
-    groups: "IndependentGroups",
+    groups: IndependentGroups,
     strata: np.ndarray | None,
     target: Target,
     folds: int,

@@ -14,7 +14,6 @@ from repscope.data.activations import Activations
 from repscope.engine.layer import Layer
 from repscope.stats.copies import find_copies, join
 from repscope.stats.counts import count_distinct, joint_codes
-from repscope.stats.folds import assign_class_folds, assign_folds  # noqa: F401
 from repscope.stats.labels import Target, encode
 
 

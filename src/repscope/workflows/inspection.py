@@ -30,7 +30,6 @@ from repscope.core.types import (
 )
 from repscope.data.loading import ActivationsLike, as_activations
 from repscope.data.readers.opening import label_names, open_samples
-from repscope.data.readers.samples import Rejects
 from repscope.models.capture.capture import capture
 from repscope.report.page import Report
 from repscope.stats.labels import read_targets
@@ -167,7 +166,7 @@ def inspect(
         # By name, it also serves where the rows are tokens and reliance needs it for each sample.
         first = next(iter(_listed(target)), series[0])
         # Given a file of named arrays, reliance alone would take them for stored layers.
-        samples = open_samples(data, Rejects(skip=True), column=column, root=root)
+        samples = open_samples(data, column=column, root=root)
         attempt("Reliance was", partial(reliance, model, samples, cue, first, **running))
     if information or (information is None and cue is not None):
         for one, label in zip(targets, series, strict=True):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from typing_extensions import TypeAliasType
 
-from repscope.core.errors import InputError, check_choice, check_count, unknown
+from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.types import ArrayLike
 from repscope.distributed.group import (
     memory_budget,
@@ -41,19 +41,6 @@ class ComparisonSettings:
     precision: str = "auto"
     device: str | torch.device = "auto"
     seed: int = 0
-
-    @staticmethod
-    def of(options: dict[str, Any]) -> "ComparisonSettings":
-        for name in options.keys() - (
-            known := [option.name for option in fields(ComparisonSettings)]
-        ):
-            if name in ("measure", "measures"):
-                raise InputError(
-                    "rs.compare takes measures=, a list. rs.similarity and rs.compare_models give "
-                    "one, and take measure=."
-                )
-            raise unknown("option", name, known)
-        return ComparisonSettings(**options)
 
     def precision_for(self, layers: Sequence[Source]) -> Precision:
         if self.precision != "auto":

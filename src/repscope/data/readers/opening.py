@@ -1,7 +1,6 @@
-"""From whatever a caller passes as ``data`` to checked samples."""
+"""From whatever a caller passes as ``data`` to samples."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -14,7 +13,6 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from repscope.core.errors import InputError, listing
 from repscope.core.jsonable import plain
-from repscope.core.progress import track
 from repscope.core.types import DataLike, FilePath
 from repscope.data.activations import as_table
 from repscope.data.arrays import as_list, as_tensor
@@ -22,7 +20,7 @@ from repscope.data.loading import is_array_file, read_arrays
 from repscope.data.readers import loaders, tabular
 from repscope.data.readers.folders import folder_samples
 from repscope.data.readers.records import as_sample, file_value, is_media, is_scalar
-from repscope.data.readers.samples import BadSampleError, Rejects, Sample, Samples
+from repscope.data.readers.samples import Sample, Samples
 from repscope.data.store.manifest import is_store
 
 _LISTS = (*tabular.SUFFIXES, ".txt", ".trl", ".trn", ".ndx")
@@ -30,30 +28,18 @@ _LISTS = (*tabular.SUFFIXES, ".txt", ".trl", ".trn", ".ndx")
 
 def open_samples(
     data: Any,
-    rejects: Rejects,
     *,
     column: str | None = None,
     root: FilePath | None = None,
     labels: Any = None,
     ids: Any = None,
 ) -> Samples:
-    """Open the data, and report together every file that is missing or has a bad header."""
+    """Open the data, with any labels and ids that were given apart from it."""
     samples = _open(data, column, root)
     if samples.count == 0:
         raise InputError("The data is empty. It needs at least one sample.")
     if labels is not None or ids is not None:
         samples = _annotated(samples, labels, ids)
-    if samples.listed:
-        seen: Counter[str] = Counter()
-        for sample in track(samples.read(0), "Checking the data", samples.count):
-            seen[str(sample.id)] += 1
-            try:
-                check_value(sample.value)
-            except BadSampleError as reason:
-                rejects.add(sample, reason)
-        if len(seen) < seen.total():
-            raise repeated_ids(id_ for id_, count in seen.items() if count > 1)
-        rejects.settle()
     return replace(samples, files=_files(samples))
 
 
@@ -96,18 +82,6 @@ def label_names(
     samples = _open(data, column, root)
     examined = islice(samples.read(0), None if samples.listed else 1)
     return list({name: None for sample in examined for name in sample.labels})
-
-
-def check_value(value: Any) -> None:
-    if hasattr(value, "check"):
-        value.check()
-
-
-def repeated_ids(ids: Iterable[str]) -> InputError:
-    return InputError(
-        f"The data has more than one sample with the id {listing(ids)}. Rows are joined by id, so "
-        "remove the repeats or give each sample its own."
-    )
 
 
 def _open(data: Any, column: str | None, root: FilePath | None) -> Samples:

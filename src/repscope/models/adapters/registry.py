@@ -72,7 +72,7 @@ def adapter(
 
     Example:
         >>> import torch, repscope as rs
-        >>> from repscope.models.adapters.registry import adapter
+        >>> from repscope.extend import adapter
         >>> class Genes(torch.nn.Embedding): ...
         >>> @adapter(
         ...     when=lambda model, sample: isinstance(model, Genes),
