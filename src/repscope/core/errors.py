@@ -2,11 +2,12 @@
 
 import difflib
 import inspect
+import math
 import sys
 from collections.abc import Callable, Collection, Iterable
 from functools import wraps
 from importlib import import_module
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -58,6 +59,14 @@ def check_choice(what: str, name: object, known: Collection[str]) -> None:
 def check_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_number(name: str, value: object, *, or_zero: bool = False) -> None:
+    """Refuse anything but a finite number above 0, or with ``or_zero`` of at least 0."""
+    number = float(value) if isinstance(value, Real) else math.nan
+    if not (0 < number < math.inf or (or_zero and number == 0)):
+        least = "of at least 0" if or_zero else "above 0"
+        raise InputError(f"{name} must be a finite number {least}, not {value!r}.")
 
 
 def checks_options(function: Callable[P, T]) -> Callable[P, T]:
