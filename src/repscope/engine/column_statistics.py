@@ -12,10 +12,7 @@ from repscope.core.devices import workers
 from repscope.core.errors import InputError
 from repscope.core.progress import task
 from repscope.data.store.reader import StoredLayer
-from repscope.distributed.group import (
-    current_group,
-    memory_budget,
-)
+from repscope.distributed.group import current_group, memory_budget
 from repscope.engine.precision import is_narrow
 from repscope.engine.scanning import Chunk, scan, side_by_side
 from repscope.engine.source import BLOCK, Source, spans

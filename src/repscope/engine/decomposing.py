@@ -10,12 +10,7 @@ import torch
 from repscope.core import memory
 from repscope.core.devices import workers
 from repscope.core.errors import InputError
-from repscope.distributed.group import (
-    current_group,
-    divide,
-    map_shared,
-    memory_budget,
-)
+from repscope.distributed.group import current_group, divide, map_shared, memory_budget
 from repscope.engine.covariance.moments import cross_products
 from repscope.engine.layer import Layer
 from repscope.engine.planner import spectrum_route

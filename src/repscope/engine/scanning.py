@@ -11,10 +11,7 @@ import torch
 
 from repscope.core.devices import workers
 from repscope.core.progress import track
-from repscope.distributed.group import (
-    current_group,
-    memory_budget,
-)
+from repscope.distributed.group import current_group, memory_budget
 from repscope.engine.source import Replayed, Source, spans
 
 _READERS = 8

@@ -32,7 +32,7 @@ def grouped_noise(rng, groups, dim):
 def comparison_of(x, y, groups=None, **options):
     comparison = align_rows(
         [as_activations(x), as_activations(y)], groups, ComparisonSettings(), **options
-    ).comparison([], [])
+    ).job([], [])
     return comparison.narrowed([(0, 1)])[0]
 
 

@@ -160,10 +160,10 @@ def compare_sides(
     check_measures(measures, settings, sides)
     aligned = align_rows(sides, groups, settings, blocks=intervals)
     pairs = grid_pairs([len(side.layers) for side in sides])
-    with aligned.shared(pairs, measures, permutations) as comparison:
-        scores = score_comparison(comparison, measures, permutations)
+    with aligned.shared(pairs, measures, permutations) as job:
+        scores = score_comparison(job, measures, permutations)
     records = [record_of(side) for side in sides]
-    result = comparison_result(records, comparison, measures, scores, groups, permutations)
+    result = comparison_result(records, job, measures, scores, groups, permutations)
     sources = tuple(path for side in sides for path in side.sources)
     return replace(result, notes=aligned.notes + result.notes, sources=sources)
 

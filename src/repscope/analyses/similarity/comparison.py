@@ -1,20 +1,16 @@
 """One comparison's layers, pairs, groups and settings."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from typing_extensions import TypeAliasType
 
-from repscope.core.errors import InputError, check_choice, check_count
+from repscope.core.errors import InputError, check_choice, check_count, check_number
 from repscope.core.types import ArrayLike
-from repscope.distributed.group import (
-    memory_budget,
-)
+from repscope.distributed.group import memory_budget
 from repscope.engine.bfloat16 import BFLOAT16
 from repscope.engine.covariance.schedule import Pair
 from repscope.engine.layer import Layer, checked_layers
@@ -54,9 +50,7 @@ class ComparisonSettings:
         check_count("k", self.k)
         check_count("seed", self.seed, least=0)
         for name in ("threshold", "variance_kept", "ridge"):
-            value = getattr(self, name)
-            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
-                raise InputError(f"{name} must be a number above 0, not {value!r}.")
+            check_number(name, getattr(self, name))
         if self.variance_kept > 1:
             raise InputError(f"variance_kept is a share such as 0.99, not {self.variance_kept}.")
         if self.kernel is not None and not callable(self.kernel):

@@ -9,9 +9,7 @@ import pandas as pd
 import torch
 
 from repscope.analyses.similarity.compare import one_layer_each
-from repscope.analyses.similarity.comparison import (
-    ComparisonSettings,
-)
+from repscope.analyses.similarity.comparison import ComparisonSettings
 from repscope.analyses.similarity.formulas.cca import check_rank
 from repscope.analyses.similarity.formulas.matching import best_pairing
 from repscope.analyses.similarity.row_alignment import align_rows
@@ -102,9 +100,9 @@ def _on_one_pair(
         aligned = align_rows(
             one_layer_each(x, y), None, ComparisonSettings(precision="float64", device=device)
         )
-        comparison = aligned.comparison([(0, 1)], [])
-        for layer in comparison.layers:
+        job = aligned.job([(0, 1)], [])
+        for layer in job.layers:
             statistic.check_size("This", layer.n, layer.dim)
             if layer.constant:
                 raise UndefinedError(f"Layer {layer.name!r} {CONSTANT}.")
-        return statistic(comparison).evaluate(solve)[0, 1]
+        return statistic(job).evaluate(solve)[0, 1]

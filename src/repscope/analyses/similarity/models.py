@@ -1,8 +1,8 @@
 """Many models at once: a distance between each two, from their best-matching layers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, combinations, pairwise, permutations
+from dataclasses import dataclass, replace
+from itertools import accumulate, chain, combinations, pairwise, permutations
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from repscope.analyses.similarity.comparison import (
 from repscope.analyses.similarity.result import Comparison
 from repscope.analyses.similarity.row_alignment import align_rows
 from repscope.analyses.similarity.scoring import score_comparison
-from repscope.analyses.similarity.tabulating import describe, grid_table, record_of
+from repscope.analyses.similarity.tabulating import comparison_result, describe, record_of
 from repscope.core.errors import InputError, UndefinedError, checks_options, counted, unknown
 from repscope.core.registry import Measure
 from repscope.core.results import Result
@@ -129,14 +129,11 @@ def compare_models(
         )
     if not isinstance(models, Mapping | list | tuple) or len(models) < 2:
         raise InputError("compare_models takes a list or dict of at least two sets of activations.")
-    sides = [
-        as_activations(m) for m in (models.values() if isinstance(models, Mapping) else models)
+    named = models.items() if isinstance(models, Mapping) else [("", model) for model in models]
+    sides = [as_activations(model) for _, model in named]
+    names = [
+        str(name) or side.name or "model" for (name, _), side in zip(named, sides, strict=True)
     ]
-    names = (
-        [str(name) for name in models]
-        if isinstance(models, Mapping)
-        else [side.name or "model" for side in sides]
-    )
     names = [f"{name} ({i})" if names.count(name) > 1 else name for i, name in enumerate(names, 1)]
     check_measures([chosen], settings, sides)
 
@@ -147,31 +144,22 @@ def compare_models(
         for a, b in permutations(range(len(sides)), 2)
     }
     aligned = align_rows(sides, groups, settings)
-    with aligned.shared(
-        [pair for pairs in grids.values() for pair in pairs], [chosen]
-    ) as comparison:
-        scores = score_comparison(comparison, [chosen])
+    with aligned.shared(list(chain.from_iterable(grids.values())), [chosen]) as job:
+        scores = score_comparison(job, [chosen])
     notes, records = aligned.notes, [record_of(side) for side in sides]
     sources = tuple(path for side in sides for path in side.sources)
-    comparisons = {
-        (names[a], names[b]): Comparison(
-            table=grid_table(comparison, scores, [chosen], pairs),
-            meta=describe([records[a], records[b]], comparison, [chosen], scores, groups),
-            notes=notes,
-            sources=sources,
-            names=(names[a], names[b]),
-            within_one_model=False,
-            declarations={chosen.name: chosen.declaration},
-        )
-        for (a, b), pairs in grids.items()
-    }
+    comparisons = {}
+    for (a, b), pairs in grids.items():
+        both, part = (names[a], names[b]), replace(job, pairs=pairs)
+        found = comparison_result([records[a], records[b]], part, [chosen], scores, groups)
+        comparisons[both] = replace(found, names=both, notes=notes, sources=sources)
     rows = [
         {"model_a": a, "model_b": b, **_distance(chosen, comparisons[a, b], comparisons[b, a])}
         for a, b in combinations(names, 2)
     ]
     return ModelDistances(
         table=pd.DataFrame(rows),
-        meta=describe(records, comparison, [chosen], scores, groups) | {"measure": chosen.name},
+        meta=describe(records, job, [chosen], scores, groups) | {"measure": chosen.name},
         notes=notes,
         sources=sources,
         models=names,

@@ -46,7 +46,7 @@ class RowAlignment:
     ) -> Iterator[ComparisonJob]:
         """The comparison, for all ranks that ask for it. ``more`` is the rest of the job."""
 
-        def job() -> Any:
+        def described() -> Any:
             settings = replace(self.settings, device="auto")
             rows = [source.order for source in self.sources], self.sizes, self.edges
             numbers = [side.checksums() for side in self.sides]
@@ -55,11 +55,11 @@ class RowAlignment:
         numbers = sum(source.n * source.dim for source in self.sources)
         # Two ranks' own functions cannot be shown to be the same.
         own = self.settings.kernel or not all(measure.built_in for measure in measures)
-        describe, device = None if own else job, self.sources[0].device
+        describe, device = None if own else described, self.sources[0].device
         with shared("compare", describe, device, numbers) as ranks, exact_products():
-            yield replace(self.comparison(pairs, measures), ranks=ranks)
+            yield replace(self.job(pairs, measures), ranks=ranks)
 
-    def comparison(self, pairs: list[Pair], measures: Sequence[Measure]) -> ComparisonJob:
+    def job(self, pairs: list[Pair], measures: Sequence[Measure]) -> ComparisonJob:
         """Refuse what does not fit, then check the layers."""
         for statistic in dict.fromkeys(measure.needs for measure in measures):
             statistic.check_memory(self.sources, pairs, self.settings)

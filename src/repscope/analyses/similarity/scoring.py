@@ -3,22 +3,27 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from repscope.analyses.similarity.comparison import ComparisonJob
-from repscope.analyses.similarity.statistics.base import Grid, Statistic
+from repscope.analyses.similarity.statistics.base import (
+    Grid,
+    Score,
+    Statistic,
+    attempt,
+    first_failure,
+)
 from repscope.core.errors import UndefinedError
 from repscope.core.registry import Measure
-from repscope.distributed.group import (
-    divide,
-)
+from repscope.distributed.group import divide
 from repscope.engine.covariance.schedule import Pair
 from repscope.engine.layer import CONSTANT
 from repscope.stats.intervals import jackknife_interval
-from repscope.stats.shuffles import Shuffles, corrected_p_values, draw_shuffles, mismatches
+from repscope.stats.shuffles import corrected_p_values, draw_shuffles, mismatches
 
 T = TypeVar("T")
 
@@ -33,142 +38,112 @@ class Scores:
 
 
 def score_comparison(
-    comparison: ComparisonJob, measures: Sequence[Measure], permutations: int = 0
+    job: ComparisonJob, measures: Sequence[Measure], permutations: int = 0
 ) -> Scores:
     scores = Scores({})
-    for pair in comparison.pairs:
-        constant = [
-            comparison.layers[index].name for index in pair if comparison.layers[index].constant
-        ]
-        for measure in measures:
-            note = f"Layer {constant[0]!r} {CONSTANT}." if constant else ""
-            if comparison.n < measure.fewest_rows:
-                note = (
-                    f"{measure.name} needs at least {measure.fewest_rows} rows, not {comparison.n}."
-                )
-            scores.cells[measure.name, pair] = {"value": math.nan, "chance": math.nan, "note": note}
-    measures = [measure for measure in measures if comparison.n >= measure.fewest_rows]
-    narrow, names = replace(comparison, formulas=tuple(m.formula for m in measures)).live()
+    for pair, measure in product(job.pairs, measures):
+        constant = [job.layers[index].name for index in pair if job.layers[index].constant]
+        note = f"Layer {constant[0]!r} {CONSTANT}." if constant else ""
+        if job.n < measure.fewest_rows:
+            note = f"{measure.name} needs at least {measure.fewest_rows} rows, not {job.n}."
+        scores.cells[measure.name, pair] = _undefined(note)
+    measures = [measure for measure in measures if job.n >= measure.fewest_rows]
+    job, names = replace(job, formulas=tuple(m.formula for m in measures)).live()
     if not names or not measures:
         return scores
 
-    shuffles, tested = None, narrow
+    orders, tested = [], job
     if permutations:
-        shuffles = draw_shuffles(narrow.group_sizes, permutations, narrow.settings.seed)
-        tested = narrow.subset(torch.from_numpy(shuffles.rows)) if shuffles.notes else narrow
-        scores.notes += shuffles.notes
+        shuffles = draw_shuffles(job.group_sizes, permutations, job.settings.seed)
+        tested = job.subset(torch.from_numpy(shuffles.rows)) if len(shuffles.rows) < job.n else job
+        orders, scores.notes = shuffles.orders, shuffles.notes
     for kind in sorted(dict.fromkeys(m.needs for m in measures), key=lambda kind: kind.priority):
-        family = _MeasureGroup(
-            [measure for measure in measures if measure.needs is kind], narrow.pairs
-        )
-        statistic = kind(narrow)
-        rows = family.observe(statistic)
-        if shuffles and narrow.grouped:
-            family.mismatch(statistic, rows)
-        if shuffles:
-            family.permute(statistic, tested, shuffles, rows)
-        if narrow.edges and not kind.estimates:
-            family.jackknife(statistic, rows)
-        for pair, cells in rows.items():
-            for measure, cell in zip(family.measures, cells, strict=True):
-                scores.cells[measure.name, names[pair]] = cell
+        family = _MeasureFamily([m for m in measures if m.needs is kind], statistic := kind(job))
+        if orders:
+            family.permute(tested, orders)
+        if job.edges and not kind.estimates:
+            family.jackknife(range(len(job.edges) - 1))
+        scores.cells |= {(name, names[pair]): cell for (name, pair), cell in family.cells.items()}
         for key, value in statistic.record.items():
             scores.record.setdefault(key, {}).update({m.name: value for m in family.measures})
     return scores
 
 
-@dataclass(frozen=True)
-class _MeasureGroup:
-    """The measures that share one statistic."""
+class _MeasureFamily:
+    """The measures that share one statistic. Arrays here are of measures by pairs."""
 
-    measures: list[Measure]
-    pairs: list[Pair]
+    def __init__(self, measures: list[Measure], statistic: Statistic) -> None:
+        self.measures, self.statistic, self.job = measures, statistic, statistic.job
+        grid = statistic.evaluate(lambda pair: [_cell(measure, pair) for measure in measures])
+        places = product(enumerate(measures), self.job.pairs)
+        self.cells = {(measure.name, pair): grid[pair][i] for (i, measure), pair in places}
 
-    def observe(self, statistic: Statistic) -> Grid:
-        return statistic.evaluate(lambda pair: [_cell(measure, pair) for measure in self.measures])
-
-    def mismatch(self, statistic: Statistic, rows: Grid) -> None:
-        """Fill in the chance levels that groups leave without a closed form."""
-        cells = [cell for pair in self.pairs for cell in rows[pair]]
-        if any(math.isnan(cell["chance"]) and not math.isnan(cell["value"]) for cell in cells):
-            orders = mismatches(
-                statistic.comparison.group_sizes, statistic.comparison.settings.seed
-            )
-            draws = self._collect(lambda own: statistic.shuffled(own, self._values), orders)
-            for cell, chance in zip(cells, draws.mean(0).flat, strict=True):
-                if math.isnan(cell["chance"]) and not math.isnan(cell["value"]):
-                    cell["chance"] = chance
-
-    def permute(
-        self, statistic: Statistic, tested: ComparisonJob, shuffles: Shuffles, rows: Grid
-    ) -> None:
+    def permute(self, tested: ComparisonJob, orders: Sequence[torch.Tensor]) -> None:
+        """Add p-values from these orders of the ``tested`` rows, and any missing chance levels."""
+        job, statistic = self.job, self.statistic
+        unrated = np.isnan(self._column("chance")) & ~np.isnan(self._column("value"))
+        if job.grouped and unrated.any():
+            apart = mismatches(job.group_sizes, job.settings.seed)
+            self._fill("chance", self._draws(statistic.shuffled, apart).mean(0))
         # Cutting groups to one size can leave a layer constant.
-        comparison, names = tested.live()
-        if names and tested is not statistic.comparison:
-            statistic = type(statistic)(comparison)
+        live, names = tested.live()
+        if names and tested is not job:
+            statistic = type(statistic)(live)
 
-        def grids(orders: Sequence[torch.Tensor]) -> Iterator[Grid]:
-            found = statistic.shuffled(orders, self._values) if names else ({} for _ in orders)
-            return ({names[pair]: v for pair, v in grid.items()} for grid in found)
+        def grids(own: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
+            found = statistic.shuffled(own, score) if names else ({} for _ in own)
+            return ({names[pair]: values for pair, values in grid.items()} for grid in found)
 
-        draws = self._collect(grids, shuffles.orders)
-        for place, measure in enumerate(self.measures):
-            values = draws[:, :, place]
-            p_values = corrected_p_values(-values if measure.distance else values)
-            for pair, p_value, chance in zip(self.pairs, p_values, values[1:].mean(0), strict=True):
-                cell = rows[pair][place]
-                if not math.isnan(cell["value"]):
-                    cell["p_value"] = p_value
-                    cell["chance"] = chance if math.isnan(cell["chance"]) else cell["chance"]
-                    if math.isnan(p_value):
-                        _add_note(cell, "No p-value: the measure is undefined on shuffled rows.")
+        draws = self._draws(grids, orders)
+        alike = (-draws[:, i] if m.distance else draws[:, i] for i, m in enumerate(self.measures))
+        p_values = np.array([corrected_p_values(each) for each in alike])
+        self._fill("p_value", p_values, "No p-value: the measure is undefined on shuffled rows.")
+        self._fill("chance", draws[1:].mean(0))
 
-    def jackknife(self, statistic: Statistic, rows: Grid) -> None:
-        blocks = range(len(statistic.comparison.edges or ()) - 1)
-        draws = self._collect(lambda own: statistic.leaving_out(own, self._values), blocks)
-        for place, measure in enumerate(self.measures):
-            cells = [rows[pair][place] for pair in self.pairs]
-            values = np.array([cell["value"] for cell in cells])
-            bounds = jackknife_interval(values, draws[:, :, place], measure.range)
-            for cell, low, high in zip(cells, *bounds, strict=True):
-                cell |= {"low": low, "high": high}
-                if math.isnan(low) and not math.isnan(cell["value"]):
-                    _add_note(cell, "No interval: the measure is undefined with a block left out.")
+    def jackknife(self, blocks: range) -> None:
+        values, draws = self._column("value"), self._draws(self.statistic.leaving_out, blocks)
+        ranges = enumerate(measure.range for measure in self.measures)
+        low, high = np.stack([jackknife_interval(values[i], draws[:, i], r) for i, r in ranges], 1)
+        self._fill("low", low, "No interval: the measure is undefined with a block left out.")
+        self._fill("high", high)
 
-    def _values(self, pair: Any) -> list[float]:
-        if isinstance(pair, UndefinedError):
-            return [math.nan] * len(self.measures)
-        values = []
-        for measure in self.measures:
-            try:
-                values.append(measure.formula(pair))
-            except UndefinedError:
-                values.append(math.nan)
-        return values
+    def _column(self, name: str) -> np.ndarray:
+        return np.reshape([cell[name] for cell in self.cells.values()], (len(self.measures), -1))
 
-    def _collect(
-        self, grids: Callable[[Sequence[T]], Iterable[Grid]], draws: Sequence[T]
+    def _fill(self, column: str, found: np.ndarray, if_undefined: str = "") -> None:
+        """Complete the cells that have a value, and nothing in this column yet."""
+        for cell, number in zip(self.cells.values(), found.flat, strict=True):
+            if not math.isnan(cell["value"]) and math.isnan(cell.get(column, math.nan)):
+                cell[column] = number
+                if math.isnan(number):
+                    cell["note"] = f"{cell['note']} {if_undefined}".strip()
+
+    def _draws(
+        self, grids: Callable[[Sequence[T], Score], Iterable[Grid]], draws: Sequence[T]
     ) -> np.ndarray:
-        """Draws by pairs by measures. Each rank makes its share of the draws alone."""
+        """An array for each draw. Each rank makes its share of them alone."""
         missing = [math.nan] * len(self.measures)
 
-        def tables(own: Sequence[T]) -> Iterator[list[list[float]]]:
-            return ([grid.get(pair, missing) for pair in self.pairs] for grid in grids(own))
+        def values(pair: Any) -> list[float]:
+            if isinstance(pair, UndefinedError):
+                return missing
+            found = [attempt(measure.formula, pair) for measure in self.measures]
+            return [math.nan if isinstance(each, UndefinedError) else each for each in found]
 
-        return np.array(divide(tables, draws))
+        def tables(own: Sequence[T]) -> Iterator[list[list[float]]]:
+            return ([grid.get(p, missing) for p in self.job.pairs] for grid in grids(own, values))
+
+        return np.array(divide(tables, draws)).swapaxes(1, 2)
 
 
 def _cell(measure: Measure, pair: Any) -> dict[str, Any]:
-    try:
-        if isinstance(pair, UndefinedError):
-            raise UndefinedError(*pair.args)
-        value = measure.formula(pair)
-    except UndefinedError as reason:
-        return {"value": math.nan, "chance": math.nan, "note": str(reason)}
+    value = first_failure(pair) or attempt(measure.formula, pair)
+    if isinstance(value, UndefinedError):
+        return _undefined(str(value))
     chance = measure.chance(pair) if measure.chance else math.nan
     interval = dict(zip(("low", "high"), getattr(pair, "interval", ()), strict=False))
     return {"value": value, "chance": chance, "note": getattr(pair, "note", ""), **interval}
 
 
-def _add_note(cell: dict[str, Any], note: str) -> None:
-    cell["note"] = f"{cell['note']} {note}".strip()
+def _undefined(note: str) -> dict[str, Any]:
+    return {"value": math.nan, "chance": math.nan, "note": note}

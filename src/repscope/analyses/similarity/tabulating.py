@@ -1,6 +1,7 @@
 """From a comparison's scores to a table, with the record of how it was made."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -14,6 +15,7 @@ from repscope.data.activations import Activations
 from repscope.engine.covariance.schedule import Pair
 
 Record = dict[str, Any]
+_COLUMNS = ("layer_a", "layer_b", "measure", "value", "chance")
 
 
 def grid_pairs(counts: Sequence[int]) -> list[Pair]:
@@ -27,25 +29,27 @@ def record_of(side: Activations) -> Record:
 
 def comparison_result(
     records: Sequence[Record],
-    comparison: ComparisonJob,
+    job: ComparisonJob,
     measures: Sequence[Measure],
     scores: Scores,
     groups: Any = None,
     permutations: int = 0,
 ) -> Comparison:
-    extra = ["p_value"] * bool(permutations) + ["low", "high"] * bool(comparison.edges)
-    table = grid_table(comparison, scores, measures, comparison.pairs, extra)
+    extra = ["p_value"] * bool(permutations) + ["low", "high"] * bool(job.edges)
+    names = [layer.name for layer in job.layers]
+    rows = [
+        {"layer_a": names[i], "layer_b": names[j], "measure": m.name} | scores.cells[m.name, (i, j)]
+        for m, (i, j) in product(measures, job.pairs)
+    ]
+    table = pd.DataFrame(rows, columns=[*_COLUMNS, *extra, "note"])
     notes = list(scores.notes)
     if len(unrated := table.measure[table.value.notna() & table.chance.isna()].unique()):
-        way = "use stores and " * comparison.layers[0].is_replayed + "ask for permutations"
+        way = "use stores and " * job.layers[0].is_replayed + "ask for permutations"
         notes.append(f"For the chance level of {listing(unrated, 20)}, {way}.")
+    tests = {"permutations": permutations, "intervals": "95%, jackknife" if job.edges else None}
     return Comparison(
         table=table,
-        meta=describe(records, comparison, measures, scores, groups)
-        | {
-            "permutations": permutations,
-            "intervals": "95%, jackknife" if comparison.edges else None,
-        },
+        meta=describe(records, job, measures, scores, groups) | tests,
         notes=tuple(notes),
         names=_side_names(records),
         within_one_model=len(records) == 1,
@@ -53,32 +57,9 @@ def comparison_result(
     )
 
 
-def grid_table(
-    comparison: ComparisonJob,
-    scores: Scores,
-    measures: Sequence[Measure],
-    pairs: Sequence[Pair],
-    extra: Sequence[str] = (),
-) -> pd.DataFrame:
-    names = [layer.name for layer in comparison.layers]
-    rows = [
-        {
-            "layer_a": names[i],
-            "layer_b": names[j],
-            "measure": m.name,
-            **scores.cells[m.name, (i, j)],
-        }
-        for m in measures
-        for i, j in pairs
-    ]
-    return pd.DataFrame(
-        rows, columns=["layer_a", "layer_b", "measure", "value", "chance", *extra, "note"]
-    )
-
-
 def describe(
     records: Sequence[Record],
-    comparison: ComparisonJob,
+    job: ComparisonJob,
     measures: Sequence[Measure],
     scores: Scores,
     groups: Any,
@@ -91,16 +72,16 @@ def describe(
         values = list(by_measure.values())
         meta[key] = values[0] if len(set(values)) == 1 else by_measure
     grouping = groups if isinstance(groups, str) else "sample" if groups is None else "given"
-    kernel = comparison.settings.kernel
+    kernel = job.settings.kernel
     return meta | {
-        **{name: getattr(comparison.settings, name) for m in measures for name in m.parameters},
+        **{name: getattr(job.settings, name) for m in measures for name in m.parameters},
         "layers": listed["layers"],
-        "groups": f"{comparison.group_count:,} by {grouping}" if comparison.grouped else None,
+        "groups": f"{job.group_count:,} by {grouping}" if job.grouped else None,
         "kernel": getattr(kernel, "__name__", "custom") if kernel else None,
         "centring": "column means removed, except for rsa, mutual_knn and jaccard",
-        "device": comparison.device.type,
-        **comparison.ranks,
-        "seed": comparison.settings.seed,
+        "device": job.device.type,
+        **job.ranks,
+        "seed": job.settings.seed,
     }
 
 

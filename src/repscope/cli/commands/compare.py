@@ -25,7 +25,7 @@ _tuning = in_panel("The measures' parameters")
 class Parameters:
     threshold: Annotated[float, _tuning("The RBF bandwidth, in median distances.")] = 1.0
     variance_kept: Annotated[float, _tuning("The share of variance that SVCCA keeps.")] = 0.99
-    k: Annotated[int, _tuning("The number of neighbours for mutual_knn.")] = 10
+    k: Annotated[int, _tuning("The number of neighbours for mutual_knn and jaccard.")] = 10
     ridge: Annotated[float, _tuning("The regularisation of gulp.")] = 0.01
     precision: Annotated[str, _tuning("auto, float64, float32, half or bfloat16.")] = "auto"
 

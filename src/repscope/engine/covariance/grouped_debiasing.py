@@ -11,9 +11,7 @@ import numpy as np
 import torch
 
 from repscope.core.devices import Mapper, sent
-from repscope.distributed.group import (
-    current_group,
-)
+from repscope.distributed.group import current_group
 from repscope.engine.alignment import shuffled_mean, single_rows_excess
 from repscope.engine.covariance.panels import Slots
 from repscope.engine.gram.tiles import inner_products

@@ -4,11 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from repscope.distributed.group import (
-    alone,
-    current_group,
-    memory_budget,
-)
+from repscope.distributed.group import alone, current_group, memory_budget
 from repscope.engine.alignment import Alignment
 from repscope.engine.covariance.grouped_debiasing import GroupedDebiasing, GroupRuns
 from repscope.engine.covariance.moments import multiply

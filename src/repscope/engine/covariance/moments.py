@@ -8,10 +8,7 @@ import torch
 
 from repscope.core.devices import Mapper, workers
 from repscope.core.progress import task
-from repscope.distributed.group import (
-    current_group,
-    memory_budget,
-)
+from repscope.distributed.group import current_group, memory_budget
 from repscope.engine.covariance.panels import Panel, Products, Slots
 from repscope.engine.covariance.schedule import Pair, Schedule, flops_per_row, schedule, used_by
 from repscope.engine.precision import Precision

@@ -9,10 +9,7 @@ import torch
 
 from repscope.core.devices import Mapper, workers
 from repscope.core.progress import track
-from repscope.distributed.group import (
-    current_group,
-    memory_budget,
-)
+from repscope.distributed.group import current_group, memory_budget
 from repscope.engine.alignment import Sums
 from repscope.engine.gram.kernels import Kernel, Linear
 from repscope.engine.planner import ONE_TILE

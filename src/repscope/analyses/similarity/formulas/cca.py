@@ -1,7 +1,7 @@
 """Canonical correlations, and regression: the measures that ignore invertible maps."""
 
 import math
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from repscope.analyses.similarity.declaring import measure
 from repscope.analyses.similarity.statistics.subspaces import Basis, SubspacePair, Subspaces
 from repscope.core.errors import UndefinedError
 from repscope.core.registry import ANY_MAP, RIGID
+
+_correlation = partial(measure, needs=Subspaces, range=(0, 1), fewest_rows=3)
 
 
 def _saturated(name: str, rank: int, n: int) -> UndefinedError:
@@ -56,26 +58,16 @@ def _mean_chance(pair: SubspacePair) -> float:
     return _unless_grouped(pair, wachter_mean((pair.x.rank, pair.y.rank), pair.n))
 
 
-@measure(
-    needs=Subspaces,
-    range=(0, 1),
-    invariances=ANY_MAP,
-    citation="Hotelling 1936",
-    fewest_rows=3,
-    chance=_mean_chance,
-)
+@_correlation(invariances=ANY_MAP, citation="Hotelling 1936", chance=_mean_chance)
 def cca(pair: SubspacePair) -> float:
     """The mean canonical correlation. It needs many more rows than features."""
     check_rank(pair, pair.x, pair.y)
     return float(pair.canonical[0].mean())
 
 
-@measure(
-    needs=Subspaces,
-    range=(0, 1),
+@_correlation(
     invariances=ANY_MAP,
     citation="Hotelling 1936",
-    fewest_rows=3,
     chance=lambda pair: _unless_grouped(pair, max(pair.overlap.shape) / (pair.n - 1)),
 )
 def cca_r2(pair: SubspacePair) -> float:
@@ -84,12 +76,9 @@ def cca_r2(pair: SubspacePair) -> float:
     return min(1.0, float(pair.squares.sum()) / min(pair.overlap.shape))
 
 
-@measure(
-    needs=Subspaces,
-    range=(0, 1),
+@_correlation(
     invariances=RIGID,
     citation="Raghu et al. 2017",
-    fewest_rows=3,
     parameters=["variance_kept"],
     chance=lambda pair: _unless_grouped(pair, wachter_mean(pair.kept, pair.n)),
 )
@@ -99,12 +88,9 @@ def svcca(pair: SubspacePair) -> float:
     return float(pair.kept_correlations.mean())
 
 
-@measure(
-    needs=Subspaces,
-    range=(0, 1),
+@_correlation(
     invariances=RIGID,
     citation="Raghu et al. 2017",
-    fewest_rows=3,
     parameters=["variance_kept"],
     chance=lambda pair: _unless_grouped(pair, max(pair.kept) / (pair.n - 1)),
 )
@@ -114,14 +100,8 @@ def svcca_r2(pair: SubspacePair) -> float:
     return min(1.0, float(pair.squares[: pair.kept[0], : pair.kept[1]].sum()) / min(pair.kept))
 
 
-@measure(
-    needs=Subspaces,
-    range=(0, 1),
-    invariances=["scale"],
-    citation="Morcos et al. 2018",
-    symmetric=False,
-    fewest_rows=3,
-    chance=_mean_chance,
+@_correlation(
+    invariances=["scale"], citation="Morcos et al. 2018", symmetric=False, chance=_mean_chance
 )
 def pwcca(pair: SubspacePair) -> float:
     """Canonical correlations, weighted by how much of x's neurons each accounts for."""
@@ -132,13 +112,10 @@ def pwcca(pair: SubspacePair) -> float:
     return min(1.0, float(weights @ correlations / weights.sum()))
 
 
-@measure(
-    needs=Subspaces,
-    range=(0, 1),
+@_correlation(
     invariances=RIGID,
     citation="Kornblith et al. 2019",
     symmetric=False,
-    fewest_rows=3,
     chance=lambda pair: _unless_grouped(pair, pair.y.rank / (pair.n - 1)),
 )
 def linear_regression(pair: SubspacePair) -> float:

@@ -1,6 +1,7 @@
 """HSIC and centred kernel alignment. Start with ``cka_debiased``."""
 
 import math
+from functools import partial
 
 from repscope.analyses.similarity.declaring import measure
 from repscope.analyses.similarity.statistics.kernels import (
@@ -12,7 +13,7 @@ from repscope.analyses.similarity.statistics.linear import LinearKernels
 from repscope.core.errors import UndefinedError
 from repscope.core.registry import RIGID
 
-_KORNBLITH = "Kornblith et al. 2019"
+_alignment = partial(measure, invariances=RIGID, citation="Kornblith et al. 2019")
 
 
 def _unscaled(pair: KernelPair, product: float) -> float:
@@ -48,26 +49,13 @@ def _biased_chance(pair: KernelPair) -> float:
     return _normalised(pair, pair.chance)
 
 
-@measure(
-    needs=LinearKernels,
-    range=(-1, 1),
-    invariances=RIGID,
-    citation=_KORNBLITH,
-    fewest_rows=4,
-    chance=lambda pair: 0.0,
-)
+@_alignment(needs=LinearKernels, range=(-1, 1), fewest_rows=4, chance=lambda pair: 0.0)
 def cka_debiased(pair: KernelPair) -> float:
     """Linear CKA without the bias of few rows. Unrelated layers score near 0."""
     return _debiased(pair)
 
 
-@measure(
-    needs=LinearKernels,
-    range=(0, 1),
-    invariances=RIGID,
-    citation=_KORNBLITH,
-    chance=_biased_chance,
-)
+@_alignment(needs=LinearKernels, range=(0, 1), chance=_biased_chance)
 def cka(pair: KernelPair) -> float:
     """Linear CKA as most papers report it. Wide layers and few rows inflate it."""
     return _normalised(pair, pair.biased)
@@ -85,12 +73,10 @@ def hsic(pair: KernelPair) -> float:
     return _unscaled(pair, pair.biased)
 
 
-@measure(
+@_alignment(
     needs=GaussianKernels,
     parameters=["threshold"],
     range=(-1, 1),
-    invariances=RIGID,
-    citation=_KORNBLITH,
     fewest_rows=4,
     chance=lambda pair: 0.0,
 )
@@ -99,14 +85,7 @@ def cka_rbf_debiased(pair: KernelPair) -> float:
     return _debiased(pair)
 
 
-@measure(
-    needs=GaussianKernels,
-    parameters=["threshold"],
-    range=(0, 1),
-    invariances=RIGID,
-    citation=_KORNBLITH,
-    chance=_biased_chance,
-)
+@_alignment(needs=GaussianKernels, parameters=["threshold"], range=(0, 1), chance=_biased_chance)
 def cka_rbf(pair: KernelPair) -> float:
     """CKA with a Gaussian kernel. Few rows inflate it."""
     return _normalised(pair, pair.biased)

@@ -36,8 +36,8 @@ class Statistic(ABC):
     # Statistics run in this order, so that one can leave work for a later one.
     priority: ClassVar[int] = 1
 
-    def __init__(self, comparison: ComparisonJob) -> None:
-        self.comparison = comparison
+    def __init__(self, job: ComparisonJob) -> None:
+        self.job = job
         self.record: dict[str, Any] = {}
 
     @abstractmethod
@@ -45,20 +45,19 @@ class Statistic(ABC):
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
         """The grid with the y side's rows in each of these orders."""
-        comparison, count = self.comparison, len(self.comparison.layers)
+        job, count = self.job, len(self.job.layers)
         for order in track(orders, "Permuting"):
-            layers = comparison.layers + [layer.shuffled(order) for layer in comparison.layers]
-            both = replace(comparison, layers=layers, edges=None)
-            narrow, names = both.narrowed([(i, j + count) for i, j in comparison.pairs])
+            layers = job.layers + [layer.shuffled(order) for layer in job.layers]
+            both = replace(job, layers=layers, edges=None)
+            narrow, names = both.narrowed([(i, j + count) for i, j in job.pairs])
             grid = type(self)(narrow).evaluate(score)
             yield {(i, j - count): grid[pair] for pair, (i, j) in names.items()}
 
     def leaving_out(self, blocks: Sequence[int], score: Score) -> Iterator[Grid]:
         """The grid without each of these blocks of the rows in turn."""
-        comparison = self.comparison
-        rows, edges = torch.arange(comparison.n), list(pairwise(comparison.edges or ()))
+        rows, edges = torch.arange(self.job.n), list(pairwise(self.job.edges or ()))
         for start, stop in track([edges[block] for block in blocks], "Leaving out blocks"):
-            rest, names = comparison.subset(torch.cat([rows[:start], rows[stop:]])).live()
+            rest, names = self.job.subset(torch.cat([rows[:start], rows[stop:]])).live()
             grid = type(self)(rest).evaluate(score) if names else {}
             yield {names[pair]: value for pair, value in grid.items()}
 
@@ -73,10 +72,7 @@ class Statistic(ABC):
 
     @classmethod  # noqa: B027
     def check_memory(
-        cls,
-        layers: Sequence[Source],
-        pairs: Sequence[Pair],
-        settings: ComparisonSettings,
+        cls, layers: Sequence[Source], pairs: Sequence[Pair], settings: ComparisonSettings
     ) -> None:
         """Refuse, before any row is read, what no plan fits in memory."""
 

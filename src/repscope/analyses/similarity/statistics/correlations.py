@@ -50,9 +50,9 @@ class Correlations(Statistic):
 
     streams = True
 
-    def __init__(self, comparison: ComparisonJob) -> None:
-        super().__init__(comparison)
-        layers = comparison.layers
+    def __init__(self, job: ComparisonJob) -> None:
+        super().__init__(job)
+        layers = job.layers
         squares = summed(layers, lambda i, raw: layers[i].centre(raw).square_().sum(0))
         self.layers = list(map(Standardised, layers, squares))
 
@@ -65,14 +65,14 @@ class Correlations(Statistic):
             )
 
     def evaluate(self, score: Score) -> Grid:
-        comparison, grid = self.comparison, Grid()
+        job, grid = self.job, Grid()
 
         def visit(products: Products, pair: Pair) -> Any:
             x, y = (self.layers[index] for index in pair)
             return score(NeuronPair(x, y, products[pair].clamp(-1, 1).cpu()))
 
-        precision = without_half(comparison.precision)
-        for products in cross_products(self.layers, comparison.pairs, precision):
+        precision = without_half(job.precision)
+        for products in cross_products(self.layers, job.pairs, precision):
             pairs = list(products)
             grid |= zip(pairs, map_shared(partial(visit, products), pairs), strict=True)
         return grid

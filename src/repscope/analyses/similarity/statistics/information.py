@@ -21,11 +21,11 @@ class Estimates(Statistic):
     estimates = True
 
     def evaluate(self, score: Score) -> Grid:
-        comparison = self.comparison
-        settings = EstimatorSettings(seed=comparison.settings.seed)
-        groups = comparison.codes.numpy() if comparison.grouped else None
+        job = self.job
+        settings = EstimatorSettings(seed=job.settings.seed)
+        groups = job.codes.numpy() if job.grouped else None
         # Each layer keeps its decompositions for all the pairs that it is in.
-        sides = [Points(layer, (settings.seed, i)) for i, layer in enumerate(comparison.layers)]
+        sides = [Points(layer, (settings.seed, i)) for i, layer in enumerate(job.layers)]
 
         def pair(i: int, j: int) -> InformationPair | UndefinedError:
             try:
@@ -35,7 +35,7 @@ class Estimates(Statistic):
             note = " ".join(["At least this much."] * found.lower_bound + list(found.notes))
             return InformationPair(found.value, (found.low, found.high), note)
 
-        keys = comparison.unordered_pairs
+        keys = job.unordered_pairs
         found = map_shared(lambda key: pair(*key), keys, "Mutual information")
         pairs = dict(zip(keys, found, strict=True))
-        return {(i, j): score(pairs[min(i, j), max(i, j)]) for i, j in comparison.pairs}
+        return {(i, j): score(pairs[min(i, j), max(i, j)]) for i, j in job.pairs}

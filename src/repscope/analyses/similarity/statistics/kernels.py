@@ -57,20 +57,18 @@ class KernelStatistic(Statistic):
 
     most_rows: ClassVar[int | None] = 100_000
 
-    def __init__(self, comparison: ComparisonJob) -> None:
-        super().__init__(comparison)
+    def __init__(self, job: ComparisonJob) -> None:
+        super().__init__(job)
         self.precision = self.first_precision()
         self.sweep: Sweep | None = None
-        self.failures: list[Any] = [None] * len(comparison.layers)
+        self.failures: list[Any] = [None] * len(job.layers)
         self.alignment = self.compute()
         if self.precision is not DOUBLE and self.alignment.cancellation.max() > _MOST_CANCELLATION:
             self.precision = DOUBLE
             self.__dict__.pop("kernels", None)
-            comparison.known.clear()
-            if not comparison.layers[
-                0
-            ].is_replayed:  # their means were only as good as float32 needs
-                comparison.layers[:] = checked_layers(comparison.layers)
+            job.known.clear()
+            if not job.layers[0].is_replayed:  # their means were only as good as float32 needs
+                job.layers[:] = checked_layers(job.layers)
             self.alignment = self.compute()
         self.record["arithmetic"] = self.precision.name
 
@@ -78,14 +76,14 @@ class KernelStatistic(Statistic):
     def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel: ...
 
     def first_precision(self) -> Precision:
-        return without_half(self.comparison.precision)
+        return without_half(self.job.precision)
 
     def scale(self, layer: Layer) -> float:
         return 1.0
 
     @cached_property
     def kernels(self) -> list[kernels.Kernel]:
-        layers = self.comparison.layers
+        layers = self.job.layers
         made = self.each(self.kernel, layers, sum(10 * layer.n * layer.dim for layer in layers))
         self.failures = [first_failure(kernel) for kernel in made]
         # Any kernel can hold the place of one that does not exist; its cells are never scored.
@@ -98,18 +96,17 @@ class KernelStatistic(Statistic):
         self, prepare: Callable[[Layer, bool], Any], layers: Sequence[Layer], flops: float
     ) -> list[Any]:
         """``prepare(layer, hold)`` for these layers side by side, or the reason why it fails."""
-        comparison = self.comparison
-        hold = planner.may_hold(comparison.layers, self.precision, comparison.budget)
-        with workers(comparison.device, len(layers), flops) as run:
+        hold = planner.may_hold(self.job.layers, self.precision, self.job.budget)
+        with workers(self.job.device, len(layers), flops) as run:
             return list(run(lambda layer: attempt(prepare, layer, hold), layers))
 
     def compute(self) -> Alignment:
-        comparison, dtype = self.comparison, self.precision.result
-        self.sweep = Sweep(self.kernels, comparison.codes, dtype, comparison.edges).run()
+        job, dtype = self.job, self.precision.result
+        self.sweep = Sweep(self.kernels, job.codes, dtype, job.edges).run()
         return align(*self.sweep.sums())
 
     def evaluate(self, score: Score) -> Grid:
-        return self._grid(self.alignment, self.comparison.group_count, score)
+        return self._grid(self.alignment, self.job.group_count, score)
 
     def leaving_out(self, blocks: Sequence[int], score: Score) -> Iterator[Grid]:
         if self.sweep is None:
@@ -120,19 +117,17 @@ class KernelStatistic(Statistic):
             yield self._grid(align(sums, groups), int(groups[-1]) + 1, score)
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
-        comparison, dtype = self.comparison, self.precision.result
-        xs, ys = comparison.sides()
-        if not self.fits_held:
+        job, dtype = self.job, self.precision.result
+        xs, ys = job.sides()
+        if (2 * len(xs) + len(ys) + 2) * job.n**2 * dtype.itemsize > job.budget:
             yield from super().shuffled(orders, score)
             return
         # Centring commutes with these permutations, so only the side that stays needs it.
-        left = torch.empty(
-            2, len(xs), comparison.n, comparison.n, dtype=dtype, device=comparison.device
-        )
+        left = torch.empty(2, len(xs), job.n, job.n, dtype=dtype, device=job.device)
         for place, index in enumerate(xs):
             matrix = kernels.whole(self.kernels[index], dtype)
-            _centre(matrix, comparison.codes.to(comparison.device), left[0, place], left[1, place])
-        right = left.new_empty(comparison.n, comparison.n, len(ys))
+            _centre(matrix, job.codes.to(job.device), left[0, place], left[1, place])
+        right = left.new_empty(job.n, job.n, len(ys))
         for place, index in enumerate(ys):
             right[:, :, place] = kernels.whole(self.kernels[index], dtype)
 
@@ -141,8 +136,8 @@ class KernelStatistic(Statistic):
 
     def rescored(self, products: torch.Tensor, score: Score) -> Iterator[Grid]:
         """Grids for shuffles by (biased, debiased) by xs by ys. A shuffle changes nothing else."""
-        comparison, (xs, ys) = self.comparison, self.comparison.sides()
-        observed = self._grid(self.alignment, comparison.group_count, lambda pair: pair)
+        job, (xs, ys) = self.job, self.job.sides()
+        observed = self._grid(self.alignment, job.group_count, lambda pair: pair)
         cells = [(key, xs.index(key[0]), ys.index(key[1]), p) for key, p in observed.items()]
         for biased, debiased in products.tolist():
             yield {
@@ -155,12 +150,6 @@ class KernelStatistic(Statistic):
                 for key, i, j, p in cells
             }
 
-    @property
-    def fits_held(self) -> bool:
-        comparison, (xs, ys) = self.comparison, self.comparison.sides()
-        matrices = 2 * len(xs) + len(ys) + 2
-        return matrices * comparison.n**2 * self.precision.result.itemsize <= comparison.budget
-
     def _grid(self, alignment: Alignment, group_count: int, score: Score) -> Grid:
         biased, debiased = alignment.biased.tolist(), alignment.debiased.tolist()
         chance, floor = alignment.chance.tolist(), (_NOTHING_LEFT * alignment.gross).tolist()
@@ -171,43 +160,32 @@ class KernelStatistic(Statistic):
                 debiased[i][i] * (debiased[i][i] > max(floor[i], _NOTHING_LEFT**2 * biased[i][i])),
                 self.scale(layer),
             )
-            for i, layer in enumerate(self.comparison.layers)
+            for i, layer in enumerate(self.job.layers)
         ]
-        return {
-            (i, j): score(
-                first_failure(self.failures[i], self.failures[j])
-                or KernelPair(
-                    alignment.n,
-                    group_count,
-                    sides[i],
-                    sides[j],
-                    biased[i][j],
-                    debiased[i][j],
-                    chance[i][j],
-                )
-            )
-            for i, j in self.comparison.pairs
-        }
+        grid = Grid()
+        for i, j in self.job.pairs:
+            products = biased[i][j], debiased[i][j], chance[i][j]
+            pair = KernelPair(alignment.n, group_count, sides[i], sides[j], *products)
+            grid[i, j] = score(self.failures[i] or self.failures[j] or pair)
+        return grid
 
 
 class GaussianKernels(KernelStatistic):
     def compute(self) -> Alignment:
-        comparison = self.comparison
+        job = self.job
 
         def width(layer: Layer, hold: bool) -> kernels.Bandwidth:
-            return kernels.Bandwidth.of(layer, self.precision, hold, comparison.settings.threshold)
+            return kernels.Bandwidth.of(layer, self.precision, hold, job.settings.threshold)
 
-        flops = planner.Shape.of(comparison.layers, []).gram_cost
-        found = divide(lambda own: self.each(width, own, flops), comparison.layers)
-        self._widths = dict(zip(comparison.layers, found, strict=True))
+        flops = planner.Shape.of(job.layers, []).gram_cost
+        found = divide(lambda own: self.each(width, own, flops), job.layers)
+        self._widths = dict(zip(job.layers, found, strict=True))
         return super().compute()
 
     def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
         if failure := first_failure(width := self._widths[layer]):
             raise failure
-        return kernels.Gaussian(
-            layer, self.precision, hold, self.comparison.settings.threshold, width
-        )
+        return kernels.Gaussian(layer, self.precision, hold, self.job.settings.threshold, width)
 
 
 class DistanceKernels(KernelStatistic):

@@ -7,9 +7,7 @@ import torch
 from repscope.analyses.similarity.comparison import ComparisonSettings
 from repscope.analyses.similarity.statistics.base import Grid, Score, Statistic
 from repscope.analyses.similarity.statistics.kernels import KernelStatistic
-from repscope.distributed.group import (
-    memory_budget,
-)
+from repscope.distributed.group import memory_budget
 from repscope.engine import bfloat16, planner
 from repscope.engine.alignment import Alignment
 from repscope.engine.covariance.linear import align_by_covariance
@@ -32,10 +30,7 @@ class LinearKernels(KernelStatistic):
 
     @classmethod
     def check_memory(
-        cls,
-        layers: Sequence[Source],
-        pairs: Sequence[Pair],
-        settings: ComparisonSettings,
+        cls, layers: Sequence[Source], pairs: Sequence[Pair], settings: ComparisonSettings
     ) -> None:
         shape, budget = planner.Shape.of(layers, pairs), memory_budget(layers[0].device)
         if settings.route == "covariance":
@@ -44,67 +39,61 @@ class LinearKernels(KernelStatistic):
             shape.route(settings.precision_for(layers), budget)
 
     def first_precision(self) -> Precision:
-        if self.comparison.settings.kernel is None:
-            return self.comparison.precision
-        KernelStatistic.check_size("A kernel of your own", self.comparison.n, 0)
+        if self.job.settings.kernel is None:
+            return self.job.precision
+        KernelStatistic.check_size("A kernel of your own", self.job.n, 0)
         return DOUBLE
 
     def kernel(self, layer: Layer, hold: bool) -> kernels.Kernel:
-        if function := self.comparison.settings.kernel:
+        if function := self.job.settings.kernel:
             return kernels.Custom(layer, function)
         return kernels.Linear(layer, self.precision.plain, hold)
 
     def scale(self, layer: Layer) -> float:
-        return 1.0 if self.comparison.settings.kernel else 1 / layer.scale / layer.scale
+        return 1.0 if self.job.settings.kernel else 1 / layer.scale / layer.scale
 
     def compute(self) -> Alignment:
-        comparison = self.comparison
-        route = self.record["route"] = "gram" if comparison.settings.kernel else self._route()
+        job = self.job
+        route = self.record["route"] = "gram" if job.settings.kernel else self._route()
         if route == "gram":
             self.precision = self.precision.plain
             return super().compute()
-        may_split = self.precision is SINGLE and comparison.settings.precision == "auto"
-        may_split &= comparison.device.type == "cpu" and not comparison.known
+        may_split = self.precision is SINGLE and job.settings.precision == "auto"
+        may_split &= job.device.type == "cpu" and not job.known
         if may_split and bfloat16.pays(self._shape.covariance_cost):
             self.precision = bfloat16.BFLOAT16
-        pairs = comparison.unordered_pairs
+        pairs = job.unordered_pairs
         alignment, self.record["passes"] = align_by_covariance(
-            comparison.layers,
-            pairs,
-            comparison.sizes,
-            self.precision,
-            comparison.known,
+            job.layers, pairs, job.sizes, self.precision, job.known
         )
         return alignment
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
         """By gathering from held kernels, from held rows, or else afresh: whichever is cheapest."""
-        comparison, (xs, ys) = self.comparison, self.comparison.sides()
-        left, right = ([comparison.layers[index] for index in side] for side in (xs, ys))
+        job, (xs, ys) = self.job, self.job.sides()
+        left, right = ([job.layers[index] for index in side] for side in (xs, ys))
         dx, dy = (sum(layer.dim for layer in side) for side in (left, right))
-        gathering = comparison.n**2 * (2 * len(comparison.pairs) + _GATHER * len(ys))
-        afresh = self._shape.covariance_cost + _FIXED_WORK * len(comparison.layers)
-        held = (
-            8 * (comparison.n * (dx + dy) + dx * dy) * torch.get_num_threads() <= comparison.budget
-        )
-        plain_rows = not (comparison.grouped or comparison.settings.kernel)
-        if plain_rows and held and 2 * comparison.n * dx * dy < gathering:
+        gathering = job.n**2 * (2 * len(job.pairs) + _GATHER * len(ys))
+        afresh = self._shape.covariance_cost + _FIXED_WORK * len(job.layers)
+        held = 8 * (job.n * (dx + dy) + dx * dy) * torch.get_num_threads() <= job.budget
+        plain_rows = not (job.grouped or job.settings.kernel)
+        if plain_rows and held and 2 * job.n * dx * dy < gathering:
             products = permuted_covariances(left, right, orders, without_half(self.precision))
             yield from self.rescored(products, score)
-        elif comparison.settings.kernel or gathering < afresh:
+        elif job.settings.kernel or gathering < afresh:
             yield from super().shuffled(orders, score)
         else:
             yield from Statistic.shuffled(self, orders, score)
 
     @property
     def _shape(self) -> planner.Shape:
-        return planner.Shape.of(self.comparison.layers, self.comparison.unordered_pairs)
+        return planner.Shape.of(self.job.layers, self.job.unordered_pairs)
 
     def _route(self) -> str:
-        comparison = self.comparison
-        if comparison.settings.route != "auto":
-            return comparison.settings.route
-        if comparison.known and not comparison.edges:
+        job = self.job
+        if job.settings.route != "auto":
+            return job.settings.route
+        if job.known and not job.edges:
             return "covariance"
         # One sweep of tiles gives every leave-one-out value; covariances start afresh.
-        return self._shape.route(self.precision, comparison.budget, len(comparison.edges or [0]))
+        return self._shape.route(self.precision, job.budget, len(job.edges or [0]))

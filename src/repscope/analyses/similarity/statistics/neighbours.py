@@ -67,17 +67,17 @@ class NeighbourPair:
 class Neighbours(Statistic):
     most_rows = 100_000
 
-    def __init__(self, comparison: ComparisonJob) -> None:
-        super().__init__(comparison)
-        find = partial(attempt, _nearest, k=comparison.settings.k)
-        self._found = map_shared(find, comparison.layers, "Finding neighbours")
+    def __init__(self, job: ComparisonJob) -> None:
+        super().__init__(job)
+        find = partial(attempt, _nearest, k=job.settings.k)
+        self._found = map_shared(find, job.layers, "Finding neighbours")
 
     def evaluate(self, score: Score) -> Grid:
-        return next(self.shuffled([torch.arange(self.comparison.n)], score))
+        return next(self.shuffled([torch.arange(self.job.n)], score))
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
         failures = {
-            (i, j): first_failure(self._found[i], self._found[j]) for i, j in self.comparison.pairs
+            (i, j): first_failure(self._found[i], self._found[j]) for i, j in self.job.pairs
         }
         live = [pair for pair, failure in failures.items() if not failure]
         for order in orders:
@@ -89,8 +89,8 @@ class Neighbours(Statistic):
 
     def _overlaps(self, pairs: list[Pair], order: torch.Tensor) -> np.ndarray:
         """For each pair, how many rows share 0 to k neighbours. A GPU is waited for once."""
-        order = sent(order, self.comparison.layers[0].device)
-        places, ones, k = order.argsort(), torch.ones_like(order), self.comparison.settings.k
+        order = sent(order, self.job.layers[0].device)
+        places, ones, k = order.argsort(), torch.ones_like(order), self.job.settings.k
         counts: dict[Pair, torch.Tensor] = {}
         for j in {j for _, j in pairs}:
             moved = places[self._found[j][0][order]]
@@ -101,10 +101,10 @@ class Neighbours(Statistic):
         return torch.stack([counts[pair] for pair in pairs]).cpu().numpy()
 
     def _pair(self, i: int, j: int, counts: np.ndarray) -> NeighbourPair:
-        comparison, ties = self.comparison, max(self._found[i][1], self._found[j][1])
+        job, ties = self.job, max(self._found[i][1], self._found[j][1])
         note = f"For {counted(ties, 'row')}, the last neighbour is one of several equally near."
-        n, k = comparison.n, comparison.settings.k
-        return NeighbourPair(counts / n, n, k, comparison.grouped, note * bool(ties))
+        n, k = job.n, job.settings.k
+        return NeighbourPair(counts / n, n, k, job.grouped, note * bool(ties))
 
 
 @lru_cache(8)

@@ -30,31 +30,27 @@ class Rankings(Statistic):
 
     most_rows = 10_000
 
-    def __init__(self, comparison: ComparisonJob) -> None:
-        super().__init__(comparison)
-        n, dtype = comparison.n, without_half(comparison.precision).result
+    def __init__(self, job: ComparisonJob) -> None:
+        super().__init__(job)
+        n, dtype = job.n, without_half(job.precision).result
         pairs = n * (n - 1) // 2
-        needed = pairs * (len(comparison.layers) * dtype.itemsize + 56)
+        needed = pairs * (len(job.layers) * dtype.itemsize + 56)
         # A GPU also holds a layer's directions, and its sort needs more scratch space.
-        extra = 24 * pairs + 8 * n * max(layer.dim for layer in comparison.layers)
+        extra = 24 * pairs + 8 * n * max(layer.dim for layer in job.layers)
         place = self._place(needed, extra, f"rsa on {n:,} rows")
         self._upper = torch.ones(n, n, dtype=torch.bool, device=place).triu(1)
-        self._ranks = torch.zeros(len(comparison.layers), pairs, dtype=dtype, device=place)
+        self._ranks = torch.zeros(len(job.layers), pairs, dtype=dtype, device=place)
         self._failures = [
             first_failure(attempt(self._rank, layer, out))
-            for layer, out in zip(
-                track(comparison.layers, "Ranking pairs"), self._ranks, strict=True
-            )
+            for layer, out in zip(track(job.layers, "Ranking pairs"), self._ranks, strict=True)
         ]
 
     def evaluate(self, score: Score) -> Grid:
         products = inner_products(self._ranks).tolist()
-        return {
-            (i, j): score(self._failure(i, j) or products[i][j]) for i, j in self.comparison.pairs
-        }
+        return {(i, j): score(self._failure(i, j) or products[i][j]) for i, j in self.job.pairs}
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
-        n, (xs, ys) = self.comparison.n, self.comparison.sides()
+        n, (xs, ys) = self.job.n, self.job.sides()
         needed = (len(xs) + len(ys) + 2) * n * n * self._ranks.element_size()
         place = self._place(needed, 8 * n * n, f"Permuting rsa on {n:,} rows")
         upper = self._upper.to(place)
@@ -67,12 +63,12 @@ class Rankings(Statistic):
         for products in (permuted_products(left, right, orders) / 2).tolist():
             yield {
                 (i, j): score(self._failure(i, j) or products[xs.index(i)][ys.index(j)])
-                for i, j in self.comparison.pairs
+                for i, j in self.job.pairs
             }
 
     def _place(self, needed: int, extra_on_gpu: int, what: str) -> torch.device:
         """The layers' GPU if they fit there, and main memory otherwise."""
-        if fits_gpu(device := self.comparison.layers[0].device, needed + extra_on_gpu):
+        if fits_gpu(device := self.job.layers[0].device, needed + extra_on_gpu):
             return device
         memory.require(needed, what, "Use fewer rows or fewer layers.")
         return CPU

@@ -20,15 +20,15 @@ class RowPair(NamedTuple):
 
 
 class CentredRows(Statistic):
-    def __init__(self, comparison: ComparisonJob) -> None:
-        super().__init__(comparison)
-        layers = comparison.layers
+    def __init__(self, job: ComparisonJob) -> None:
+        super().__init__(job)
+        layers = job.layers
 
         def centred(index: int) -> torch.Tensor:
             rows = layers[index].raw(ALL).to(torch.float64, copy=True)
             return rows.sub_(rows.mean(0))
 
-        fit = 8 * sum(layer.n * layer.dim for layer in layers) <= comparison.budget
+        fit = 8 * sum(layer.n * layer.dim for layer in layers) <= job.budget
         self._centred = cache(centred) if fit else centred
 
     @classmethod
@@ -40,12 +40,12 @@ class CentredRows(Statistic):
         require(widest.device, 40 * widest.n * widest.dim, what, "Use fewer rows, or pool them.")
 
     def evaluate(self, score: Score) -> Grid:
-        pairs = track(self.comparison.pairs, "Comparing layers")
+        pairs = track(self.job.pairs, "Comparing layers")
         return {(i, j): score(RowPair(self._centred(i), self._centred(j))) for i, j in pairs}
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
         for order in track(orders, "Permuting"):
             yield {
                 (i, j): score(RowPair(self._centred(i), self._centred(j)[order]))
-                for i, j in self.comparison.pairs
+                for i, j in self.job.pairs
             }

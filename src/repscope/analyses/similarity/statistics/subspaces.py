@@ -16,9 +16,7 @@ from repscope.analyses.similarity.statistics.base import Grid, Score, Statistic
 from repscope.core.devices import workers
 from repscope.core.progress import track
 from repscope.core.registry import lookup
-from repscope.distributed.group import (
-    divide,
-)
+from repscope.distributed.group import divide
 from repscope.engine.covariance.moments import cross_products
 from repscope.engine.covariance.schedule import Pair
 from repscope.engine.decomposing import check_spectra, decompose_all
@@ -42,7 +40,7 @@ class Basis:
         self.dim = self.rank = self.spectrum.rank(min(layer.eps, torch.finfo(torch.float32).eps))
         self.norm = float(self.spectrum.squares.sum().sqrt())
         self.values = self.spectrum.values[: self.rank] / self.norm
-        self.held: torch.Tensor | None = None
+        self.held = torch.empty(0)
 
     def fill(self, raw: torch.Tensor, rows: slice, out: torch.Tensor) -> None:
         out.copy_(self.spectrum.basis(rows, self.rank, raw))
@@ -82,8 +80,8 @@ class SubspacePair:
         self, x: Basis, y: Basis, overlap: torch.Tensor, statistic: "Subspaces", shuffled: bool
     ) -> None:
         self.x, self.y, self.overlap, self.shuffled = x, y, overlap, shuffled
-        self.n, self.settings = x.n, statistic.comparison.settings
-        self.grouped = statistic.comparison.grouped
+        self.n, self.settings = x.n, statistic.job.settings
+        self.grouped = statistic.job.grouped
         self.precision = statistic.precision
         self.batch: list[SubspacePair] = []
         self._statistic = statistic
@@ -101,7 +99,7 @@ class SubspacePair:
     @cached_property
     def canonical(self) -> tuple[torch.Tensor, torch.Tensor | None]:
         """The canonical correlations and, if any measure wants them, x's variates in its basis."""
-        left = lookup("pwcca").formula in self._statistic.comparison.formulas
+        left = lookup("pwcca").formula in self._statistic.job.formulas
         values, vectors = self._singular(
             "overlap", lambda p: (p.overlap, min(p.overlap.shape)), left
         )
@@ -152,49 +150,46 @@ class Subspaces(Statistic):
     streams = True
     priority = 0
 
-    def __init__(self, comparison: ComparisonJob) -> None:
-        super().__init__(comparison)
-        layers, replayed = comparison.layers, comparison.layers[0].is_replayed
+    def __init__(self, job: ComparisonJob) -> None:
+        super().__init__(job)
+        layers, replayed = job.layers, job.layers[0].is_replayed
         # Float32 would send nearly equal layers back to their rows, each for a run of the models.
-        self.precision: Precision = DOUBLE if replayed else without_half(comparison.precision)
+        self.precision: Precision = DOUBLE if replayed else without_half(job.precision)
         self.bases = list(map(Basis, decompose_all(layers)))
         whitened = sum(layer.n * min(layer.n, layer.dim) for layer in layers)
         # Held bases let each core take a whole pair. Tall layers stream instead.
-        budget = min(comparison.budget, 2**30 if comparison.device.type == "cpu" else 2**62)
+        budget = min(job.budget, 2**30 if job.device.type == "cpu" else 2**62)
         self._held = not replayed and whitened * self.precision.operand.itemsize <= budget
         if self._held:
-            with workers(comparison.device, len(layers), self._flops(len(layers))) as run:
+            with workers(job.device, len(layers), self._flops(len(layers))) as run:
                 list(run(lambda basis: basis.hold(self.precision.operand), self.bases))
         self.record["arithmetic"] = self.precision.name
 
     @classmethod
     def check_memory(
-        cls,
-        layers: Sequence[Source],
-        pairs: Sequence[Pair],
-        settings: ComparisonSettings,
+        cls, layers: Sequence[Source], pairs: Sequence[Pair], settings: ComparisonSettings
     ) -> None:
         check_spectra(layers, "auto", True)
 
     def evaluate(self, score: Score) -> Grid:
-        comparison, grid = self.comparison, Grid()
-        pairs = comparison.unordered_pairs
+        job, grid = self.job, Grid()
+        pairs = job.unordered_pairs
         crossed = [] if self._held else [(i, j) for i, j in pairs if i != j]
         direct: Grid = {pair: None for pair in pairs if self._held or pair[0] == pair[1]}
         for part in chain([direct], cross_products(self.bases, crossed, self.precision)):
             found = divide(partial(self._scored, part, score), list(part))
             for pair, (norm, cells) in zip(part, found, strict=True):
-                comparison.known[pair] = norm
+                job.known[pair] = norm
                 grid |= cells
         for index, basis in enumerate(self.bases):
-            comparison.known[index, index] = float(basis.spectrum.values.pow(4).sum())
+            job.known[index, index] = float(basis.spectrum.values.pow(4).sum())
         return grid
 
     def _scored(
         self, overlaps: Mapping[Pair, torch.Tensor | None], score: Score, pairs: Sequence[Pair]
     ) -> list[tuple[float, Grid]]:
         """Each pair's ‖XᵀY‖², and its scores in whichever directions are wanted."""
-        comparison, wanted = self.comparison, set(self.comparison.pairs)
+        job, wanted = self.job, set(self.job.pairs)
 
         def visit(part: slice) -> list[tuple[float, Grid]]:
             found = []
@@ -209,10 +204,9 @@ class Subspaces(Statistic):
             return [(norm, {key: scores[key] for key in both}) for norm, both in found]
 
         parts = list(spans(len(pairs), self._batch_size))
-        with workers(comparison.device, len(parts), self._flops(len(pairs))) as run:
-            return list(
-                chain.from_iterable(track(run(visit, parts), "Comparing layers", len(parts)))
-            )
+        with workers(job.device, len(parts), self._flops(len(pairs))) as run:
+            batches = track(run(visit, parts), "Comparing layers", len(parts))
+            return list(chain.from_iterable(batches))
 
     def _together(self, pairs: Mapping[Pair, SubspacePair], score: Score) -> Grid:
         batch = list(pairs.values()) if self._batch_size > 1 else []
@@ -226,9 +220,7 @@ class Subspaces(Statistic):
     def _batch_size(self) -> int:
         # A pair holds about a dozen float64 matrices while it is decomposed.
         each = 96 * max(basis.rank for basis in self.bases) ** 2
-        return (
-            max(1, self.comparison.budget // each) if self.comparison.device.type == "cuda" else 1
-        )
+        return max(1, self.job.budget // each) if self.job.device.type == "cuda" else 1
 
     def shuffled(self, orders: Sequence[torch.Tensor], score: Score) -> Iterator[Grid]:
         if not self._held:
@@ -237,28 +229,26 @@ class Subspaces(Statistic):
 
         def visit(order: torch.Tensor) -> Grid:
             grid = Grid()
-            for part in spans(len(self.comparison.pairs), self._batch_size):
+            for part in spans(len(self.job.pairs), self._batch_size):
                 pairs = {}
-                for i, j in self.comparison.pairs[part]:
+                for i, j in self.job.pairs[part]:
                     x, y = self.bases[i], self.bases[j]
                     pairs[i, j] = SubspacePair(x, y, self._overlap(x, y, order), self, True)
                 grid |= self._together(pairs, score)
             return grid
 
-        flops = self._flops(len(orders) * len(self.comparison.pairs))
-        with workers(self.comparison.device, len(orders), flops) as run:
+        flops = self._flops(len(orders) * len(self.job.pairs))
+        with workers(self.job.device, len(orders), flops) as run:
             yield from track(run(visit, orders), "Permuting", len(orders))
 
     def _overlap(self, x: Basis, y: Basis, order: torch.Tensor | None = None) -> torch.Tensor:
         if x is y and order is None:
             return torch.eye(x.rank, dtype=torch.float64, device=x.device)
-        assert x.held is not None
-        assert y.held is not None
         total = torch.zeros(x.rank, y.rank, dtype=torch.float64, device=x.device)
         for rows in spans(x.n, _CHUNK):
             total += x.held[rows].T @ y.held[rows if order is None else order[rows]]
         return total
 
     def _flops(self, tasks: int) -> float:
-        side = max(min(layer.n, layer.dim) for layer in self.comparison.layers)
-        return tasks * side**2 * (2 * self.comparison.n + 30 * side)
+        side = max(min(layer.n, layer.dim) for layer in self.job.layers)
+        return tasks * side**2 * (2 * self.job.n + 30 * side)
