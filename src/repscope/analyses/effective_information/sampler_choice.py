@@ -100,7 +100,10 @@ class _Search:
 
     def _try_large_grid(self) -> bool:
         run = self._large_grid(most_gap=max(self.goal, 0.12))
-        return run is not None and self._double(run) and self._settles(run)
+        if run is None or not self._double(run):
+            return False
+        # If it came close and took most of the budget, what is left would not do better.
+        return self._settles(run) or (run.gap <= 4 * self.goal and run.evaluations > self.left)
 
     def _pilot(self, sampler: Sampler) -> Run:
         self.left -= sampler.evaluations(PILOT_ROWS)
