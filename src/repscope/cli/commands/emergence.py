@@ -60,7 +60,7 @@ def run(
     for name in ("columns", "trajectory", "ignore"):
         options[name] = comma_list(options[name])
     with rs.show_progress():
-        result = rs.table_emergence(table, dims=dims and _numbers(dims), seed=seed, **options)
+        result = rs.table_emergence(table, dims=_numbers(dims or []) or None, seed=seed, **options)
     deliver(rs.Report([result]), out)
 
 
