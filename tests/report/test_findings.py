@@ -8,8 +8,7 @@ import torch
 import transformers
 
 import repscope as rs
-from repscope.report.phrases import layers_phrase
-from repscope.report.rows import rows_phrase
+from repscope.report.phrases import layers_phrase, rows_phrase
 from repscope.report.tables import number
 
 

@@ -1,6 +1,5 @@
 """Users' names, cut to fit a tick or a legend."""
 
-import textwrap
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -33,10 +32,6 @@ def _start(text: str, most: int) -> str:
     return text[: sum(used <= most for used in accumulate(map(length, text[:most])))]
 
 
-def model_label(name: str, width: int = 52) -> str:
-    return textwrap.fill(label(name, 3 * width), width)
-
-
 def short_names(layers: Sequence[str]) -> list[str]:
     """Names that fit a tick and still differ: long ones lose the parts that they share."""
     names = [short_name(layer) for layer in layers]
@@ -45,7 +40,7 @@ def short_names(layers: Sequence[str]) -> list[str]:
     distinct = len(set(names))
     for shorten in (_without_shared_ends, _without_common_parts):
         if distinct > 1 and max(map(length, names)) > _SHORT_ENOUGH:
-            shorter = shorten(names)
+            shorter = [".".join(words) for words in shorten([name.split(".") for name in names])]
             names = shorter if len(set(shorter)) == distinct else names
     cut = [label(name) for name in names]
     if len(set(cut)) < distinct:
@@ -57,18 +52,15 @@ def short_names(layers: Sequence[str]) -> list[str]:
     return cut
 
 
-def _without_shared_ends(names: list[str]) -> list[str]:
-    parts = [name.split(".") for name in names]
+def _without_shared_ends(parts: list[list[str]]) -> list[list[str]]:
     for end in (0, -1):
         while min(map(len, parts)) > 1 and len({part[end] for part in parts}) == 1:
             for part in parts:
                 del part[end]
-    return [".".join(part) for part in parts]
+    return parts
 
 
-def _without_common_parts(names: list[str]) -> list[str]:
+def _without_common_parts(parts: list[list[str]]) -> list[list[str]]:
     """One odd name, such as an embedding's, should not make all the others keep their prefix."""
-    parts = [name.split(".") for name in names]
     counts = Counter(word for part in parts for word in set(part) if not word.isdigit())
-    kept = [[word for word in part if counts[word] < 0.75 * len(names)] for part in parts]
-    return [".".join(words or part) for words, part in zip(kept, parts, strict=True)]
+    return [[word for word in part if counts[word] < 0.75 * len(parts)] or part for part in parts]

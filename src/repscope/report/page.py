@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
@@ -20,7 +20,7 @@ from repscope.data.outputs import check_output
 from repscope.report import tables
 from repscope.report.names import label
 from repscope.report.overview import overviews
-from repscope.report.rows import rows_phrase
+from repscope.report.phrases import rows_phrase
 from repscope.report.view import View, plotting
 
 if TYPE_CHECKING:
@@ -91,21 +91,19 @@ class Report:
                 history: Any = getattr(part, "history", None)
                 self.results.append(part if isinstance(part, Result) else history)
         if not self.results or not all(isinstance(result, Result) for result in self.results):
-            raise InputError(
-                "A report takes a list of results, monitors or reports, such as "
-                "[rs.geometry(acts)]."
-            )
+            kinds = "results, monitors or reports"
+            raise InputError(f"A report takes a list of {kinds}, such as [rs.geometry(acts)].")
         self._views = [View(result) for result in self.results]
+        self._several_sources = len({view.source for view in self._views} - {None}) > 1
         self.title = title or self._views[0].heading
 
     @property
     def findings(self) -> list[str]:
         """Every result's sentences. Among several models, each is named where its own begin."""
-        several = len({view.source for view in self._views} - {None}) > 1
         said, named = [], None
         for view in self._views:
             if own := view.findings():
-                if several and view.source != named:
+                if self._several_sources and view.source != named:
                     own[0], named = f"{view.source or view.title}: {own[0]}", view.source
                 said += own
         return said
@@ -123,19 +121,26 @@ class Report:
             One HTML document, with its plots, script and tables inside it.
         """
         figures, style = plotting().for_page(self._views)
-        sections = [
-            _page_section(view) | {"name": name, "figures": own}
-            for view, name, own in zip(self._views, _names(self._views), figures, strict=True)
-        ]
         return TEMPLATES.get_template("page.html").render(
             title=self.title,
             rows=self._rows(),
             notes=self.notes,
             overviews=overviews([view.tracks() for view in self._views]),
-            sections=sections,
+            sections=list(map(_page_section, self._views, self._names(), figures)),
             style=_inline("page.css", style),
             script=_inline("page.js"),
         )
+
+    def _names(self) -> list[str]:
+        """Short names for links: a section's title, and what else it takes to tell it apart."""
+        names = [
+            f"{v.title}: {label(v.source)}" if v.source and self._several_sources else v.title
+            for v in self._views
+        ]
+        return [
+            f"{name} ({names[:place].count(name) + 1})" if names.count(name) > 1 else name
+            for place, name in enumerate(names)
+        ]
 
     def _rows(self) -> str | None:
         """What the rows are, if all results agree. One that does not pool may say less."""
@@ -181,69 +186,51 @@ class Report:
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
-        return TEMPLATES.get_template("notebook.html").render(
-            notes=self.notes, sections=[_section(view, view.tables()) for view in self._views]
-        )
+        sections = [_section(view, view.tables()) for view in self._views]
+        return TEMPLATES.get_template("notebook.html").render(notes=self.notes, sections=sections)
 
 
-def _section(view: View, by_caption: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
-    """What the page and a notebook both show of one result."""
-    shown: list[dict[str, Any]] = []
-    for caption, table in by_caption.items():
-        rows = max(1, _MOST_CELLS // max(1, table.shape[1]))
-        cells, footnotes = tables.for_people(table.iloc[:rows])
-        if len(table) > rows:
-            footnotes.append(f"The first {rows:,} of {len(table):,} rows. A CSV has them all.")
-        shown.append(
-            {
-                "caption": caption,
-                "indexed": tables.has_index(table),
-                "corner": " / ".join(
-                    str(n) for n in (*cells.index.names, *cells.columns.names) if n
-                ),
-                "columns": list(cells.columns),
-                "rows": [(_spelt(name), row) for name, *row in cells.itertuples()],
-                "footnotes": footnotes,
-                "open": len(shown) < view.open_tables and table.shape[1] <= _MOST_OPEN_COLUMNS,
-                "long": len(cells) > _MOST_UNSCROLLED_ROWS,
-            }
-        )
+def _table(caption: str, table: pd.DataFrame, may_open: bool) -> dict[str, Any]:
+    rows = max(1, _MOST_CELLS // max(1, table.shape[1]))
+    cells, footnotes = tables.for_people(table.iloc[:rows])
+    if len(table) > rows:
+        footnotes.append(f"The first {rows:,} of {len(table):,} rows. A CSV has them all.")
     return {
-        "heading": view.heading,
-        "rows": view.rows,
-        "findings": view.findings(),
-        "tables": shown,
-        "caveats": view.part("caveats", {}),
-        "made": {
-            key.replace("_", " "): _spelt(value)
-            for key, value in view.result.meta.items()
-            if value is not None and not (isinstance(value, Mapping) and not value)
-        },
+        "caption": caption,
+        "indexed": tables.has_index(table),
+        "corner": " / ".join(filter(None, (*cells.index.names, *cells.columns.names))),
+        "columns": list(cells.columns),
+        "rows": [(_spelt(name), row) for name, *row in cells.itertuples()],
+        "footnotes": footnotes,
+        "open": may_open and table.shape[1] <= _MOST_OPEN_COLUMNS,
+        "long": len(cells) > _MOST_UNSCROLLED_ROWS,
     }
 
 
-def _page_section(view: View) -> dict[str, Any]:
+def _section(view: View, shown: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
+    """What the page and a notebook both show of one result."""
+    made = {
+        key.replace("_", " "): _spelt(value)
+        for key, value in view.result.meta.items()
+        if value is not None and not (isinstance(value, Mapping) and not value)
+    }
+    own = [_table(*item, place < view.open_tables) for place, item in enumerate(shown.items())]
+    return {"rows": view.rows, "findings": view.findings(), "tables": own, "made": made}
+
+
+def _page_section(view: View, name: str, figures: list[dict[str, Any]]) -> dict[str, Any]:
     whole, shown = view.result.table, view.tables()
     complete = any(table.equals(whole) for table in shown.values())
     too_long = whole.size > _MOST_EXTRA_CELLS
     return _section(view, shown) | {
+        "name": name,
+        "heading": view.heading,
+        "figures": figures,
+        "caveats": view.part("caveats", {}),
         "downloads": [tables.download(caption, table) for caption, table in shown.items()],
         "too_long": too_long and not complete,
         "whole": None if complete or too_long else tables.download(f"{view.title} whole", whole),
     }
-
-
-def _names(views: Sequence[View]) -> list[str]:
-    """Short names for links: a section's title, and what else it takes to tell it apart."""
-    several = len({view.source for view in views} - {None}) > 1
-    names = [
-        f"{view.title}: {label(view.source)}" if view.source and several else view.title
-        for view in views
-    ]
-    return [
-        f"{name} ({names[:place].count(name) + 1})" if names.count(name) > 1 else name
-        for place, name in enumerate(names)
-    ]
 
 
 def _inline(name: str, more: str = "") -> dict[str, str]:

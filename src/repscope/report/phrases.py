@@ -1,19 +1,26 @@
-"""Parts of the sentences that findings are made of."""
+"""Phrases for findings and headings: layers, numbers, and what a result's rows are."""
 
 import re
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
+from typing import Any
 
+from repscope.core.errors import counted
 from repscope.core.text import natural_key
 
-_TITLES = {
-    "cka": "CKA",
+_ACRONYMS = ("cka", "cca", "svcca", "pwcca", "rsa")
+_TITLES = {name: name.upper() for name in _ACRONYMS} | {
     "cka_debiased": "debiased CKA",
     "cka_rbf": "RBF CKA",
     "cka_rbf_debiased": "debiased RBF CKA",
-    "cca": "CCA",
-    "svcca": "SVCCA",
-    "pwcca": "PWCCA",
-    "rsa": "RSA",
+}
+_PLURALS = {"patch": "patches", "pair of states": "pairs of states", "part of a sample": "rows"}
+_WHOLES = {"token": "text", "frame": "clip"}
+_POOLED = {
+    "mean": "mean-pooled",
+    "max": "max-pooled",
+    "first": "first position",
+    "last": "last position",
+    "flatten": "flattened",
 }
 
 
@@ -33,11 +40,10 @@ def layer_phrase(name: str) -> str:
 def numbers_apart(first: str, second: str) -> int | None:
     """6 for ``blocks.0.mlp`` and ``blocks.6.mlp``. None unless just one number differs."""
     a, b = natural_key(first), natural_key(second)
-    differing = [(x, y) for x, y in zip(a, b, strict=False) if x != y]
-    if len(a) != len(b) or len(differing) != 1:
-        return None
-    ((x, y),) = differing
-    return y - x if isinstance(x, int) and isinstance(y, int) else None
+    match [(x, y) for x, y in zip(a, b, strict=False) if x != y]:
+        case [(int(x), int(y))] if len(a) == len(b):
+            return y - x
+    return None
 
 
 def layers_phrase(names: Sequence[str], among: Sized = (), most: int = 6) -> str:
@@ -76,3 +82,38 @@ def figure(value: float) -> str:
 
 def sentence(text: str) -> str:
     return text[0].upper() + text[1:]
+
+
+def rows_phrase(meta: Mapping[str, Any]) -> str | None:
+    """``4,914 tokens of 300 texts``, or None for a result that is not measured on rows."""
+    n, kinds = meta.get("n"), _each(meta.get("row_unit"))
+    if not isinstance(n, int) or not kinds:
+        return None
+    known = [kind for kind in kinds if kind != "sample"] or kinds
+    kind = known[0] if len(known) == 1 else "row"
+    said = f"{n:,} {_PLURALS[kind]}" if kind in _PLURALS else counted(n, kind)
+    if isinstance(samples := meta.get("samples"), int) and samples != n:
+        said += f" of {counted(samples, _WHOLES.get(kind, 'sample'))}"
+    if pooled := [_POOLED[name] for name in _each(meta.get("pooling")) if name in _POOLED]:
+        # An array's layers may have no positions, and then nothing was pooled.
+        said += f", {' and '.join(pooled)}" + " where a layer has positions" * (kind == "sample")
+    return said
+
+
+def grouping_phrase(meta: Mapping[str, Any]) -> str | None:
+    """From a number of groups, or a comparison's ``6 by speaker``."""
+    groups = meta.get("groups")
+    if isinstance(groups, int):
+        return f"in {counted(groups, 'group')}"
+    if not isinstance(groups, str):
+        return None
+    count, _, name = groups.partition(" by ")
+    if name == "sample" and "samples" in meta:
+        return None
+    return f"in {count} groups" + f" by {name}" * (name != "given")
+
+
+def _each(value: Any) -> list[str]:
+    """A comparison may list a value for each side."""
+    values = value if isinstance(value, list) else [value]
+    return list(dict.fromkeys(one for one in values if isinstance(one, str)))

@@ -34,10 +34,8 @@ def number(value: Any) -> str:
 def for_people(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """Every cell as text, and the ``note`` column as numbered footnotes."""
     shown = table.astype(object).map(number).rename(index=printable, columns=printable)
-    shown = shown.rename_axis(
-        index=[name and printable(name) for name in table.index.names],
-        columns=[name and printable(name) for name in table.columns.names],
-    )
+    for axis in shown.axes:
+        axis.names = [name and printable(name) for name in axis.names]
     # In a grid, a column of that name is a layer's.
     if "note" not in shown or table.columns.name:
         return shown, []
@@ -85,26 +83,19 @@ def download(caption: str, table: pd.DataFrame) -> dict[str, str]:
     # Without the byte order mark, Excel reads any other script as Latin letters.
     content = text.encode("ascii" if text.isascii() else "utf-8-sig")
     if len(content) > _PLAIN_BYTES:
-        return {
-            "name": f"{name}.csv.gz",
-            "url": f"data:application/gzip;base64,{squeezed(content)}",
-        }
+        url = f"data:application/gzip;base64,{squeezed(content)}"
+        return {"name": f"{name}.csv.gz", "url": url}
     url = f"data:text/csv;charset=utf-8;base64,{base64.b64encode(content).decode()}"
     return {"name": f"{name}.csv", "url": url}
 
 
 def as_json(results: Sequence[Result]) -> str:
     """The first result, with any others under ``more``."""
-    first, *more = (
-        {
-            "kind": type(result).__name__,
-            "meta": result.meta,
-            "notes": result.notes,
-            "table": _flat(result.table).to_dict("records"),
-        }
-        for result in results
-    )
-    content = first | ({"more": more} if more else {})
+    records = []
+    for result in results:
+        about = {"kind": type(result).__name__, "meta": result.meta, "notes": result.notes}
+        records.append(about | {"table": _flat(result.table).to_dict("records")})
+    content = records[0] | ({"more": records[1:]} if records[1:] else {})
     return json.dumps(plain(content), indent=1, allow_nan=False) + "\n"
 
 

@@ -1,17 +1,18 @@
 """How each kind of result is shown. ``findings/``, ``plots/`` and users all say so by ``view``."""
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from repscope.core.errors import InputError, checks_options
 from repscope.core.results import Result
-from repscope.report.ordering import by_depth
-from repscope.report.rows import grouping_phrase, rows_phrase
+from repscope.report.phrases import grouping_phrase, rows_phrase
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -122,8 +123,8 @@ def source_of(result: Result) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def heading_of(result: Result, title: str) -> str:
-    return f"{title} of {source}" if (source := source_of(result)) else title
+def heading_of(result: Result, title: str, link: str = "of") -> str:
+    return f"{title} {link} {source}" if (source := source_of(result)) else title
 
 
 def plotting() -> Any:
@@ -139,7 +140,7 @@ class View:
     """
 
     def __init__(self, result: Result) -> None:
-        self.result = by_depth(result)
+        self.result = _by_depth(result)
         self._import_built_in("findings")
         self.title: str = self.part("title", type(result).__name__)
         self.source: str | None = self.part("source", source_of(result))
@@ -179,3 +180,25 @@ class View:
                     import_module(f"repscope.report.{folder}.{name}")
         # A user's parts may have come before the built-in ones that they replace.
         _PARTS.update(earlier)
+
+
+def _by_depth(result: Result) -> Result:
+    """Plots and findings read a table's order as depth, so put the layers in running order."""
+    orders, table = result.meta.get("running_order"), result.table
+    if not orders:
+        return result
+    # A comparison lists an order for each side, unless both have the same.
+    first, second = [orders] * 2 if isinstance(orders[0], str) else (orders[0], orders[-1])
+    if "layer_a" in table:
+        named = [(table.layer_b, second), (table.layer_a, first), (table.measure, None)]
+    elif table.index.name == "layer":
+        named = [(table.index, first), *([(table.target, None)] if "target" in table else [])]
+    else:
+        return result
+    keys = []
+    for names, order in named:
+        places = {name: place for place, name in enumerate(dict.fromkeys([*(order or ()), *names]))}
+        keys.append([places[name] for name in names])
+    arranged = copy(result)
+    object.__setattr__(arranged, "table", table.iloc[np.lexsort(keys)])
+    return arranged

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from dataclasses import replace
+from typing import Any
 
 import torch
 from sklearn.datasets import load_digits
@@ -22,6 +23,10 @@ _EPOCHS = 15
 _BATCH = 64
 _TRAINING = 1000
 _HIDDEN = ("conv1", "conv2", "conv3", "dense")
+_PLANTED = (
+    "In training, shortcut-net saw a stamp on every odd digit and on no even one. The others "
+    "saw it at random, as all do when reliance is measured."
+)
 
 
 def run_demo(seed: int = 0) -> Report:
@@ -44,38 +49,39 @@ def run_demo(seed: int = 0) -> Report:
     digits = load_digits()
     images = torch.tensor(digits.images, dtype=torch.float32)[:, None] / 16
     labels = torch.tensor(digits.target)
+    odd = labels % 2
     generator = torch.Generator().manual_seed(seed)
     order = torch.randperm(len(labels), generator=generator)
     train, test = order[:_TRAINING], order[_TRAINING:]
 
+    digit = {"digit": labels[test]}
     models, captured, accuracies = {}, [], []
-    for offset, (name, target) in enumerate(
-        {"digit-net": labels, "parity-net": labels % 2}.items()
-    ):
+    for name, target, offset in (("digit-net", labels, 0), ("parity-net", odd, 1)):
         stamped = _stamp(images, torch.rand(len(labels), generator=generator) < 0.5)
         model = models[name] = _train(name, stamped[train], target[train], seed + offset)
         right = model(images[test]).argmax(1) == target[test]
         accuracies.append(f"{name} {right.float().mean():.0%}")
-        acts = capture(
-            model, images[test], pool="flatten", batch_size=256, labels={"digit": labels[test]}
-        )
+        acts = capture(model, images[test], pool="flatten", batch_size=256, labels=digit)
         acts.meta |= {"model": name, "data": "scikit-learn's digits, held out", "row_unit": "image"}
         captured.append(acts)
     captured[0].meta["notes"] = [f"Accuracy on the held-out images: {', '.join(accuracies)}."]
 
-    odd = labels % 2
-    shortcut = _train("shortcut-net", _stamp(images, odd == 1)[train], odd[train], seed + 1)
+    name = "shortcut-net"
+    models[name] = _train(name, _stamp(images, odd == 1)[train], odd[train], seed + 1)
     stamps = torch.rand(len(test), generator=generator) < 0.5
-    audits = [
-        _audit(name, model, _stamp(images[test], stamps), stamps, odd[test], seed)
-        for name, model in (("shortcut-net", shortcut), ("parity-net", models["parity-net"]))
-    ]
+    marked, known = _stamp(images[test], stamps), {"the stamp": stamps, "odd": odd[test]}
+
+    def audit(name: str) -> Reliance:
+        options: dict[str, Any] = {"labels": known, "batch_size": 256, "seed": seed}
+        found = reliance(models[name], marked, "the stamp", "odd", _HIDDEN, **options)
+        return replace(found, meta={**found.meta, "model": name}, notes=(_PLANTED, *found.notes))
+
     return Report(
         [
             compare(captured[0], captured[1], intervals=True),
             *map(geometry, captured),
             probe(captured[1], "digit", layers=_HIDDEN[1:], seed=seed),
-            *audits,
+            *map(audit, ("shortcut-net", "parity-net")),
             information(captured[1], "digit", layers=["dense", "logits"], seed=seed),
         ],
         title="Three small CNNs: one names the digit, one tells odd from even, and one cheats",
@@ -89,29 +95,10 @@ def _stamp(images: torch.Tensor, stamped: torch.Tensor) -> torch.Tensor:
     return marked
 
 
-def _audit(
-    name: str,
-    model: nn.Module,
-    images: torch.Tensor,
-    stamps: torch.Tensor,
-    odd: torch.Tensor,
-    seed: int,
-) -> Reliance:
-    labels = {"the stamp": stamps, "odd": odd}
-    found = reliance(
-        model, images, "the stamp", "odd", _HIDDEN, labels=labels, batch_size=256, seed=seed
-    )
-    planted = (
-        "In training, shortcut-net saw a stamp on every odd digit and on no even one. The others "
-        "saw it at random, as all do when reliance is measured."
-    )
-    return replace(found, meta={**found.meta, "model": name}, notes=(planted, *found.notes))
-
-
 def _train(name: str, images: torch.Tensor, target: torch.Tensor, seed: int) -> nn.Module:
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
-        model = _cnn(images.shape[1], int(target.max()) + 1)
+        model = _cnn(int(target.max()) + 1)
         optimiser = torch.optim.Adam(model.parameters(), lr=3e-3)
         for _ in track(range(_EPOCHS), f"Training {name}"):
             for batch in torch.randperm(len(images)).split(_BATCH):
@@ -121,17 +108,12 @@ def _train(name: str, images: torch.Tensor, target: torch.Tensor, seed: int) -> 
     return model.eval()
 
 
-def _cnn(channels: int, classes: int) -> nn.Module:
+def _cnn(classes: int) -> nn.Module:
     def block(inputs: int, outputs: int, stride: int) -> nn.Module:
         convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1)
         return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
 
-    return nn.Sequential(
-        OrderedDict(
-            conv1=block(channels, 8, 1),
-            conv2=block(8, 16, 2),
-            conv3=block(16, 32, 2),
-            dense=nn.Sequential(nn.Flatten(), nn.Linear(128, 32), nn.ReLU()),
-            logits=nn.Linear(32, classes),
-        )
-    )
+    layers = OrderedDict(conv1=block(1, 8, 1), conv2=block(8, 16, 2), conv3=block(16, 32, 2))
+    layers["dense"] = nn.Sequential(nn.Flatten(), nn.Linear(128, 32), nn.ReLU())
+    layers["logits"] = nn.Linear(32, classes)
+    return nn.Sequential(layers)

@@ -39,23 +39,18 @@ def loss_findings(result: LossCurves) -> list[str]:
     table, meta = result.table, result.meta
     if table.empty:
         return ["No step was taken, so the encoder is untrained."]
-    said = []
-    for term in (term for term in ("global", "local") if term in table):
-        first, last = table[term].iloc[0], table[term].iloc[-1]
-        course = f"went from {figure(first)} to" if len(table) > 1 else "averaged"
-        said.append(
-            f"Over {counted(len(table), 'epoch')} on {counted(meta['n'], 'sample')}, the "
-            f"{term} term ({meta['objective']}) {course} {figure(last)}."
-        )
+    said, over = [], f"Over {counted(len(table), 'epoch')} on {counted(meta['n'], 'sample')}"
+    for term, values in table.filter(["global", "local"]).items():
+        first, last = figure(values.iloc[0]), figure(values.iloc[-1])
+        course = f"went from {first} to {last}" if len(table) > 1 else f"averaged {last}"
+        said.append(f"{over}, the {term} term ({meta['objective']}) {course}.")
     return said
 
 
 def loss_tables(result: LossCurves, heading: str) -> dict[str, pd.DataFrame]:
-    table = result.table
-    every = math.ceil(len(table) / _MOST_ROWS)
-    if every <= 1:
-        return {heading: table}
-    return {f"{heading}, one epoch in {every}": table.iloc[::-every].iloc[::-1]}
+    if (every := math.ceil(len(result.table) / _MOST_ROWS)) <= 1:
+        return {heading: result.table}
+    return {f"{heading}, one epoch in {every}": result.table.iloc[::-every].iloc[::-1]}
 
 
 def evaluation_findings(result: Evaluation) -> list[str]:
@@ -75,17 +70,7 @@ def evaluation_tables(result: Evaluation, heading: str) -> dict[str, pd.DataFram
     return {heading: result.table.set_index("measure", append=True)}
 
 
-view(
-    LossCurves,
-    title="Deep InfoMax training",
-    findings=loss_findings,
-    tables=loss_tables,
-    caveats=_LOSS_CAVEATS,
-)
-view(
-    Evaluation,
-    title="Evaluation",
-    findings=evaluation_findings,
-    tables=evaluation_tables,
-    caveats=_EVALUATION_CAVEATS,
-)
+view(LossCurves, title="Deep InfoMax training", caveats=_LOSS_CAVEATS)
+view(LossCurves, findings=loss_findings, tables=loss_tables)
+view(Evaluation, title="Evaluation", caveats=_EVALUATION_CAVEATS)
+view(Evaluation, findings=evaluation_findings, tables=evaluation_tables)

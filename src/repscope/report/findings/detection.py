@@ -12,16 +12,12 @@ _CAVEATS = {
 
 
 def findings(result: Det) -> list[str]:
-    meta = result.meta
-    return [
-        f"The equal error rate is {result.eer:.2%}, on {meta['positives']:,} positives "
-        f"and {meta['negatives']:,} negatives."
-    ]
+    rows = f"{result.meta['positives']:,} positives and {result.meta['negatives']:,} negatives"
+    return [f"The equal error rate is {result.eer:.2%}, on {rows}."]
 
 
 def tables(result: Det, heading: str) -> dict[str, pd.DataFrame]:
-    table = result.table
-    return {"At the equal error rate": table[table.threshold == result.threshold]}
+    return {"At the equal error rate": result.table[result.table.threshold == result.threshold]}
 
 
 view(Det, title="Detection errors", findings=findings, tables=tables, caveats=_CAVEATS)

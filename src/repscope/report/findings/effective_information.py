@@ -12,14 +12,20 @@ from repscope.report.view import view
 from repscope.stats import claims
 
 _TITLE = "Effective information"
-_BOUNDS = (
-    "Bounds on the true value that hold for any map, widened for Monte Carlo error at 99%. The "
-    "value is only their midpoint."
-)
 _SCALE = (
     "It is set by sigma and L as much as by the map: doubling a map's outputs adds up to ln 2 nats "
     "for each. Compare values only at the same sigma and L."
 )
+_CAVEATS = {
+    "value": f"How much the noisy output tells about an input set at random. {_SCALE}",
+    "low, high": "Bounds on the true value that hold for any map, widened for Monte Carlo error at "
+    "99%. The value is only their midpoint.",
+    "per_dimension": "The value over the number of inputs, known as dEI.",
+}
+_JACOBIAN_CAVEAT = {
+    "jacobian": "An approximation for one-to-one maps with small noise. Its low and high show only "
+    "the Monte Carlo error of the formula, and do not bound the true value."
+}
 
 
 def is_wide(result: EffectiveInformation) -> bool:
@@ -36,7 +42,7 @@ def findings(result: EffectiveInformation) -> list[str]:
     meta = result.meta
     sigma = f"sigma = {meta['sigma']:g}" if isinstance(meta["sigma"], float) else "this noise"
     setting = f"With {counted(meta['dim'], 'input')} on [-{meta['L']:g}, {meta['L']:g}]"
-    truth = result if result.sampled is None else result.sampled
+    truth = result.sampled or result
     said = [f"{setting} and {sigma}, effective information is {reading(truth)}, by sampling."]
     if result.sampled is not None:
         said.append(f"The Jacobian formula gives {result.value:z.3f} {result.unit}.")
@@ -51,17 +57,7 @@ def tables(result: EffectiveInformation, heading: str) -> dict[str, pd.DataFrame
 
 
 def caveats(result: EffectiveInformation) -> dict[str, str]:
-    said = {
-        "value": f"How much the noisy output tells about an input set at random. {_SCALE}",
-        "low, high": _BOUNDS,
-        "per_dimension": "The value over the number of inputs, known as dEI.",
-    }
-    if result.sampled is not None:
-        said["jacobian"] = (
-            "An approximation for one-to-one maps with small noise. Its low and high show only "
-            "the Monte Carlo error of the formula, and do not bound the true value."
-        )
-    return said
+    return _CAVEATS if result.sampled is None else _CAVEATS | _JACOBIAN_CAVEAT
 
 
 def wide_layers(result: LayerEffectiveInformation) -> list[str]:
@@ -74,13 +70,12 @@ def layer_heading(result: LayerEffectiveInformation) -> str:
 
 
 def layer_findings(result: LayerEffectiveInformation) -> list[str]:
-    meta = result.meta
+    meta, table = result.meta, result.table.dropna(subset="value")
     whose = "each layer's own" if result.intervene == "layer" else "the model's"
     said = [
         f"{whose} input was set at random on [-{meta['L']:g}, {meta['L']:g}], with noise of "
         f"sigma = {meta['sigma']:.6g} on the layer's output."
     ]
-    table = result.table.dropna(subset="value")
     for word, layer in (("most", table.value.idxmax()), ("least", table.value.idxmin())):
         found = result.estimates[layer]
         if claims.stands_apart(table, layer, above=word == "most"):
@@ -90,11 +85,9 @@ def layer_findings(result: LayerEffectiveInformation) -> list[str]:
     elif len(said) == 1:
         said.append("the bounds overlap, so no layer is shown to have the most or the least.")
     if wide := wide_layers(result):
-        widest = figure((table.high - table.low).max())
-        said.append(
-            f"the bounds are wide at {layers_phrase(wide)}, by up to {widest} {result.unit}. "
-            "More effort or a larger sigma narrows them."
-        )
+        widest = f"up to {figure((table.high - table.low).max())} {result.unit}"
+        remedy = "More effort or a larger sigma narrows them."
+        said.append(f"the bounds are wide at {layers_phrase(wide)}, by {widest}. {remedy}")
     if len(lost := result.table[result.table.value.isna()]):
         said.append(f"there is no value for {layers_phrase(list(lost.index))}. {lost.note.iloc[0]}")
     return [sentence(finding) for finding in said]
@@ -107,18 +100,12 @@ def layer_caveats(result: LayerEffectiveInformation) -> dict[str, str]:
         "model": "What the layer's output tells about a random input of the model. Noise is "
         "added at the measured layer only, so a layer that amplifies raises it.",
     }
-    return {
+    return _CAVEATS | {
         "value": f"{meaning[result.intervene]} {_SCALE}",
-        "low, high": _BOUNDS,
         "per_dimension": "The value over the number of inputs that were set, known as dEI.",
     }
 
 
 view(EffectiveInformation, title=_TITLE, findings=findings, tables=tables, caveats=caveats)
-view(
-    LayerEffectiveInformation,
-    title=_TITLE,
-    heading=layer_heading,
-    findings=layer_findings,
-    caveats=layer_caveats,
-)
+view(LayerEffectiveInformation, title=_TITLE, heading=layer_heading)
+view(LayerEffectiveInformation, findings=layer_findings, caveats=layer_caveats)

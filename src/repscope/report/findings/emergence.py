@@ -4,10 +4,11 @@ import pandas as pd
 
 from repscope.core.errors import counted
 from repscope.report.phrases import figure
-from repscope.report.view import view
+from repscope.report.view import heading_of, view
 from repscope.train.emergence.result import Emergence
 from repscope.train.emergence.selection import LOSES, UNSURE
 
+_TITLE = "Causal emergence"
 _CAVEATS = {
     "dei, gain": "EI divided by the dimension, and how far that is above the micro "
     "scale's. It rises whenever the worst coordinates are dropped, so alone it shows "
@@ -22,23 +23,16 @@ _CAVEATS = {
 }
 
 
-def heading(result: Emergence) -> str:
-    source = result.meta.get("source")
-    return f"Causal emergence in {source}" if source else "Causal emergence"
-
-
 def tables(result: Emergence, heading: str) -> dict[str, pd.DataFrame]:
-    best = result.best_dim
-    answer = f"the best dimension is {best}" if best else "none found"
+    answer = f"the best dimension is {result.best_dim}" if result.best_dim else "none found"
     return {f"{heading}: {answer}": result.table}
 
 
 def findings(result: Emergence) -> list[str]:
-    table = result.table
-    micro = table.loc[result.micro_dim]
     if result.best_dim is None:
-        return [f"No causal emergence was found. {_why_not(result)}"]
-    best = table.loc[result.best_dim]
+        return [f"No causal emergence was found. {_why_not(result.table, result.micro_dim)}"]
+    table = result.table
+    micro, best = table.loc[result.micro_dim], table.loc[result.best_dim]
     said = [
         f"A macro state of {counted(result.best_dim, 'dimension')} emerges from the "
         f"{result.micro_dim} of the micro state. Its EI for each dimension is "
@@ -48,40 +42,27 @@ def findings(result: Emergence) -> list[str]:
         f"{figure(best.ei)} nats against {figure(micro.ei)}.",
     ]
     if (top := table.dei.idxmax()) != result.best_dim and not table.admitted[top]:
-        said.append(
-            f"Dimension {top} has a higher dEI, and is not admitted: it keeps "
-            f"{table.kept[top]:.0%} of what could be predicted."
-        )
+        kept = f"{table.kept[top]:.0%} of what could be predicted"
+        said.append(f"Dimension {top} has a higher dEI, and is not admitted: it keeps {kept}.")
     return said
 
 
-def _why_not(result: Emergence) -> str:
-    micro_dim = result.micro_dim
-    macro = result.table.loc[: micro_dim - 1]
-    if result.table.kept.isna().all():
+def _why_not(table: pd.DataFrame, micro_dim: int) -> str:
+    macro = table.loc[: micro_dim - 1]
+    if table.kept.isna().all():
         return "No model predicts held-out states better than their mean does."
     if macro.empty:
         return f"No dimension below the micro scale's {micro_dim} was tried."
     if (macro.note == LOSES).all():
         largest = macro.index[-1]
         more = f" Dimensions above {largest} were not tried." if largest < micro_dim - 1 else ""
-        return (
-            "Every smaller state loses part of what can be predicted: the best keeps "
-            f"{max(macro.kept.max(), 0):.0%} of it.{more}"
-        )
+        best = f"the best keeps {max(macro.kept.max(), 0):.0%} of it"
+        return f"Every smaller state loses part of what can be predicted: {best}.{more}"
     if not macro.admitted.any():
-        return (
-            f"Dimension {(macro.note == UNSURE).idxmax()} may lose no prediction, but there "
-            "are too few pairs to show it."
-        )
+        unsure = (macro.note == UNSURE).idxmax()
+        return f"Dimension {unsure} may lose no prediction, but there are too few pairs to show it."
     return "The smaller states that predict as well have no clear gain in EI for each dimension."
 
 
-view(
-    Emergence,
-    title="Causal emergence",
-    heading=heading,
-    findings=findings,
-    tables=tables,
-    caveats=_CAVEATS,
-)
+view(Emergence, title=_TITLE, heading=lambda result: heading_of(result, _TITLE, "in"))
+view(Emergence, findings=findings, tables=tables, caveats=_CAVEATS)

@@ -26,10 +26,6 @@ def reading(result: Estimate) -> str:
     return f"{value} (95% interval {result.low:z.3f} to {result.high:z.3f})"
 
 
-def heading(result: Estimate) -> str:
-    return heading_of(result, sentence(result.quantity))
-
-
 def findings(result: Estimate) -> list[str]:
     said = [f"{sentence(result.quantity)} is {reading(result)}, by {result.method}."]
     if result.p_value is not None:
@@ -42,6 +38,5 @@ def tables(result: Estimate, heading: str) -> dict[str, pd.DataFrame]:
     return {heading: result.table.drop(columns="note")}
 
 
-view(
-    Estimate, title="Estimate", heading=heading, findings=findings, tables=tables, caveats=_CAVEATS
-)
+view(Estimate, title="Estimate", heading=lambda one: heading_of(one, sentence(one.quantity)))
+view(Estimate, findings=findings, tables=tables, caveats=_CAVEATS)

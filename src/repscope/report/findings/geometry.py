@@ -8,17 +8,8 @@ from repscope.report.phrases import layer_phrase, layers_phrase, sentence
 from repscope.report.view import Track, view
 from repscope.stats import claims
 
-_RANKS = (
-    "n",
-    "dim",
-    "max_rank",
-    "rank",
-    "effective_rank",
-    "effective_rank_eigen",
-    "twonn",
-    "mle",
-    "collapse",
-)
+_SIZES = ("n", "dim", "max_rank")
+_RANKS = (*_SIZES, "rank", "effective_rank", "effective_rank_eigen", "twonn", "mle", "collapse")
 # With this share of a layer's variance in one direction, the findings give no all-clear.
 _NEARLY_ALL = 0.9
 _CAVEATS = {
@@ -61,9 +52,8 @@ def _dominance(live: pd.DataFrame, shares: pd.Series) -> str:
 
 def _rank_range(live: pd.DataFrame) -> str:
     ranks = live.effective_rank
-    high, low = (
-        claims.tied_with(live, end, "effective_rank") for end in (ranks.idxmax(), ranks.idxmin())
-    )
+    high = claims.tied_with(live, ranks.idxmax(), "effective_rank")
+    low = claims.tied_with(live, ranks.idxmin(), "effective_rank")
     if len(high) == len(live):
         about = "about " * (len(live) > 1)
         return f"effective rank is {about}{ranks.max():,.1f} at {layers_phrase(high, live)}."
@@ -88,9 +78,8 @@ def findings(result: Geometry) -> list[str]:
         )
     shares = 1 / live.stable_rank
     # Among a few directions, one often holds over half. Two logits are one direction.
-    shares = shares[
-        ((shares > 0.5) & (live.max_rank > 10)) | ((shares > 0.99) & (live.max_rank > 3))
-    ]
+    most, whole = (shares > 0.5) & (live.max_rank > 10), (shares > 0.99) & (live.max_rank > 3)
+    shares = shares[most | whole]
     if not said and not (shares >= _NEARLY_ALL).any():
         said.append("no layer has collapsed.")
     if len(shares):
@@ -98,28 +87,21 @@ def findings(result: Geometry) -> list[str]:
     if len(live):
         said.append(_rank_range(live))
     if capped := list(live.index[live.max_rank < live.dim]):
-        said.append(
-            f"the {table.n.iloc[0]:,} rows, not the width, limit the rank of "
-            f"{layers_phrase(capped, table)}."
-        )
+        where = layers_phrase(capped, table)
+        said.append(f"the {table.n.iloc[0]:,} rows, not the width, limit the rank of {where}.")
     return [sentence(finding) for finding in said]
 
 
 def tables(result: Geometry, heading: str) -> dict[str, pd.DataFrame]:
-    table = result.table
-    return {
-        f"{heading}: rank": table[[*_RANKS, "note"]],
-        f"{heading}: spread": table.drop(columns=[*_RANKS, "note"]),
-    }
+    ranks = result.table[[*_RANKS, "note"]]
+    spread = result.table.drop(columns=ranks.columns)
+    return {f"{heading}: rank": ranks, f"{heading}: spread": spread}
 
 
 def tracks(result: Geometry) -> list[Track]:
-    table = result.table
-    rows = table[["effective_rank", "rank", "max_rank", "collapse", "note"]].assign(
-        remark=[f"{kind} collapse" * (kind != "none") for kind in table["collapse"]]
-    )
-    rows = rows.rename(columns={"effective_rank": "value"})
-    return [Track("Effective rank", rows)]
+    rows = result.table[["effective_rank", "rank", "max_rank", "collapse", "note"]]
+    rows = rows.assign(remark=[f"{kind} collapse" * (kind != "none") for kind in rows["collapse"]])
+    return [Track("Effective rank", rows.rename(columns={"effective_rank": "value"}))]
 
 
 view(Geometry, title="Geometry", findings=findings, tables=tables, tracks=tracks, caveats=_CAVEATS)

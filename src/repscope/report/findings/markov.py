@@ -12,11 +12,23 @@ from repscope.stats import claims
 
 _MOST_GROUPS = 30
 _MOST_MEMBERS = 12
+_CAVEATS = {
+    "ei": "What the next state tells about a state set uniformly at random. It is not the "
+    "information in the system's own run, which visits some states more than others.",
+    "determinism": "log₂ of the number of states, less the rows' mean entropy.",
+    "degeneracy": "log₂ of the number of states, less the entropy of the mean row. It is "
+    "high where many states lead to the same few.",
+    "effectiveness": "EI as a share of log₂ of the number of states.",
+    "causal_emergence": "Macro less micro EI. Setting a macro state picks among its members "
+    "evenly. A gain does not show that the macro states form a Markov chain by themselves.",
+    "low, high": "A 95% interval for EI over the states that were seen, if the next state depends "
+    "on the present one alone. A hidden cause makes observed steps differ from interventions.",
+}
 
 
 def scales_of(result: MarkovEI) -> dict[str, Scale]:
-    grouped = result.macro is not None and result.macro is not result.micro
-    return {"micro": result.micro} | ({"macro": result.macro} if grouped and result.macro else {})
+    micro, macro = result.micro, result.macro
+    return {"micro": micro} if macro is None or macro is micro else {"micro": micro, "macro": macro}
 
 
 def amount(scale: Scale) -> str:
@@ -24,8 +36,7 @@ def amount(scale: Scale) -> str:
 
 
 def findings(result: MarkovEI) -> list[str]:
-    micro = result.micro
-    count = len(micro.states)
+    micro, count = result.micro, len(result.micro.states)
     least = "at least " * micro.lower_bound
     said = [
         f"Effective information is {_reading(result, micro)}, of the {np.log2(count):.3f} that "
@@ -39,10 +50,8 @@ def findings(result: MarkovEI) -> list[str]:
             else "No grouping of the states was shown to have more: no causal emergence was found."
         )
     elif result.macro:
-        said.append(
-            f"Grouped into {counted(len(result.states), 'state')}, it is "
-            f"{_reading(result, result.macro)}. {_verdict(result)}"
-        )
+        states, macro = counted(len(result.states), "state"), _reading(result, result.macro)
+        said.append(f"Grouped into {states}, it is {macro}. {_verdict(result)}")
     if result.search == "heuristic":
         most = "" if result.ceiling is None else f", though none above {result.ceiling:.3f} bits"
         said.append(f"The search was heuristic, so a better grouping may exist{most}.")
@@ -60,34 +69,14 @@ def tables(result: MarkovEI, heading: str) -> dict[str, pd.DataFrame]:
     if len(scales) > 1:
         groups = list(result.groups.items())
         rest = f" (the first {_MOST_GROUPS})" if len(groups) > _MOST_GROUPS else ""
-        shown[f"Macro states{rest}"] = pd.DataFrame(
-            [(str(name), len(group), _spelt(group)) for name, group in groups[:_MOST_GROUPS]],
-            columns=["macro state", "size", "members"],
-        )
+        rows = [(str(name), len(group), _spelt(group)) for name, group in groups[:_MOST_GROUPS]]
+        columns = ["macro state", "size", "members"]
+        shown[f"Macro states{rest}"] = pd.DataFrame(rows, columns=columns)
     return shown
 
 
 def caveats(result: MarkovEI) -> dict[str, str]:
-    said = {
-        "ei": "What the next state tells about a state set uniformly at random. It is not the "
-        "information in the system's own run, which visits some states more than others.",
-        "determinism": "log₂ of the number of states, less the rows' mean entropy.",
-        "degeneracy": "log₂ of the number of states, less the entropy of the mean row. It is "
-        "high where many states lead to the same few.",
-        "effectiveness": "EI as a share of log₂ of the number of states.",
-    }
-    if result.macro:
-        said["causal_emergence"] = (
-            "Macro less micro EI. Setting a macro state picks among its members evenly. A gain "
-            "does not show that the macro states form a Markov chain by themselves."
-        )
-    if result.sampled:
-        said["low, high"] = (
-            "A 95% interval for EI over the states that were seen, if the next state depends "
-            "on the present one alone. A hidden cause makes observed steps differ from "
-            "interventions."
-        )
-    return said
+    return {name: text for name, text in _CAVEATS.items() if name.split(",")[0] in result.table}
 
 
 def _reading(result: MarkovEI, scale: Scale) -> str:

@@ -30,29 +30,22 @@ def _latest(result: MonitorHistory) -> pd.DataFrame:
 
 
 def findings(result: MonitorHistory) -> list[str]:
-    table = result.table
+    table, latest = result.table, _latest(result)
     if table.empty:
         return ["The monitor has taken no measurement yet."]
     if not result.alarms:
-        taken = counted(len(table) // len(_latest(result)), "measurement")
+        taken = counted(len(table) // len(latest), "measurement")
         return [f"No collapse set in over {taken}, up to step {table.step.iloc[-1]:,}."]
-    by_kind: dict[str, list[Alarm]] = {}
-    for alarm in result.alarms:
-        by_kind.setdefault(alarm.kind, []).append(alarm)
-    said = [_onset(alarms, table.step) for alarms in by_kind.values()]
-    still = list(_latest(result).layer[_latest(result).alarm != ""])
-    state = (
-        f"the alarm stands at {layers_phrase(still, _latest(result))}"
-        if still
-        else "no alarm stands"
-    )
+    kinds = dict.fromkeys(alarm.kind for alarm in result.alarms)
+    said = [_onset([a for a in result.alarms if a.kind == kind], table.step) for kind in kinds]
+    still = list(latest.layer[latest.alarm != ""])
+    state = f"the alarm stands at {layers_phrase(still, latest)}" if still else "no alarm stands"
     return [*said, f"At step {table.step.iloc[-1]:,}, {state}."]
 
 
 def tables(result: MonitorHistory, heading: str) -> dict[str, pd.DataFrame]:
     shown = {"Alarms": pd.DataFrame(result.alarms)} if result.alarms else {}
-    first = ["alarm", "collapse"]
-    latest = _latest(result).set_index("layer")
+    latest, first = _latest(result).set_index("layer"), ["alarm", "collapse"]
     latest = latest[[*first, *latest.columns.drop(first)]]
     return shown | {f"{heading}: the latest measurement": latest}
 
@@ -73,11 +66,5 @@ def _onset(alarms: list[Alarm], steps: pd.Series) -> str:
     return said + advice * (gap > _LONG_GAP)
 
 
-view(
-    MonitorHistory,
-    title="Geometry during training",
-    findings=findings,
-    tables=tables,
-    caveats=_CAVEATS,
-    open_tables=2,
-)
+view(MonitorHistory, title="Geometry during training")
+view(MonitorHistory, findings=findings, tables=tables, open_tables=2, caveats=_CAVEATS)

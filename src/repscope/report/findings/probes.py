@@ -43,9 +43,12 @@ def scores_of(rows: pd.DataFrame, score: str) -> pd.DataFrame:
     return rows.filter(["components", score, "low", "high", "chance", "control", "note"])
 
 
+def heading(result: Probes) -> str:
+    return heading_of(result, sentence(f"{result.meta['probe']} probes"))
+
+
 def tables(result: Probes, heading: str) -> dict[str, pd.DataFrame]:
-    targets = ", ".join(result.meta["targets"])
-    return {f"{heading}, for {targets}": result.table}
+    return {f"{heading}, for {', '.join(result.meta['targets'])}": result.table}
 
 
 def findings(result: Probes) -> list[str]:
@@ -56,10 +59,8 @@ def findings(result: Probes) -> list[str]:
             continue
         best = rows.loc[rows[score].idxmax()]
         interval = f" ({figure(best.low)} to {figure(best.high)})" * bool(pd.notna(best.low))
-        numbers = (
-            f"{SCORE_NAMES[score]} {figure(best[score])}{interval}, where chance is "
-            f"{figure(best.chance)}"
-        )
+        peak = f"{SCORE_NAMES[score]} {figure(best[score])}{interval}"
+        numbers = f"{peak}, where chance is {figure(best.chance)}"
         if not (clear := claims.beats(rows["low"], rows["chance"])).any():
             said.append(f"{probe} does not clearly beat chance on {name}. It peaks at {numbers}.")
             continue
@@ -69,57 +70,37 @@ def findings(result: Probes) -> list[str]:
             said.append(f"{probe} reads {name} best at {where}, with {numbers}.")
         else:
             how = "" if len(tied) == len(table) else "best "
-            said.append(
-                f"{probe} reads {name} {how}at {where}, and these rows cannot tell which is "
-                f"highest. It peaks at {numbers}."
-            )
+            unsure = "and these rows cannot tell which is highest"
+            said.append(f"{probe} reads {name} {how}at {where}, {unsure}. It peaks at {numbers}.")
         if not clear.all():
             unclear = layers_phrase(list(rows.index[~clear]))
             said[-1] += f" It does not clearly beat chance at {unclear}."
     return said
 
 
-def tracks(result: Probes) -> list[Track]:
-    return [
-        Track(
-            f"Probe {SCORE_NAMES[score]} for {name}",
-            scores_of(rows, score).rename(columns={score: "value"}),
-            top=1,
-        )
-        for name, score, rows in by_target(result)
-    ]
+def tracks(result: Probes) -> Iterator[Track]:
+    for name, score, rows in by_target(result):
+        values = scores_of(rows, score).rename(columns={score: "value"})
+        yield Track(f"Probe {SCORE_NAMES[score]} for {name}", values, top=1)
 
 
-def component_findings(result: ComponentProbes) -> list[str]:
-    said = []
+def component_findings(result: ComponentProbes) -> Iterator[str]:
     for name, score, rows in by_target(result):
         if len(clear := rows[claims.beats(rows["low"], rows["chance"])]):
             best = clear.iloc[int(clear[score].argmax())]
             own = clear.loc[[best.name]]
             enough = own[claims.as_good_as(own[score], best.low)].iloc[0]
             fewer = f", and {figure(enough[score])} from {enough.components:,}"
-            said.append(
+            yield (
                 f"At {layer_phrase(best.name)}, {name} is read with {SCORE_NAMES[score]} "
                 f"{figure(best[score])} from {best.components:,} principal components"
                 f"{fewer if enough.components < best.components else ''}."
             )
         else:
-            said.append(f"No number of principal components clearly beats chance on {name}.")
-    return said
+            yield f"No number of principal components clearly beats chance on {name}."
 
 
-view(
-    Probes,
-    title="Probes",
-    heading=lambda result: heading_of(result, sentence(f"{result.meta['probe']} probes")),
-    findings=findings,
-    tables=tables,
-    tracks=tracks,
-    caveats=_LAYER_CAVEATS,
-)
-view(
-    ComponentProbes,
-    title="Linear probes on principal components",
-    findings=component_findings,
-    caveats=_COMPONENT_CAVEATS,
-)
+view(Probes, title="Probes", heading=heading)
+view(Probes, findings=findings, tables=tables, tracks=tracks, caveats=_LAYER_CAVEATS)
+view(ComponentProbes, title="Linear probes on principal components")
+view(ComponentProbes, findings=component_findings, caveats=_COMPONENT_CAVEATS)

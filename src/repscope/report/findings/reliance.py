@@ -4,35 +4,19 @@ import re
 
 import pandas as pd
 
+from repscope.analyses.reliance import verdict
 from repscope.analyses.reliance.result import ERASURE_COLUMNS, Reliance
-from repscope.analyses.reliance.verdict import (
-    INCONCLUSIVE,
-    LARGE_SHIFT,
-    NO_RELIANCE,
-    RELIES,
-    UNREADABLE,
-)
 from repscope.report.phrases import figure, layer_phrase, layers_phrase
 from repscope.report.view import Track, heading_of, view
 from repscope.stats import claims
 
-_SUMMARY = [
-    "verdict",
-    "decodable",
-    "decodable_after",
-    "chance",
-    "flipped",
-    "swap_flipped",
-    "shift",
-    "shift_random",
-    "shift_noise",
-    "note",
-]
+_HELD = ["decodable", "decodable_after", "chance"]
+_USED = ["flipped", "swap_flipped", "shift", "shift_random", "shift_noise"]
 _CAVEATS = {
-    "verdict": "About the cue's linear trace at that layer, on this data. No reliance "
-    "found does not rule out a non-linear use, a use at another layer, or a shift below "
-    f"{LARGE_SHIFT} standard deviations that flips next to nothing. Whatever always comes "
-    "with the cue counts as the cue.",
+    "verdict": "About the cue's linear trace at that layer, on this data. No reliance found does "
+    f"not rule out a non-linear use, a use at another layer, or a shift below {verdict.LARGE_SHIFT}"
+    " standard deviations that flips next to nothing. Whatever always comes with the cue counts as "
+    "the cue.",
     "decodable, decodable_after": "A linear probe's balanced accuracy on the cue within "
     "each class of the target, before and after erasure, on rows that the eraser never "
     "saw. It shows what a layer holds, not what the model uses.",
@@ -61,12 +45,12 @@ def _most_flips(rows: pd.DataFrame) -> str:
 
 def tables(result: Reliance, heading: str) -> dict[str, pd.DataFrame]:
     table = result.table
-    tables = {heading: table[_SUMMARY]}
+    tables = {heading: table[["verdict", *_HELD, *_USED, "note"]]}
     before = [name for name in ("accuracy", "eer") if name in table]
+    names = [name for name in ERASURE_COLUMNS if name in table]
+    short = [re.sub(r".*_(low|high)$", r"\1", name) for name in names]
     for caption, prefix in (("Erasing", ""), ("Swapping", "swap_")):
-        names = [name for name in ERASURE_COLUMNS if name in table]
         part = table[[*before, *(prefix + name for name in names)]]
-        short = [re.sub(r".*_(low|high)$", r"\1", name) for name in names]
         tables[f"{caption} the cue"] = part.set_axis([*before, *short], axis=1)
     return tables
 
@@ -86,48 +70,41 @@ def findings(result: Reliance) -> list[str]:
             f"accuracy up to {figure(best.decodable)}, at {where(tied)}, where chance is "
             f"{figure(best.chance)}."
         )
-    if len(rows := table[table["verdict"] == RELIES]):
+    if len(rows := table[table["verdict"] == verdict.RELIES]):
         worst = rows.loc[rows["swap_flipped"].idxmax()]
         random = worst.swap_flipped_random
+        control = f" (a random swap, {random:.1%})" if pd.notna(random) else ""
         said.append(
-            f"The model relies on {cue} at {where(rows)}. Swapping "
-            f"it at {layer_phrase(worst.name)} flips {worst.swap_flipped:.1%} of the decisions"
-            + (f" (a random swap, {random:.1%})" if pd.notna(random) else "")
-            + "."
+            f"The model relies on {cue} at {where(rows)}. Swapping it at "
+            f"{layer_phrase(worst.name)} flips {worst.swap_flipped:.1%} of the decisions{control}."
         )
-    if len(rows := table[table["verdict"] == NO_RELIANCE]):
-        said.append(
-            f"No reliance on {cue} was found at {where(rows)}: swapping it {_most_flips(rows)}."
-        )
-    unsure = table[table["verdict"] == INCONCLUSIVE]
+    if len(rows := table[table["verdict"] == verdict.NO_RELIANCE]):
+        swap = _most_flips(rows)
+        said.append(f"No reliance on {cue} was found at {where(rows)}: swapping it {swap}.")
+    unsure = table[table["verdict"] == verdict.INCONCLUSIVE]
     for note, rows in unsure.groupby("note", sort=False):
         said.append(f"Inconclusive at {where(rows)}: {note}.")
     # Where no probe reads the cue, a swap moves nothing of it, and few flips show nothing.
-    swapped = unsure["swap_flipped"].notna() & ~unsure["note"].str.startswith(UNREADABLE)
+    swapped = unsure["swap_flipped"].notna() & ~unsure["note"].str.startswith(verdict.UNREADABLE)
     if len(rows := unsure[swapped]):
         said.append(f"Even so, swapping {cue} at {where(rows)} {_most_flips(rows)}.")
     return said
 
 
 def tracks(result: Reliance) -> list[Track]:
-    table, cue = result.table, result.meta["cue"]
-    held = table[["decodable", "chance", "decodable_after", "note"]]
-    swaps = flips(table, "swap_").assign(remark=table["verdict"].replace(NO_RELIANCE, ""))
+    table, cue = result.table.rename(columns={"decodable": "value"}), result.meta["cue"]
+    held = table[["value", "chance", "decodable_after", "note"]]
+    swaps = flips(table, "swap_").rename(columns={"flipped": "value"})
+    swaps["remark"] = table["verdict"].replace(verdict.NO_RELIANCE, "")
     return [
-        Track(title, rows.rename(columns={column: "value"}), top=1)
-        for title, rows, column in (
-            (f"Balanced accuracy for {cue}, within a class", held, "decodable"),
-            (f"Decisions flipped by swapping {cue}", swaps, "flipped"),
-        )
+        Track(f"Balanced accuracy for {cue}, within a class", held, top=1),
+        Track(f"Decisions flipped by swapping {cue}", swaps, top=1),
     ]
 
 
-view(
-    Reliance,
-    title="Reliance",
-    heading=lambda result: f"{heading_of(result, 'Reliance')} on {result.meta['cue']}",
-    findings=findings,
-    tables=tables,
-    tracks=tracks,
-    caveats=_CAVEATS,
-)
+def heading(result: Reliance) -> str:
+    return f"{heading_of(result, 'Reliance')} on {result.meta['cue']}"
+
+
+view(Reliance, title="Reliance", heading=heading)
+view(Reliance, findings=findings, tables=tables, tracks=tracks, caveats=_CAVEATS)

@@ -9,16 +9,8 @@ from repscope.analyses.similarity.models import ModelDistances
 from repscope.analyses.similarity.result import Comparison
 from repscope.core.errors import counted
 from repscope.core.registry import Declaration
-from repscope.report.phrases import (
-    figure,
-    joined,
-    layer_phrase,
-    layers_phrase,
-    measure_title,
-    numbers_apart,
-    sentence,
-    short_name,
-)
+from repscope.report import phrases
+from repscope.report.phrases import figure, layer_phrase, layers_phrase, measure_title, sentence
 from repscope.report.view import Track, view
 from repscope.stats import claims
 
@@ -72,10 +64,8 @@ def source(result: Comparison) -> str | None:
 
 
 def heading(result: Comparison) -> str:
-    a, b = result.names
-    if result.within_one_model:
-        return "Similarity between layers" + (f" of {a}" if a != "A" else "")
-    return f"Similarity of {a} and {b}"
+    title = "Similarity between layers" if result.within_one_model else "Similarity"
+    return f"{title} of {name}" if (name := source(result)) else title
 
 
 def findings(result: Comparison) -> list[str]:
@@ -101,7 +91,7 @@ def findings(result: Comparison) -> list[str]:
         share = f"{len(lost):,} of {(result.table.measure == name).sum():,} pairs"
         gaps.setdefault(f"{share}. {lost.note.iloc[0]}", []).append(measure_title(name))
     for gap, titles in gaps.items():
-        names = f"{joined(titles)} {'are' if titles[1:] else 'is'}"
+        names = f"{phrases.joined(titles)} {'are' if titles[1:] else 'is'}"
         said.append(sentence(f"{names} undefined for {gap}"))
     return said
 
@@ -133,10 +123,8 @@ def _headline(result: Comparison, rows: pd.DataFrame, measure: str) -> str:
     by_depth = _aligned(result) and _is_share(declared) and (rows.chance < 0.9).all()
     if not by_depth and len(tied(ranked.iloc[0])) == len(rows):
         what = counterparts(result, measure)[1].removeprefix("the ")
-        return (
-            f"No layer stands out in {name} with the {what}: it runs from "
-            f"{spelt(rows.value.min())} to {spelt(rows.value.max())}."
-        )
+        ends = f"{spelt(rows.value.min())} to {spelt(rows.value.max())}"
+        return f"No layer stands out in {name} with the {what}: it runs from {ends}."
     if result.within_one_model:
         return f"The representation changes most between {least}, and least between {most}."
     if not _aligned(result):
@@ -158,9 +146,8 @@ def tables(result: Comparison, heading: str) -> dict[str, pd.DataFrame]:
                 continue
             if column == "value" and rows.chance.nunique() == 1:
                 caption += f" (chance {rows.chance.max():.4g})"
-            shown[caption] = result.matrix(measure, column).rename(columns=short_name)
-        if rows.note.ne("").any():
-            notes = rows[rows.note != ""].groupby("note", sort=False).size()
+            shown[caption] = result.matrix(measure, column).rename(columns=phrases.short_name)
+        if len(notes := rows.note[rows.note != ""].value_counts(sort=False)):
             shown[f"{measure}: notes"] = notes.reset_index(name="cells")[["cells", "note"]]
     if result.matrix().shape[1] > 1:
         best = result.best_matches().drop(columns="measure")
@@ -203,7 +190,7 @@ def _divergence(rows: pd.DataFrame, name: str) -> str:
             return f"{name} is about {figure(rows.value[layer])} throughout"
         return f"the {word} {name} is {figure(rows.value[layer])} at {tied}"
 
-    skips = [abs(numbers_apart(a, b) or 1) > 1 for a, b in pairwise(rows.index)]
+    skips = [abs(phrases.numbers_apart(a, b) or 1) > 1 for a, b in pairwise(rows.index)]
     every = "every layer" + " measured" * any(skips)
     if alike.all():
         return f"The models stay alike at {every}: {extreme('lowest', rows.value.idxmin())}."
@@ -227,23 +214,15 @@ def distance_findings(result: ModelDistances) -> list[str]:
     ranked = result.table.dropna(subset="distance").sort_values("distance")
     if ranked.empty:
         return [f"No distance is defined. {result.table.note.iloc[0]}"]
-    ends = {"farthest": ranked.iloc[-1], "closest": ranked.iloc[0]}
+    ends = [("closest", ranked.iloc[0]), ("farthest", ranked.iloc[-1])]
     return [
         f"The {word} models are {row.model_a} and {row.model_b}, {figure(row.distance)} apart."
-        for word, row in list(reversed(ends.items()))[: len(ranked)]
+        for word, row in ends[: len(ranked)]
     ]
 
 
-view(
-    Comparison,
-    title="Similarity",
-    heading=heading,
-    source=source,
-    findings=findings,
-    tables=tables,
-    tracks=tracks,
-    caveats=caveats,
-)
+view(Comparison, title="Similarity", heading=heading, source=source)
+view(Comparison, findings=findings, tables=tables, tracks=tracks, caveats=caveats)
 view(
     ModelDistances,
     title="Distances between models",

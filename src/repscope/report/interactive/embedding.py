@@ -1,8 +1,7 @@
 """A figure as fragments of inline SVG, one for each panel, which wrap in a narrow window."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from markupsafe import Markup
 from matplotlib.axes import Axes
@@ -21,10 +20,9 @@ _SMALLEST = 0.64
 _GAP = 8  # page.css has it too
 
 
-@dataclass
-class _Fragment:
+class _Fragment(NamedTuple):
     artists: list[Any]
-    panels: list[Axes] = field(default_factory=list)
+    panels: Sequence[Axes] = ()
     place: str = "panels"
 
 
@@ -47,17 +45,13 @@ def embed(figure: Figure, sheet: Stylesheet) -> dict[str, Any]:
             for artist in fragment.artists:
                 artist.draw(renderer)
             width, height = (round(side * _PIXELS_PER_POINT) for side in box.size)
-            shown[fragment.place].append(
-                {
-                    "box": f"{box.x0:.1f} {-box.y1:.1f} {box.width:.1f} {box.height:.1f}",
-                    "width": width,
-                    "height": height,
-                    "class": sheet.name(f"min-width:{width * _SMALLEST:.0f}px"),
-                    # The renderer has escaped every text.
-                    "markup": Markup(renderer.take()),
-                    "tips": packed(targets) if targets else None,
-                }
-            )
+            drawn = {
+                "box": f"{box.x0:.1f} {-box.y1:.1f} {box.width:.1f} {box.height:.1f}",
+                "class": sheet.name(f"min-width:{width * _SMALLEST:.0f}px"),
+                "markup": Markup(renderer.take()),  # the renderer has escaped every text
+                "tips": packed(targets) if targets else None,
+            }
+            shown[fragment.place].append(drawn | {"width": width, "height": height})
     # Where there is space, the panels keep the rows that they were given.
     grid = fragments[0].panels[0].get_gridspec() if len(fragments) > 1 else None
     first_row = shown["panels"][: grid.ncols if grid else 1]
@@ -105,19 +99,16 @@ def _split(figure: Figure, bars: Mapping[Axes, Axes]) -> list[_Fragment]:
 
 
 def _stands_alone(axes: Axes) -> bool:
-    shared = (
-        group.get_siblings(axes) for group in (axes.get_shared_x_axes(), axes.get_shared_y_axes())
-    )
-    return axes.get_subplotspec() is not None and all(len(group) == 1 for group in shared)
+    shared = axes.get_shared_x_axes(), axes.get_shared_y_axes()
+    unshared = all(len(groups.get_siblings(axes)) == 1 for groups in shared)
+    return axes.get_subplotspec() is not None and unshared
 
 
-def _aligned(fragments: list[_Fragment], boxes: list[Bbox]) -> list[Bbox]:
+def _aligned(fragments: list[_Fragment], boxes: list[Bbox]) -> Iterator[Bbox]:
     """Panels in one row get the same top and bottom, and those in one column the same sides."""
     spots = [one.panels[0].get_subplotspec() if one.panels else None for one in fragments]
-    aligned = []
     for spot, box in zip(spots, boxes, strict=True):
         others = [(s, b) for s, b in zip(spots, boxes, strict=True) if s and spot]
         row = Bbox.union([box, *(b for s, b in others if spot and s.rowspan == spot.rowspan)])
         column = Bbox.union([box, *(b for s, b in others if spot and s.colspan == spot.colspan)])
-        aligned.append(Bbox.from_extents(column.x0, row.y0, column.x1, row.y1).padded(3))
-    return aligned
+        yield Bbox.from_extents(column.x0, row.y0, column.x1, row.y1).padded(3)

@@ -31,9 +31,8 @@ def targets(axes: Axes) -> list[Target]:
     A layer with no value has no point to hover over, so this shades its column.
     """
     found, shaded, seen = [], [], np.empty(0)
-    for artist in filter(
-        described, (*axes.lines, *axes.collections, *axes.containers, *axes.images)
-    ):
+    artists = *axes.lines, *axes.collections, *axes.containers, *axes.images
+    for artist in filter(described, artists):
         if isinstance(artist, QuadMesh | AxesImage):
             found.append(_grid(axes, artist))
             continue
@@ -47,7 +46,8 @@ def targets(axes: Axes) -> list[Target]:
             seen = np.append(seen, xs)
             places[:, 1] = places[:, 1].clip(axes.bbox.ymin, axes.bbox.ymax)
         kept = np.isfinite(points).all(1) & inside(places, axes.bbox, 1)
-        if _is_bare_line(artist) and len(places) > axes.bbox.width:
+        bare = isinstance(artist, Line2D) and artist.get_marker() in (None, "None", "none", "", " ")
+        if bare and len(places) > axes.bbox.width:
             kept[1:] &= np.diff(places // _FINEST, axis=0).any(1)
         if kept.any():
             found.append(_target(axes, artist, places, kept, boxes))
@@ -57,8 +57,7 @@ def targets(axes: Axes) -> list[Target]:
 def _points(artist: Any) -> tuple[np.ndarray, np.ndarray | None]:
     """In data coordinates. A bar's point is its tip, and it has two opposite corners too."""
     if isinstance(artist, BarContainer):
-        boxes = np.array([(bar.get_xy(), bar.get_xy()) for bar in artist], float).reshape(-1, 2, 2)
-        boxes[:, 1] += np.reshape([(bar.get_width(), bar.get_height()) for bar in artist], (-1, 2))
+        boxes = np.reshape([bar.get_bbox().get_points() for bar in artist], (-1, 2, 2))
         points, along = boxes.mean(1), int(artist.orientation != "horizontal")
         points[:, along] = boxes[:, 1, along]
         return points, boxes
@@ -67,17 +66,9 @@ def _points(artist: Any) -> tuple[np.ndarray, np.ndarray | None]:
     return np.ma.filled(points, np.nan), None
 
 
-def _is_bare_line(artist: Any) -> bool:
-    return isinstance(artist, Line2D) and artist.get_marker() in (None, "None", "none", "", " ")
-
-
-def _target(
-    axes: Axes, artist: Any, places: np.ndarray, kept: np.ndarray, boxes: np.ndarray | None
-) -> Target:
-    target = _text(axes, artist, kept) | {
-        "x": places[kept, 0].round(1).tolist(),
-        "y": (-places[kept, 1]).round(1).tolist(),
-    }
+def _target(axes: Axes, artist: Any, places: np.ndarray, kept: np.ndarray, boxes: Any) -> Target:
+    x, y = (places[kept] * (1, -1)).round(1).T.tolist()
+    target = _text(axes, artist, kept) | {"x": x, "y": y}
     if boxes is not None:
         corners = axes.transData.transform(boxes[kept].reshape(-1, 2))
         corners = np.nan_to_num(corners).clip(axes.bbox.min, axes.bbox.max) * (1, -1)

@@ -77,20 +77,12 @@ class Renderer(RendererBase):
         s = "".join("W" if is_wide(character) else character for character in s)
         return super().get_text_width_height_descent(s, prop, ismath)
 
-    def draw_text(
-        self,
-        gc: Any,
-        x: float,
-        y: float,
-        s: str,
-        prop: Any,
-        angle: float,
-        ismath: Any = False,
-        mtext: Any = None,
-    ) -> None:
-        if ismath:
-            super().draw_text(gc, x, y, s, prop, angle, ismath, mtext)
+    def draw_text(self, gc: Any, *parts: Any, **more: Any) -> None:
+        if more.get("ismath"):
+            super().draw_text(gc, *parts, **more)
             return
+        x, y, s, prop, angle = parts[:5]
+        mtext: Any = more.get("mtext")
         # The reader's font has other widths, so the text is held by the end that is aligned.
         along = mtext is not None and (not angle or mtext.get_rotation_mode() == "anchor")
         anchor, share = _ANCHORS[mtext.get_horizontalalignment() if along else "center"]
@@ -113,19 +105,13 @@ class Renderer(RendererBase):
             self._add(gc, f'<path fill="url(#{self._hatch(gc)})" d="{outline}"/>')
 
     def draw_markers(
-        self,
-        gc: Any,
-        marker_path: Any,
-        marker_trans: Any,
-        path: Any,
-        trans: Any,
-        rgbFace: Any = None,
+        self, gc: Any, marker: Any, sizing: Any, path: Any, trans: Any, rgbFace: Any = None
     ) -> None:
         points = trans.transform(path.vertices)
         if not len(points := points[np.isfinite(points).all(1)]):
             return
         name, mark = self._shape(gc, rgbFace, points), self._sheet.new_id()
-        shape = f'<defs><path id="{mark}" d="{_outline(marker_path, marker_trans)}"/></defs>'
+        shape = f'<defs><path id="{mark}" d="{_outline(marker, sizing)}"/></defs>'
         uses = "".join(f'<use href="#{mark}" x="{x:.1f}" y="{-y:.1f}"/>' for x, y in points)
         self._add(gc, f'<g class="{name}">{shape}{uses}</g>')
 
@@ -167,17 +153,12 @@ class Renderer(RendererBase):
         file = io.BytesIO()
         imsave(file, np.ascontiguousarray(pixels), format="png", origin="upper")
         self._pictures.append(Bbox([box.min, box.max]))
-        self._add(
-            gc,
-            f'<image {_rectangle(box)} preserveAspectRatio="none" '
-            f'href="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"/>',
-        )
+        url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+        self._add(gc, f'<image {_rectangle(box)} preserveAspectRatio="none" href="{url}"/>')
 
     def _shape(self, gc: Any, face: Any, points: np.ndarray) -> str:
-        rules, colours = [], {}
-        if face is None:
-            rules.append("fill:none")
-        else:
+        rules, colours = ["fill:none"] if face is None else [], {}
+        if face is not None:
             colours["fill"] = (*face[:3], gc.get_alpha()) if gc.get_forced_alpha() else face
         if gc.get_linewidth():
             colours["stroke"] = gc.get_rgb()
@@ -188,13 +169,10 @@ class Renderer(RendererBase):
                 rules.append(f"stroke-dasharray:{' '.join(f'{dash:.3g}' for dash in dashes)}")
         return self._class(";".join(rules), colours, points)
 
-    def _class(
-        self, rules: str, colours: dict[str, Any], points: np.ndarray, text: bool = False
-    ) -> str:
+    def _class(self, rules: str, colours: dict[str, Any], points: Any, text: bool = False) -> str:
         # What lies on a heatmap was coloured for the heatmap, which does not change.
-        fixed = ON_A_SCALE in self._gids or any(
-            inside(points, box, -0.5).all() for box in self._pictures
-        )
+        on_a_picture = (inside(points, box, -0.5).all() for box in self._pictures)
+        fixed = ON_A_SCALE in self._gids or any(on_a_picture)
         light, dark = [rules], []
         for part, (red, green, blue, *alpha) in colours.items():
             colour = (float(red), float(green), float(blue))
@@ -208,13 +186,10 @@ class Renderer(RendererBase):
 
     def _hatch(self, gc: Any) -> str:
         pattern, colour = self._sheet.new_id(), gc.get_hatch_color()
-        colours = {"stroke": colour, "fill": colour}
-        name = self._class("stroke-width:.8", colours, np.zeros((1, 2)))
+        name = self._class("stroke-width:.8", {"stroke": colour, "fill": colour}, np.zeros((1, 2)))
         outline = _outline(gc.get_hatch_path(), Affine2D().scale(72).translate(0, -72))
-        self._markup.append(
-            f'<pattern id="{pattern}" patternUnits="userSpaceOnUse" width="72" height="72">'
-            f'<path class="{name}" d="{outline}"/></pattern>'
-        )
+        tile = f'id="{pattern}" patternUnits="userSpaceOnUse" width="72" height="72"'
+        self._markup.append(f'<pattern {tile}><path class="{name}" d="{outline}"/></pattern>')
         return pattern
 
     def _add(self, gc: Any, element: str) -> None:

@@ -2,6 +2,7 @@
 
 import colorsys
 from functools import lru_cache
+from typing import Any
 
 from matplotlib.colors import to_hex, to_rgb
 
@@ -23,10 +24,8 @@ def shades(colour: RGB, text: bool = False) -> tuple[str, str]:
     """The light and the dark shade. A mark keeps its hue and stands out; a backdrop recedes."""
     hue, lightness, saturation = colorsys.rgb_to_hls(*colour)
     if max(colour) - min(colour) < 0.03:
-        red, green, blue = (
-            ink + lightness * (page - ink) for ink, page in zip(DARK_INK, DARK_PAGE, strict=True)
-        )
-        dark = (red, green, blue)
+        ends = zip(DARK_INK, DARK_PAGE, strict=True)
+        dark: Any = tuple(ink + lightness * (page - ink) for ink, page in ends)
     elif lightness > 0.8:
         dark = colorsys.hls_to_rgb(hue, 1.08 - lightness, saturation / 2)
     else:

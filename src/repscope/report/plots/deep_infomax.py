@@ -1,14 +1,12 @@
 """Deep InfoMax: its loss curves, and its encoder's accuracies, MINE and NDM."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from repscope.report.findings.deep_infomax import CLASSIFIERS, ESTIMATES
-from repscope.report.interactive.tips import describe
 from repscope.report.phrases import figure, layer_phrase
 from repscope.report.plots import drawing
 from repscope.report.view import view
@@ -23,6 +21,8 @@ _TITLES = {
 }
 _DRAW = 2 * math.log(2)
 _MOST_POINTS = 2000
+_CURVES = "Each term of the objective, on the training batches."
+_SCORES = "The frozen encoder, judged on rows that the judges were not fitted to."
 
 
 def curves(result: LossCurves) -> Figure:
@@ -37,16 +37,11 @@ def curves(result: LossCurves) -> Figure:
         means = {"epoch": epochs.index, term: epochs}
         drawing.line(axes, epochs.index - 0.5, epochs, means, marker=marker, label="epoch mean")
         if term == "discriminator":
-            axes.axhline(_DRAW, color=drawing.COLOURS[1], linestyle=":", label="a draw")
-        axes.set(title=_TITLES[term], xlabel="epochs")
-        axes.set_xlim(left=0)
+            axes.axhline(_DRAW, color=drawing.RED, linestyle=":", label="a draw")
+        axes.set(title=_TITLES[term], xlabel="epochs", xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     page.legend(*panels[-1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return page
-
-
-def loss_figures(result: LossCurves) -> Iterator[tuple[str, Figure]]:
-    yield "Each term of the objective, on the training batches.", curves(result)
 
 
 def scores(result: Evaluation) -> Figure:
@@ -60,10 +55,9 @@ def scores(result: Evaluation) -> Figure:
             places = np.arange(len(layers)) + 0.06 * index
             bars = axes.errorbar(places, rows.value, reach, marker="o", label=CLASSIFIERS[measure])
             told = rows[["value", "low", "high", "chance", "note"]].reset_index()
-            describe(bars, told.rename(columns={"value": "accuracy"}))
+            drawing.describe(bars, told.rename(columns={"value": "accuracy"}))
         axes.axhline(classified.chance.iloc[0], color=drawing.GREY, linestyle=":", label="chance")
-        drawing.layer_axis(axes, layers)
-        axes.set(ylim=(0, 1.03), title="held-out accuracy")
+        drawing.layer_axis(axes, layers, ylim=(0, 1.03), title="held-out accuracy")
         axes.legend()
     if len(estimated):
         axes = panels[-1]
@@ -71,15 +65,11 @@ def scores(result: Evaluation) -> Figure:
         words = ["undefined" if np.isnan(v) else f"≥ {figure(v)}" for v in estimated.value]
         axes.bar_label(columns, words)
         about = {"estimate": estimated.measure.map(ESTIMATES), "nats, at least": estimated.value}
-        describe(columns, about | {"note": estimated.note})
-        axes.margins(y=0.1)
-        axes.set(ylabel="nats", title=drawing.label(layer_phrase(result.meta["code"]), 36))
+        drawing.describe(columns, about | {"note": estimated.note})
+        title = drawing.label(layer_phrase(result.meta["code"]), 36)
+        axes.set(ymargin=0.1, ylabel="nats", title=title)
     return page
 
 
-def evaluation_figures(result: Evaluation) -> Iterator[tuple[str, Figure]]:
-    yield "The frozen encoder, judged on rows that the judges were not fitted to.", scores(result)
-
-
-view(LossCurves, plots={"curves": curves}, figures=loss_figures)
-view(Evaluation, plots={"scores": scores}, figures=evaluation_figures)
+view(LossCurves, plots={"curves": curves}, figures=lambda result: [(_CURVES, curves(result))])
+view(Evaluation, plots={"scores": scores}, figures=lambda result: [(_SCORES, scores(result))])

@@ -1,6 +1,6 @@
 """The detection error trade-off: both error rates, on normal-deviate axes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,6 +13,7 @@ from repscope.report.view import view
 
 _PERCENTS = np.array([0.001, 0.01, 0.1, 1, 5, 10, 20, 40, 60, 80, 95])
 _RATES = ["false_acceptance", "false_rejection"]
+_CAPTION = "Both error rates at each threshold. A rate of 0 lies on the edge."
 
 
 def draw_det(axes: Axes, curves: Mapping[str, Det]) -> None:
@@ -22,8 +23,7 @@ def draw_det(axes: Axes, curves: Mapping[str, Det]) -> None:
     most = 0.65 if all(curve.eer < 0.4 for curve in curves.values()) else 0.97
     shades = drawing.COLOURS if len(curves) < 5 else drawing.ramp(len(curves))
     for (name, curve), shade in zip(curves.items(), shades, strict=False):
-        rates = curve.table[_RATES].to_numpy()
-        x, y = ndtri(rates.clip(least, 1 - least)).T
+        x, y = ndtri(curve.table[_RATES].to_numpy().clip(least, 1 - least)).T
         drawing.line(axes, x, y, curve.table[[*_RATES, "threshold"]], color=shade, label=f" {name}")
         equal = ndtri(np.clip(curve.eer, least, most))
         point = {"curve": name, "equal error rate": curve.eer, "threshold": curve.threshold}
@@ -45,8 +45,4 @@ def det(result: Det) -> Figure:
     return page
 
 
-def figures(result: Det) -> Iterator[tuple[str, Figure]]:
-    yield "Both error rates at each threshold. A rate of 0 lies on the edge.", det(result)
-
-
-view(Det, plots={"det": det}, figures=figures)
+view(Det, plots={"det": det}, figures=lambda result: [(_CAPTION, det(result))])

@@ -4,14 +4,13 @@ import io
 import math
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import matplotlib
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
@@ -23,13 +22,13 @@ from matplotlib.ticker import FuncFormatter
 from repscope.report.interactive.theme import contrast
 from repscope.report.interactive.tips import Columns, describe
 from repscope.report.names import label as label
-from repscope.report.names import length
-from repscope.report.names import model_label as model_label
-from repscope.report.names import short_names as short_names
+from repscope.report.names import length, short_names
+
+Names = str | Sequence[str]
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-GREY = "#777777"
+BLUE, RED, GREEN, GREY = *COLOURS[:3], "#777777"
 # The gid of axes on which each whole x is a layer.
 OVER_LAYERS = "over-layers"
 # For things in an order, such as layers. Unlike viridis, no part of it fades on white or on black.
@@ -126,9 +125,9 @@ def panels(
     return figure, [figure.add_subplot(down, across, index + 1) for index in range(count)]
 
 
-def layer_ticks(axes: Axes, layers: Sequence[str], side: str = "x", most: int = 14) -> None:
+def layer_ticks(axes: Axes, layers: Iterable[str], side: str = "x", most: int = 14) -> None:
     """Name the layers along an axis, thinned out where there are many. Long names get space."""
-    names = short_names(layers)
+    names = short_names(list(layers))
     places = list(range(0, len(names), math.ceil(len(names) / most)))
     longest, crowded = max(length(names[place]) for place in places), len(places) > 26
     style: dict[str, Any] = {"fontsize": 7 if crowded else 8 if longest > 12 else 9}
@@ -151,9 +150,7 @@ def layer_key(figure: Figure, marks: Sequence[Any], names: Sequence[str]) -> Non
     """A legend of layers at the right. Of many, it shows some, with the first and the last."""
     places = np.unique(np.linspace(0, len(names) - 1, min(len(names), 13)).round().astype(int))
     shown = [names[place] for place in places]
-    figure.legend(
-        [marks[place] for place in places], shown, title="layer", loc="outside right upper"
-    )
+    figure.legend([marks[at] for at in places], shown, title="layer", loc="outside right upper")
     figure.set_figwidth(figure.get_figwidth() + max(0, max(map(length, shown)) * 9 * _LETTER - 0.5))
 
 
@@ -167,14 +164,12 @@ def _grow(axes: Axes, side: str, inches: float) -> None:
     figure.set_size_inches(figure.get_size_inches() + growth)
 
 
-def layer_axis(axes: Axes, layers: Sequence[str]) -> None:
-    """Set up the x axis of a curve over layers. Call it last: it thins crowded marks."""
+def layer_axis(axes: Axes, layers: Sequence[str], xlabel: str = "layer", **settings: Any) -> None:
+    """Set up a curve over layers, with any ``axes.set`` options. Call it last: it thins marks."""
     layer_ticks(axes, layers)
-    axes.set_gid(OVER_LAYERS)
     margin = max(0.4, len(layers) / 60)
-    axes.set_xlim(-margin, len(layers) - 1 + margin)
-    axes.set_xlabel("layer")
-    axes.set_axisbelow(True)
+    ends = -margin, len(layers) - 1 + margin
+    axes.set(gid=OVER_LAYERS, xlim=ends, xlabel=xlabel, axisbelow=True, **settings)
     axes.grid(axis="y", color="#e6e6e6", linewidth=0.6)
     if len(layers) > 30:
         shrink = max(0.4, 30 / len(layers))
@@ -201,57 +196,33 @@ def log_scale(axes: Axes, side: str = "y") -> None:
 
 
 def draw_grid(
-    axes: Axes,
-    grid: pd.DataFrame | np.ndarray,
-    cells: Columns,
-    limits: tuple[float, float],
-    title: str,
-    reverse: bool = False,
+    axes: Axes, values: np.ndarray, cells: Columns, limits: Any, title: str, reverse: bool = False
 ) -> None:
     """A heatmap with its colour bar, its values where they fit, and undefined cells in grey.
 
     Args:
         cells: What each cell shows on hover, row by row.
+        limits: The values at the two ends of the colour bar.
     """
-    values = np.asarray(grid, dtype=float)
     colours = matplotlib.colormaps["magma_r" if reverse else "magma"].with_extremes(bad="#b4b4b4")
-    image = axes.pcolormesh(
-        np.arange(values.shape[1] + 1) - 0.5,
-        np.arange(values.shape[0] + 1) - 0.5,
-        np.ma.masked_invalid(values),
-        cmap=colours,
-        vmin=limits[0],
-        vmax=limits[1],
-        edgecolors="face",
-        linewidth=0.2,
-    )
+    ys, xs = (np.arange(count + 1) - 0.5 for count in values.shape)
+    image = axes.pcolormesh(xs, ys, values, cmap=colours, clim=limits, edgecolors="face", lw=0.2)
     describe(image, cells)
     axes.set_box_aspect(np.clip(values.shape[0] / values.shape[1], 0.25, 4))
     # One end of the colours is close to the page's, in either scheme.
     axes.spines[:].set(visible=True, color=GREY, linewidth=0.5)
     axes.tick_params(length=0)
-    below = bool((values < limits[0] - 0.005).any())
-    bar = axes.figure.colorbar(
-        image,
-        cax=axes.inset_axes((1.04, 0, 0.04, 1)),
-        label=title,
-        extend="min" if below else "neither",
-    )
+    arrow = "min" if (values < limits[0] - 0.005).any() else "neither"
+    beside = axes.inset_axes((1.04, 0, 0.04, 1))
+    bar = axes.figure.colorbar(image, beside, label=title, extend=arrow)
     bar.ax.spines["outline"].set(edgecolor=GREY, linewidth=0.5)
     if max(values.shape) > 14:
         return
+    size, top = 8.5 if max(values.shape) < 10 else 6.5, max(-limits[0], limits[1])
     for (row, column), value in np.ndenumerate(values):
-        red, green, blue, _ = colours(image.norm(value))
-        dark = contrast((red, green, blue), (1, 1, 1)) > contrast((red, green, blue), (0, 0, 0))
-        axes.text(
-            column,
-            row,
-            _cell(value, max(-limits[0], limits[1])),
-            ha="center",
-            va="center",
-            color="white" if dark else "black",
-            fontsize=8.5 if max(values.shape) < 10 else 6.5,
-        )
+        fill: Any = colours(image.norm(value))[:3]
+        ink = "white" if contrast(fill, (1, 1, 1)) > contrast(fill, (0, 0, 0)) else "black"
+        axes.text(column, row, _cell(value, top), ha="center", va="center", color=ink, size=size)
 
 
 def _cell(value: float, top: float) -> str:

@@ -10,9 +10,11 @@ from repscope.analyses.effective_information.result import (
     LayerEffectiveInformation,
 )
 from repscope.report.findings.effective_information import is_wide, reading, wide_layers
-from repscope.report.interactive.tips import UNDEFINED, describe, span
+from repscope.report.interactive.tips import UNDEFINED, span
 from repscope.report.plots import drawing
 from repscope.report.view import view
+
+_CAPTION = "The value, with its bounds as a band where that is wide enough to see."
 
 
 def bounds(result: EffectiveInformation) -> Figure:
@@ -36,51 +38,41 @@ def bounds(result: EffectiveInformation) -> Figure:
     return page
 
 
-def figures(result: EffectiveInformation) -> Iterator[tuple[str, Figure]]:
-    yield "The value, with its bounds as a band where that is wide enough to see.", bounds(result)
-
-
 def total(result: LayerEffectiveInformation) -> Figure:
     return _by_layer(result, 1, f"effective information ({result.unit})")
 
 
-def per_dimension(result: LayerEffectiveInformation) -> Figure:
+def per_input(result: LayerEffectiveInformation) -> Figure:
     inputs = result.table.inputs.to_numpy(float, na_value=np.nan)
     return _by_layer(result, inputs, f"effective information per input ({result.unit})")
 
 
 def _by_layer(result: LayerEffectiveInformation, over: np.ndarray | int, title: str) -> Figure:
-    table, colour = result.table, drawing.COLOURS[0]
+    table, colour, places = result.table, drawing.BLUE, np.arange(len(result.table))
     value, low, high = (table[name].to_numpy(float) / over for name in ("value", "low", "high"))
-    places = np.arange(len(table))
-    wide = table.index.isin(wide_layers(result))
     page, (axes,) = drawing.panels(1, size=(5.6, 3.4))
     what = "layer, on its own" if result.intervene == "layer" else "model up to layer"
     bars = axes.bar(places, high - low, 0.3, low, color=colour, alpha=0.35, label="bounds")
     ranges = [span(*ends) or UNDEFINED for ends in zip(low, high, strict=True)]
-    describe(bars, {what: table.index, title: ranges, "note": table.note})
+    drawing.describe(bars, {what: table.index, title: ranges, "note": table.note})
     # The midpoint of wide bounds is no estimate to read off a plot.
-    if (sure := ~wide & np.isfinite(value)).any():
+    if (sure := ~table.index.isin(wide_layers(result)) & np.isfinite(value)).any():
         told = {what: table.index[sure], title: value[sure], "note": table.note[sure]}
         label = "midpoint, where narrow"
         drawing.line(axes, places[sure], value[sure], told, "o", color=colour, label=label)
     for place in places[np.isnan(value)]:
         axes.text(place, 0, "n/a", ha="center", va="bottom", color=drawing.GREY)
-    drawing.layer_axis(axes, list(table.index))
-    axes.set(xlabel=what, ylabel=title, ylim=(0, 1.08 * max(np.nanmax(high), 0.01)))
+    top = 1.08 * max(np.nanmax(high), 0.01)
+    drawing.layer_axis(axes, table.index, what, ylabel=title, ylim=(0, top))
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return page
 
 
-def layer_figures(result: LayerEffectiveInformation) -> Iterator[tuple[str, Figure]]:
+def figures(result: LayerEffectiveInformation) -> Iterator[tuple[str, Figure]]:
     yield "Each layer's effective information.", total(result)
     if result.intervene == "layer":
-        yield "The same, over the layer's number of inputs.", per_dimension(result)
+        yield "The same, over the layer's number of inputs.", per_input(result)
 
 
-view(EffectiveInformation, plots={"interval": bounds}, figures=figures)
-view(
-    LayerEffectiveInformation,
-    plots={"total": total, "per_dimension": per_dimension},
-    figures=layer_figures,
-)
+view(EffectiveInformation, plots={"interval": bounds}, figures=lambda ei: [(_CAPTION, bounds(ei))])
+view(LayerEffectiveInformation, plots={"total": total, "per_dimension": per_input}, figures=figures)

@@ -1,15 +1,14 @@
 """Causal emergence: effective information and prediction against the dimension."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from repscope.core.errors import counted
-from repscope.report.interactive.tips import describe
 from repscope.report.plots import drawing
+from repscope.report.plots.drawing import BLUE, GREY, RED
 from repscope.report.view import view
 from repscope.train.emergence.result import Emergence
 
@@ -18,7 +17,6 @@ _TITLES = {
     "ei": "total EI (nats)",
     "prediction_error": "held-out prediction error (RMSE)",
 }
-_BLUE, _RED = drawing.COLOURS[:2]
 
 
 def sweep(result: Emergence) -> Figure:
@@ -27,33 +25,32 @@ def sweep(result: Emergence) -> Figure:
     places, names = np.arange(len(table)), _dimensions(result)
     for axes, (column, title) in zip(panels, _TITLES.items(), strict=True):
         values = table[column].to_numpy()
-        axes.axhline(values[-1], color=drawing.GREY, linestyle="--", linewidth=0.8)
-        axes.plot(places, values, color=_BLUE, linewidth=1)
+        axes.axhline(values[-1], color=GREY, linestyle="--", linewidth=0.8)
+        axes.plot(places, values, color=BLUE, linewidth=1)
         at, seeds = table.index.get_indexer(result.runs.dim), result.runs[column]
         told = {"dimension": names[at], title: seeds}
-        drawing.line(axes, at + 0.12, seeds, told, ".", color=drawing.GREY, ms=3, label="one seed")
+        drawing.line(axes, at + 0.12, seeds, told, ".", color=GREY, ms=3, label="one seed")
         for label, shown, face, edge in _kinds(result):
-            told = {"dimension": names[shown], title: values[shown]}
-            style: dict[str, Any] = {"color": edge, "mfc": face, "ms": 6, "label": label}
-            drawing.line(axes, places[shown], values[shown], told, "o", **style)
+            x, y = places[shown], values[shown]
+            told = {"dimension": names[shown], title: y}
+            drawing.line(axes, x, y, told, "o", color=edge, mfc=face, ms=6, label=label)
         top = max(result.runs[column].max(), 0 if column == "prediction_error" else 0.1)
         axes.set(title=title, ylim=(-0.04 * top, 1.1 * top or 1))
-        _dimension_axis(axes, result)
+        _dimension_axis(axes, names)
     page.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return page
 
 
 def gain(result: Emergence) -> Figure:
     page, (axes,) = drawing.panels(1, size=(4.6, 3.2))
-    values = result.table.gain.dropna().to_numpy()
+    values, names = result.table.gain.dropna().to_numpy(), _dimensions(result)
     title = "gain in dEI over the micro scale (nats)"
     for label, shown, face, edge in _kinds(result):
         bars = axes.bar(np.flatnonzero(shown), values[shown], 0.6, fc=face, ec=edge, label=label)
-        describe(bars, {"dimension": _dimensions(result)[shown], title: values[shown]})
-    axes.axhline(0, color=drawing.GREY, linewidth=0.8)
-    axes.set_ylabel(title)
-    axes.set_ylim(min(1.1 * values.min(), -0.01), max(1.1 * values.max(), 0.1))
-    _dimension_axis(axes, result)
+        drawing.describe(bars, {"dimension": names[shown], title: values[shown]})
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    axes.set(ylabel=title, ylim=(min(1.1 * values.min(), -0.01), max(1.1 * values.max(), 0.1)))
+    _dimension_axis(axes, names)
     page.legend(loc="outside lower center", ncols=3)
     return page
 
@@ -63,9 +60,9 @@ def _kinds(result: Emergence) -> list[tuple[str, np.ndarray, str, str]]:
     table = result.table.dropna(subset="dei")
     admitted, best = table.admitted.to_numpy(bool), np.asarray(table.index == result.best_dim)
     kinds = [
-        ("emerges", best, _RED, _RED),
-        ("loses no prediction", admitted & ~best, _BLUE, _BLUE),
-        ("not admitted", ~admitted, "white", _BLUE),
+        ("emerges", best, RED, RED),
+        ("loses no prediction", admitted & ~best, BLUE, BLUE),
+        ("not admitted", ~admitted, "white", BLUE),
     ]
     return [kind for kind in kinds if kind[1].any()]
 
@@ -75,18 +72,15 @@ def _dimensions(result: Emergence) -> np.ndarray:
     return np.array([*map(str, macro), f"{micro} micro"])
 
 
-def _dimension_axis(axes: Axes, result: Emergence) -> None:
-    names = [name.replace(" ", "\n") for name in _dimensions(result)]
-    axes.set_xticks(range(len(names)), names)
+def _dimension_axis(axes: Axes, names: np.ndarray) -> None:
+    axes.set_xticks(range(len(names)), [name.replace(" ", "\n") for name in names])
     axes.set(xlabel="dimension", xlim=(-0.5, len(names) - 0.5))
 
 
 def figures(result: Emergence) -> Iterator[tuple[str, Figure]]:
     meta = result.meta
-    caption = (
-        f"Means over {counted(meta['repeats'], 'seed')}, from {meta['n']:,} pairs, with "
-        f"{meta['held_out']} held out. The dashed line is the micro scale."
-    )
+    means = f"Means over {counted(meta['repeats'], 'seed')}, from {meta['n']:,} pairs"
+    caption = f"{means}, with {meta['held_out']} held out. The dashed line is the micro scale."
     yield caption, sweep(result)
 
 

@@ -17,14 +17,13 @@ def interval(result: Estimate) -> Figure:
     left, right = min(0, *finite), max(0, *finite)
     reach = right - left or 1
     edge = right + reach * (0.1 if math.isfinite(result.high) else 0.5)
-    colour = drawing.COLOURS[0]
-    axes.plot([result.low, min(result.high, edge)], [0, 0], color=colour, alpha=0.35, linewidth=6)
+    axes.plot([result.low, min(result.high, edge)], [0, 0], color=drawing.BLUE, alpha=0.35, lw=6)
     if math.isinf(result.high):
         axes.text(edge, 0.3, "no upper limit", ha="right", color=drawing.GREY)
     quantity, marker = f"{result.quantity} ({result.unit})", ">" if result.lower_bound else "o"
     ends = span(result.low, result.high) if result.low < result.high else ""
     values = {quantity: result.value, "interval": ends}
-    drawing.line(axes, result.value, 0, values, marker, color=colour, markersize=8)
+    drawing.line(axes, result.value, 0, values, marker, color=drawing.BLUE, markersize=8)
     axes.set(xlim=(left - reach * 0.03, edge), ylim=(-1, 1), yticks=[])
     axes.set(title=reading(result), xlabel=quantity)
     axes.spines["left"].set_visible(False)

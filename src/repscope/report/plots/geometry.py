@@ -1,6 +1,7 @@
 """Geometry: curves over the layers, spectra, and a PCA scatter."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import matplotlib
@@ -11,7 +12,6 @@ from matplotlib.figure import Figure
 
 from repscope.analyses.geometry.result import Geometry
 from repscope.core.errors import UndefinedError, check_choice
-from repscope.report.interactive.tips import describe
 from repscope.report.phrases import layer_phrase
 from repscope.report.plots import drawing
 from repscope.report.view import view
@@ -33,10 +33,9 @@ def curves(result: Geometry, columns: Sequence[str] = _CURVES) -> Figure:
     page, panels = drawing.panels(len(columns))
     for axes, column in zip(panels, columns, strict=True):
         check_choice("column", column, list(table.select_dtypes("number")))
-        values = table[column].to_numpy(float)
         drawing.over_layers(axes, table[[column, "note"]].astype({column: float}), "o-")
-        drawing.layer_axis(axes, list(table.index))
-        axes.set_title(column)
+        drawing.layer_axis(axes, table.index, title=column)
+        values = table[column].to_numpy(float)
         finite = values[np.isfinite(values)]
         if not len(finite):
             axes.text(0.5, 0.5, "undefined", ha="center", transform=axes.transAxes)
@@ -53,16 +52,14 @@ def curves(result: Geometry, columns: Sequence[str] = _CURVES) -> Figure:
 def spectra(result: Geometry) -> Figure:
     page, (axes,) = drawing.panels(1, size=(6, 3.6))
     layers = list(result.table.index)
-    shades = drawing.ramp(len(layers))
-    legend = []
+    shades, crowded, legend = drawing.ramp(len(layers)), len(layers) > 20, []
     for layer, name, shade in zip(layers, drawing.short_names(layers), shades, strict=True):
         if rank := int(result.table["rank"][layer]):
-            values = result.singular_values[layer]
-            shares = (values / values[0]) ** 2 / ((values / values[0]) ** 2).sum()
-            places, crowded = np.arange(rank) + 1, len(layers) > 20
-            marker, width = "o" * (rank < 25 and not crowded), 0.8 if crowded else 1.5
-            told = {"layer": layer, "component": places, "share of the variance": shares[:rank]}
-            line = drawing.line(axes, places, shares[:rank], told, f"{marker}-", c=shade, lw=width)
+            squares = (result.singular_values[layer] / result.singular_values[layer][0]) ** 2
+            places, shares = np.arange(rank) + 1, squares[:rank] / squares.sum()
+            marks, width = "o-" if rank < 25 and not crowded else "-", 0.8 if crowded else 1.5
+            told = {"layer": layer, "component": places, "share of the variance": shares}
+            line = drawing.line(axes, places, shares, told, marks, color=shade, linewidth=width)
             legend.append((line, name))
     axes.set(xlabel="principal component", ylabel="share of the variance")
     if legend:
@@ -77,33 +74,25 @@ def pca(result: Geometry, layer: str | Sequence[str] | None = None, color: Any =
     live = list(result.table.index[result.table["collapse"] != "total"])
     if layer is None and not live:
         raise UndefinedError("Every layer is constant, so there are no principal components.")
-    layers = [layer] if isinstance(layer, str) else list(layer or _spread(live))
-    colours = _colour_column(result, color)
+    spread = (live[place] for place in (0, len(live) // 2, -1))
+    layers = [layer] if isinstance(layer, str) else list(layer or dict.fromkeys(spread))
     # Drawing in a random order keeps the last class from covering the others.
     shown = np.random.default_rng(0).permutation(len(result.activations))[:_MOST_POINTS]
-    ids = result.activations.ids
+    ids, values = result.activations.ids, _colour_column(result, color)
+    values = None if values is None else values.iloc[shown]
+    label = {} if values is None else {f"label {values.name}": values}
+    samples = [str(ids[row]) for row in shown]
     titles = dict(zip(result.table.index, drawing.short_names(result.table.index), strict=True))
     page, panels = drawing.panels(len(layers), size=(3.3, 3.1) if len(layers) > 1 else (5.2, 4))
     for axes, name in zip(panels, layers, strict=True):
         found = result.pca(name)
-        points = np.pad(found.scores[shown], ((0, 0), (0, 2 - len(found.share))))
-        values = None if colours is None else colours.iloc[shown]
-        _scatter(axes, points, values, axes is panels[-1])
-        told = {
-            "sample": [str(ids[row]) for row in shown],
-            "PC1": points[:, 0],
-            "PC2": points[:, 1],
-        }
-        told |= {} if values is None else {f"label {values.name}": values}
-        describe(axes.collections[0], told)
+        x, y = np.pad(found.scores[shown], ((0, 0), (0, 2 - len(found.share)))).T
+        _scatter(axes, x, y, values, with_key=axes is panels[-1])
+        drawing.describe(axes.collections[0], {"sample": samples, "PC1": x, "PC2": y, **label})
         shares = [f"PC{i + 1} ({share:.0%} of variance)" for i, share in enumerate(found.share)]
         axes.set(xlabel=shares[0], ylabel=shares[1] if shares[1:] else "(rank 1)")
         axes.set_title(layer_phrase(titles[name]))
     return page
-
-
-def _spread(layers: list[str]) -> list[str]:
-    return list(dict.fromkeys([layers[0], layers[len(layers) // 2], layers[-1]]))
 
 
 def _colour_column(result: Geometry, color: Any) -> pd.Series | None:
@@ -114,30 +103,22 @@ def _colour_column(result: Geometry, color: Any) -> pd.Series | None:
     return next((c for c in complete if 1 < c.astype(str).nunique() <= _MOST_CLASSES), None)
 
 
-def _scatter(axes: Axes, points: np.ndarray, values: pd.Series | None, with_key: bool) -> None:
-    style: dict[str, Any] = {
-        "s": 7 if len(points) > 500 else 16,
-        "linewidths": 0,
-        "alpha": 0.8,
-        "rasterized": True,
-    }
+def _scatter(axes: Axes, x: Any, y: Any, values: pd.Series | None, with_key: bool) -> None:
+    size = 7 if len(x) > 500 else 16
+    scatter = partial(axes.scatter, x, y, size, linewidths=0, alpha=0.8, rasterized=True)
     if values is None:
-        axes.scatter(points[:, 0], points[:, 1], **style)
+        scatter()
         return
     title, numeric = drawing.label(values.name), pd.api.types.is_numeric_dtype(values)
     values = values if numeric else values.astype(str)
     if numeric and values.nunique() > _MOST_CLASSES:
-        dots = axes.scatter(points[:, 0], points[:, 1], c=values, cmap=drawing.RAMP, **style)
+        dots = scatter(c=values, cmap=drawing.RAMP)
         if with_key:
             axes.figure.colorbar(dots, ax=axes, label=title)
         return
     classes = sorted(values.value_counts().index[:_MOST_CLASSES])
-    palette: Any = drawing.COLOURS
-    if len(classes) > 7:
-        palette = _MANY_COLOURS
-    key = {value: palette[index] for index, value in enumerate(classes)}
-    shades = matplotlib.colors.to_rgba_array([key.get(value, "#dddddd") for value in values])
-    axes.scatter(points[:, 0], points[:, 1], c=shades, **style)
+    key = dict(zip(classes, _MANY_COLOURS if len(classes) > 7 else drawing.COLOURS, strict=False))
+    scatter(c=matplotlib.colors.to_rgba_array([key.get(value, "#dddddd") for value in values]))
     if with_key:
         names = [drawing.label(value, 20) for value in classes]
         if values.nunique() > len(classes):

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from repscope.analyses.information.layers import Information
 from repscope.core.errors import InputError
 from repscope.report.findings.information import columns_about, has_inputs, lower_bounds
-from repscope.report.interactive.tips import UNDEFINED, describe, exact, span
+from repscope.report.interactive.tips import UNDEFINED, exact, span
 from repscope.report.plots import drawing
 from repscope.report.view import view
 
@@ -21,8 +22,8 @@ def curves(result: Information) -> Figure:
     about = {"": result.target} | ({"input_": "the input"} if has_inputs(result) else {})
     page, panels = drawing.panels(len(about), size=(5.2, 3.4))
     for axes, (prefix, name) in zip(panels, about.items(), strict=True):
-        _curve(axes, result, prefix)
-        axes.set_ylabel(_axis_title(name, result))
+        _curve(axes, columns_about(result, prefix), result.unit)
+        drawing.layer_axis(axes, result.table.index, ylabel=_axis_title(name, result))
         _finish(axes, None if prefix else result.entropy)
     return page
 
@@ -33,24 +34,19 @@ def plane(result: Information) -> Figure:
             "The information plane needs the model's input too. Pass it to rs.information as "
             "inputs=, or name the first layer there."
         )
-    table = result.table
+    table, depth = result.table, np.arange(len(result.table))
     page, (axes,) = drawing.panels(1, size=(5.6, 4.2))
     axes.plot(table.input_value, table.value, color=drawing.GREY, linewidth=0.8, zorder=1)
-    depth = np.arange(len(table))
     dots = axes.scatter(table.input_value, table.value, 36, depth, cmap=drawing.RAMP, zorder=2)
-    amounts = {
-        f"about {name}": list(map(_spelt, columns_about(result, prefix).itertuples()))
-        for prefix, name in (("", result.target), ("input_", "the input"))
-    }
-    describe(dots, {"layer": table.index, **amounts, "note": table.note})
+    amounts, titles = {}, []
+    for prefix, name in (("", result.target), ("input_", "the input")):
+        own = columns_about(result, prefix)
+        amounts[f"about {name}"] = list(map(_spelt, own.itertuples()))
+        titles.append(_axis_title(name, result) + (", at least" if lower_bounds(own).any() else ""))
+    drawing.describe(dots, {"layer": table.index, **amounts, "note": table.note})
     bar = page.colorbar(dots, ax=axes, label="layer")
-    drawing.layer_ticks(bar.ax, list(table.index), "y", most=_MOST_NAMED)
-    titles = [
-        _axis_title(name, result) + (", at least" if lower_bounds(table, prefix).any() else "")
-        for prefix, name in (("input_", "the input"), ("", result.target))
-    ]
-    axes.set(xlabel=titles[0], ylabel=titles[1])
-    axes.set_xlim(0, 1.08 * axes.get_xlim()[1])
+    drawing.layer_ticks(bar.ax, table.index, "y", most=_MOST_NAMED)
+    axes.set(ylabel=titles[0], xlabel=titles[1], xlim=(0, 1.08 * axes.get_xlim()[1]))
     _finish(axes, result.entropy)
     return page
 
@@ -65,19 +61,16 @@ def _spelt(row: Any) -> str:
     return f"{'at least ' * bool(row.lower_bound)}{exact(row.value)} ({span(row.low, row.high)})"
 
 
-def _curve(axes: Axes, result: Information, prefix: str) -> None:
-    table = columns_about(result, prefix)
+def _curve(axes: Axes, table: pd.DataFrame, unit: str) -> None:
     value, low, high = (table[name].to_numpy(float) for name in ("value", "low", "high"))
-    places, bound, colour = np.arange(len(table)), lower_bounds(table), drawing.COLOURS[0]
-    drawing.over_layers(axes, table.rename(columns={"value": result.unit}), color=colour)
+    places, bound, colour = np.arange(len(table)), lower_bounds(table), drawing.BLUE
+    drawing.over_layers(axes, table.rename(columns={"value": unit}), color=colour)
     if bound.any():
         axes.plot(places[bound], value[bound], "^", color=colour, ms=6, label="at least")
     if (sure := ~bound & np.isfinite(value)).any():
-        top = np.where(np.isfinite(high), high, value)
-        reach = np.stack([value - low, top - value])[:, sure]
+        reach = np.stack([value - low, np.where(np.isfinite(high), high - value, 0)])[:, sure]
         label = "estimate, 95% interval"
         axes.errorbar(places[sure], value[sure], reach, fmt="o", color=colour, label=label)
-    drawing.layer_axis(axes, list(table.index))
 
 
 def _finish(axes: Axes, entropy: float | None) -> None:

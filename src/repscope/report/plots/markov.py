@@ -11,7 +11,6 @@ from repscope.analyses.markov.result import MarkovEI
 from repscope.analyses.markov.scales import Scale
 from repscope.core.errors import counted
 from repscope.report.findings.markov import amount, scales_of
-from repscope.report.interactive.tips import describe
 from repscope.report.plots import drawing
 from repscope.report.view import view
 
@@ -39,25 +38,24 @@ def matrices(result: MarkovEI) -> Figure:
 def parts(result: MarkovEI) -> Figure:
     scales = scales_of(result)
     page, (axes,) = drawing.panels(1, size=(6.0, 1.3 + 0.6 * len(scales)))
-    ei = np.array([scale.ei for scale in scales.values()])
-    degeneracy = np.array([scale.degeneracy for scale in scales.values()])
+    numbers = [(scale.ei, scale.degeneracy, scale.low, scale.high) for scale in scales.values()]
+    ei, degeneracy, low, high = np.transpose(numbers)
     sizes = np.log2([len(scale.states) for scale in scales.values()])
     names = [f"{name}\n{counted(len(scale.states), 'state')}" for name, scale in scales.items()]
     bound = any(scale.lower_bound for scale in scales.values())
     bars = (
-        ("EI, at least" if bound else "EI", ei, drawing.COLOURS[0]),
+        ("EI, at least" if bound else "EI", ei, drawing.BLUE),
         ("lost to degeneracy", degeneracy, drawing.COLOURS[4]),
         ("noise, or unknown" if bound else "lost to noise", sizes - ei - degeneracy, "#d9d9d9"),
     )
-    ends = {end: [getattr(scale, end) for scale in scales.values()] for end in ("low", "high")}
     start, spelt = np.zeros(len(scales)), [name.replace("\n", " ") for name in names]
     for title, widths, colour in bars:
         drawn = axes.barh(names, widths, 0.6, start, color=colour, label=title)
-        interval = ends if result.sampled and widths is ei else {}
-        describe(drawn, {"scale": spelt, "bits": widths, **interval})
+        interval = {"low": low, "high": high} if result.sampled and widths is ei else {}
+        drawing.describe(drawn, {"scale": spelt, "bits": widths, **interval})
         start = start + widths
     if result.sampled:
-        axes.hlines(names, ends["low"], ends["high"], color="black", label="95% interval")
+        axes.hlines(names, low, high, color="black", label="95% interval")
     axes.set(xlabel="bits", xlim=(0, max(sizes.max(), 1)))
     axes.invert_yaxis()
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
@@ -65,8 +63,7 @@ def parts(result: MarkovEI) -> Figure:
 
 
 def _matrix(axes: Axes, scale: Scale, order: np.ndarray, borders: np.ndarray) -> None:
-    count = len(order)
-    step = -(-count // _MOST_DRAWN)
+    count, step = len(order), -(-len(order) // _MOST_DRAWN)
     blocks = sparse.csr_array((np.ones(count), (order, np.arange(count) // step)))
     flows = (blocks.T @ scale.matrix @ blocks).toarray()
     with np.errstate(invalid="ignore"):  # a state that is never left has no row, and is grey

@@ -1,6 +1,6 @@
 """A monitor's history: each layer's geometry over the steps, with its alarms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -9,17 +9,14 @@ from matplotlib.ticker import MaxNLocator
 
 from repscope.core.errors import InputError, check_choice
 from repscope.report.plots import drawing
+from repscope.report.plots.drawing import Names
 from repscope.report.view import view
 from repscope.train.monitor.history import FIGURES, MonitorHistory
 
 _ALARM: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": "", "markersize": 6}
 
 
-def curves(
-    result: MonitorHistory,
-    columns: str | Sequence[str] = FIGURES,
-    layers: str | Sequence[str] | None = None,
-) -> Figure:
+def curves(result: MonitorHistory, columns: Names = FIGURES, layers: Names | None = None) -> Figure:
     table, known = result.table, result.meta["layers"]
     if table.empty:
         raise InputError("The monitor has taken no measurement yet. Train, or give it data=.")

@@ -3,7 +3,6 @@
 from matplotlib.figure import Figure
 
 from repscope.analyses.pid.result import PARTS, Decomposition
-from repscope.report.interactive.tips import describe
 from repscope.report.plots import drawing
 from repscope.report.view import view
 
@@ -16,7 +15,7 @@ def bars(result: Decomposition) -> Figure:
     names = ["redundant", f"unique to {a}", f"unique to {b}", "synergistic"]
     title = f"information about {target} (bits)"
     drawn = axes.barh(places, table.bits, 0.6, color=drawing.COLOURS[:4])
-    describe(drawn, {"part": names, title: table.bits, **table.filter(["low", "high"])})
+    drawing.describe(drawn, {"part": names, title: table.bits, **table.filter(["low", "high"])})
     ends = table.get("high", table.bits)
     if "low" in table:
         axes.hlines(places, table.low, table.high, color="black", label="95% interval")
@@ -24,8 +23,7 @@ def bars(result: Decomposition) -> Figure:
     right = 1.15 * max(ends.max(), 0.01)
     for place, value, end in zip(places, table.bits, ends, strict=True):
         axes.text(end + right / 80, place, f"{value:.3f}", va="center")
-    axes.set_yticks(places, names)
-    axes.set(xlim=(0, right), xlabel=title)
+    axes.set(yticks=places, yticklabels=names, xlim=(0, right), xlabel=title)
     axes.set_title(f"{result.mutual_information:.3f} bits in all", loc="left")
     axes.invert_yaxis()
     return page

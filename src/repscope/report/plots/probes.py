@@ -1,6 +1,6 @@
 """Probes: scores over the layers, DET curves, and scores over principal components."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -31,17 +31,14 @@ def curves(result: Probes) -> Figure:
         control = {SCORE_NAMES[score]: rows["control"], **rows[["chance", "note"]]}
         drawing.over_layers(axes, control, "x-", linewidth=0.9, label="shuffled labels")
         _frame(axes, result, name, rows)
-        drawing.layer_axis(axes, list(rows.index))
-        axes.set_ylabel(SCORE_NAMES[score])
+        drawing.layer_axis(axes, rows.index, ylabel=SCORE_NAMES[score])
     page.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return page
 
 
-def det(
-    result: Probes, layer: str | Sequence[str] | None = None, target: str | None = None
-) -> Figure:
+def det(result: Probes, layer: drawing.Names | None = None, target: str | None = None) -> Figure:
     """By default, the first, the best and the last layer."""
-    name = result.probe_task(target).target.name
+    name, layers = result.probe_task(target).target.name, result.meta["layers"]
     if layer is None:
         rows = next(rows for own, _, rows in by_target(result) if own == name)
         if "eer" not in rows or not len(rates := rows["eer"].dropna()):
@@ -49,9 +46,7 @@ def det(
         layer = [n for n in rates.index if n in (rates.index[0], rates.idxmin(), rates.index[-1])]
     found = {own: result.det(own, name) for own in ([layer] if isinstance(layer, str) else layer)}
     page, (axes,) = drawing.panels(1, size=(4.4, 4.4 + 0.2 * len(found)))
-    short = dict(
-        zip(result.meta["layers"], drawing.short_names(result.meta["layers"]), strict=True)
-    )
+    short = dict(zip(layers, drawing.short_names(layers), strict=True))
     draw_det(axes, {f"{layer_phrase(short[n])}, EER {c.eer:.1%}": c for n, c in found.items()})
     axes.set_title(f"{drawing.label(name)}: {result.meta['probe']} probe")
     page.legend(loc="outside lower center")
@@ -61,10 +56,9 @@ def det(
 def components(result: ComponentProbes) -> Figure:
     targets, layers = list(by_target(result)), result.meta["layers"]
     page, panels = drawing.panels(len(targets), across=2, size=(5.6, 3.6))
-    shades = drawing.ramp(len(layers))
     for axes, (name, score, rows) in zip(panels, targets, strict=True):
         lines = []
-        for layer, shade in zip(layers, shades, strict=True):
+        for layer, shade in zip(layers, drawing.ramp(len(layers)), strict=True):
             own = scores_of(rows.loc[[layer]], score).reset_index()
             lines.append(drawing.line(axes, own["components"], own[score], own, "o-", color=shade))
         _frame(axes, result, name, rows)

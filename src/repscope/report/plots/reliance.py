@@ -1,34 +1,28 @@
 """Reliance: what each layer holds, beside what changing it does to the model."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from repscope.analyses.reliance.result import Reliance
-from repscope.analyses.reliance.verdict import (
-    INCONCLUSIVE,
-    NO_RELIANCE,
-    RELIES,
-)
+from repscope.analyses.reliance.verdict import INCONCLUSIVE, NO_RELIANCE, RELIES
 from repscope.report.findings.reliance import flips
 from repscope.report.plots import drawing
+from repscope.report.plots.drawing import BLUE, GREEN, GREY, RED
 from repscope.report.view import view
 
-_BLUE, _RED, _GREEN, *_ = drawing.COLOURS
-_VERDICTS = {RELIES: (_RED, "^"), NO_RELIANCE: (_GREEN, "o"), INCONCLUSIVE: (drawing.GREY, "X")}
+_CAPTION = "First, what each layer holds. Then, what the model does with it."
+_VERDICTS = {RELIES: (RED, "^"), NO_RELIANCE: (GREEN, "o"), INCONCLUSIVE: (GREY, "X")}
 # An axis reaches at least this far, so that next to nothing does not look like much.
 _LEAST_FLIPS_SHOWN, _LEAST_SHIFT_SHOWN = 0.05, 0.2
 
 
 def curves(result: Reliance) -> Figure:
-    table = result.table
     page, panels = drawing.panels(3, size=(3.5, 4))
     for axes, draw in zip(panels, (_held, _flipped, _shifted), strict=True):
-        draw(axes, table)
-        drawing.layer_axis(axes, list(table.index))
+        draw(axes, result.table)
+        drawing.layer_axis(axes, result.table.index)
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize=8)
     cue, model = drawing.label(result.meta["cue"]), drawing.label(result.meta["model"], 70)
     page.suptitle(f"Does {model} rely on {cue}?")
@@ -37,34 +31,31 @@ def curves(result: Reliance) -> Figure:
 
 def _held(axes: Axes, table: pd.DataFrame) -> None:
     title, chance = "cue decodable, within a class", table["chance"].max()
-    for column, marks, colour, name in (
-        ("decodable", "o-", _BLUE, "as it is"),
-        ("decodable_after", "s-", _RED, "after erasure"),
-    ):
-        told = {title: table[column], "chance": chance, "note": table["note"]}
-        drawing.over_layers(axes, told, marks, color=colour, label=name)
-    axes.axhline(chance, color=drawing.GREY, ls="--", lw=0.9, label="chance")
+    rest = {"chance": chance, "note": table["note"]}
+    before, after = ({title: table[name], **rest} for name in ("decodable", "decodable_after"))
+    drawing.over_layers(axes, before, "o-", color=BLUE, label="as it is")
+    drawing.over_layers(axes, after, "s-", color=RED, label="after erasure")
+    axes.axhline(chance, color=GREY, ls="--", lw=0.9, label="chance")
     axes.set(ylim=(-0.03, 1.03), ylabel=title)
 
 
 def _flipped(axes: Axes, table: pd.DataFrame) -> None:
     title = "share of decisions flipped"
-    for name, prefix, colour in (("swap", "swap_", _BLUE), ("erasure", "", _RED)):
+    for name, prefix, colour in (("swap", "swap_", BLUE), ("erasure", "", RED)):
         own = flips(table, prefix)
         drawing.over_layers(axes, own, "o-", color=colour, label=name)
         axes.vlines(range(len(own)), own["low"], own["high"], color=colour, alpha=0.35, linewidth=4)
         random = {title: own["flipped at random"], "note": own["note"]}
         drawing.over_layers(axes, random, "x:", color=colour, label=f"random {name}")
-    reach = table.filter(regex="flipped").max().max()
-    top = reach if reach > _LEAST_FLIPS_SHOWN else _LEAST_FLIPS_SHOWN
+    top = max(_LEAST_FLIPS_SHOWN, table.filter(regex="flipped").max().max())
     axes.set(ylim=(-0.03 * top, 1.05 * top), ylabel=title)
 
 
 def _shifted(axes: Axes, table: pd.DataFrame) -> None:
     title, shifts = "logits' shift under a swap (s.d.)", ["shift", "shift_random", "shift_noise"]
-    drawing.over_layers(axes, table[[*shifts, "verdict", "note"]], color=_BLUE, linewidth=1)
+    drawing.over_layers(axes, table[[*shifts, "verdict", "note"]], color=BLUE, linewidth=1)
     random, noise = ({title: table[name], "note": table["note"]} for name in shifts[1:])
-    drawing.over_layers(axes, random, "x:", color=_BLUE, label="random swap")
+    drawing.over_layers(axes, random, "x:", color=BLUE, label="random swap")
     drawing.over_layers(axes, noise, "_--", color="black", lw=0.8, label="estimation error")
     for verdict, (colour, marker) in _VERDICTS.items():
         if len(own := np.flatnonzero(table["verdict"] == verdict)):
@@ -73,9 +64,4 @@ def _shifted(axes: Axes, table: pd.DataFrame) -> None:
     axes.set(ylim=(-0.03 * top, 1.05 * top), ylabel=title)
 
 
-def figures(result: Reliance) -> Iterator[tuple[str, Figure]]:
-    caption = "First, what each layer holds. Then, what the model does with it."
-    yield caption, curves(result)
-
-
-view(Reliance, plots={"curves": curves}, figures=figures)
+view(Reliance, plots={"curves": curves}, figures=lambda result: [(_CAPTION, curves(result))])

@@ -1,8 +1,8 @@
 """Similarity: heatmaps, the curve of matching layers, and many models as a tree or a map."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,6 @@ from scipy.spatial.distance import squareform
 from repscope.analyses.similarity.models import ModelDistances
 from repscope.analyses.similarity.result import Comparison
 from repscope.core.errors import listing
-from repscope.core.registry import Declaration
 from repscope.report.findings.similarity import counterparts
 from repscope.report.phrases import measure_title, sentence
 from repscope.report.plots import drawing
@@ -29,25 +28,23 @@ def heatmap(result: Comparison, measure: str | None = None) -> Figure:
     cells = result.table[result.table.measure == declared.name].set_index(["layer_a", "layer_b"])
     cells = cells.reindex(pd.MultiIndex.from_product([grid.index, grid.columns])).reset_index()
     told, title = _told(result, cells, declared.name), measure_title(declared.name)
-    drawing.draw_grid(axes, grid, told, _limits(declared, cells.value), title, declared.distance)
-    drawing.layer_ticks(axes, list(grid.columns), "x", most=_MOST_NAMED)
-    drawing.layer_ticks(axes, list(grid.index), "y", most=_MOST_NAMED)
-    a, b = (drawing.model_label(f"Layer of {name.rsplit('/', 1)[-1]}", 60) for name in result.names)
+    # The colour bar starts at 0, unless a user's measure has negative values.
+    low, high = np.nan_to_num([cells.value.min(), cells.value.max()])
+    bottom = 0 if declared.built_in else min(low, 0)
+    top = 1 if declared.range[1] == 1 or bottom == high == 0 else max(high, 0)
+    drawing.draw_grid(axes, grid.to_numpy(float), told, (bottom, top), title, declared.distance)
+    drawing.layer_ticks(axes, grid.columns, "x", most=_MOST_NAMED)
+    drawing.layer_ticks(axes, grid.index, "y", most=_MOST_NAMED)
+    titles = (f"Layer of {name.rsplit('/', 1)[-1]}" for name in result.names)
+    a, b = (textwrap.fill(drawing.label(text, 180), 60) for text in titles)
     if result.within_one_model and result.names[0] == "A":
         a = b = "layer"
     axes.set(ylabel=a, xlabel=b)
     return page
 
 
-def _limits(measure: Declaration, values: pd.Series) -> tuple[float, float]:
-    """The colour bar starts at 0, unless a user's measure has negative values."""
-    low, high = np.nan_to_num([values.min(), values.max()])
-    bottom = 0 if measure.built_in else min(low, 0)
-    return bottom, 1 if measure.range[1] == 1 or bottom == high == 0 else max(high, 0)
-
-
-def _told(result: Comparison, cells: pd.DataFrame, measure: str) -> dict[str, Any]:
-    a, b = (drawing.label(name.rsplit("/", 1)[-1], 40) for name in result.names)
+def _told(result: Comparison, cells: pd.DataFrame, measure: str) -> drawing.Columns:
+    a, b = _names(result.names, 40)
     sides = ("layer", "against") if result.within_one_model or a == b else (f"in {a}", f"in {b}")
     names = dict(zip(("layer_a", "layer_b"), sides, strict=True), value=measure_title(measure))
     return dict(cells.drop(columns="measure").rename(columns=names))
@@ -58,16 +55,14 @@ def curves(result: Comparison, measure: str | None = None) -> Figure:
     measure = measure or result.measures[0]
     rows, what = counterparts(result, measure)
     page, (axes,) = drawing.panels(1, size=(5.6, 3.2))
-    places = np.arange(len(rows))
-    told = _told(result, rows.reset_index(), measure)
+    places, told = np.arange(len(rows)), _told(result, rows.reset_index(), measure)
     drawing.line(axes, places, rows.value, told, marker="o", label=what)
     if "low" in rows:
         axes.fill_between(places, rows.low, rows.high, alpha=0.2, linewidth=0, label="95% interval")
     if rows.chance.notna().any():
         chance = {measure_title(measure): rows.chance}
         drawing.over_layers(axes, chance, "_--", color=drawing.GREY, label="chance")
-    drawing.layer_axis(axes, list(rows.index))
-    axes.set_ylabel(measure_title(measure))
+    drawing.layer_axis(axes, rows.index, ylabel=measure_title(measure))
     if result.measure(measure).range[1] == 1:
         axes.set_ylim(min(0, axes.get_ylim()[0]) - 0.03, 1.03)
     page.legend(loc="outside upper center", ncols=3)
@@ -83,8 +78,8 @@ def figures(result: Comparison) -> Iterator[tuple[str, Figure]]:
             yield f"{name}, layer by layer.", curves(result)
 
 
-def _names(result: ModelDistances) -> list[str]:
-    return [drawing.label(name.rsplit("/", 1)[-1], 36) for name in result.models]
+def _names(models: Iterable[str], most: int = 36) -> list[str]:
+    return [drawing.label(name.rsplit("/", 1)[-1], most) for name in models]
 
 
 def _axis_title(result: ModelDistances) -> str:
@@ -99,14 +94,13 @@ def dendrogram(result: ModelDistances) -> Figure:
     # Each cluster, by the place of its stem. The joins come in an order that puts parts first.
     clusters = {5.0 + 10 * place: [name] for place, name in enumerate(leaves)}
     for places, distances in zip(drawn["icoord"], drawn["dcoord"], strict=True):
-        axes.plot(distances, places, color=drawing.COLOURS[0])
+        axes.plot(distances, places, color=drawing.BLUE)
         one, other, middle = clusters[places[0]], clusters[places[3]], (places[0] + places[3]) / 2
         clusters[middle] = one + other
         told = {"joins": listing(one), "with": listing(other), "average distance": distances[1]}
-        drawing.line(axes, distances[1], middle, told, "o", color=drawing.COLOURS[0])
-    names = _names(result)
-    axes.set_yticks(5 + 10 * np.arange(len(names)), [names[leaf] for leaf in drawn["leaves"]])
-    axes.set(xlabel=_axis_title(result), xlim=(0, None), ylim=(10 * len(names), 0))
+        drawing.line(axes, distances[1], middle, told, "o", color=drawing.BLUE)
+    axes.set_yticks(5 + 10 * np.arange(len(leaves)), _names(leaves))
+    axes.set(xlabel=_axis_title(result), xlim=(0, None), ylim=(10 * len(leaves), 0))
     return page
 
 
@@ -117,12 +111,12 @@ def model_map(result: ModelDistances) -> Figure:
     values, vectors = np.linalg.eigh(inner)
     points = vectors[:, :-3:-1] * np.sqrt(values[:-3:-1].clip(min=0))
     page, (axes,) = drawing.panels(1, size=(5.6, 4))
-    for index, ((x, y), name) in enumerate(zip(points, _names(result), strict=True)):
+    names = _names(result.models)
+    for index, ((x, y), name) in enumerate(zip(points, names, strict=True)):
         told, marker = {"model": result.models[index], "x": x, "y": y}, "os^Dv"[index // 8 % 5]
         drawing.line(axes, x, y, told, marker, markersize=7, alpha=0.85, label=name)
-    page.legend(axes.lines, _names(result), loc="outside right center")
-    axes.set_aspect("equal", adjustable="datalim")
-    axes.set_xlabel(_axis_title(result))
+    page.legend(axes.lines, names, loc="outside right center")
+    axes.set(aspect="equal", adjustable="datalim", xlabel=_axis_title(result))
     if total := np.abs(values).sum():
         axes.set_title(f"The plane holds {values[-2:].sum() / total:.0%} of the spread")
     return page
@@ -132,14 +126,12 @@ def distances(result: ModelDistances) -> Figure:
     page, (axes,) = drawing.panels(1, size=(6.2, 5))
     top = float(np.nan_to_num(result.table.distance.max())) or 1
     notes = {frozenset((row.model_a, row.model_b)): row.note for row in result.table.itertuples()}
-    pairs = list(product(result.models, repeat=2))
-    told = pd.DataFrame(pairs, columns=["model", "against"]).assign(
-        distance=result.matrix().to_numpy().ravel(),
-        note=[notes.get(frozenset(pair), "") for pair in pairs],
-    )
-    drawing.draw_grid(axes, result.matrix(), told, (0, top), _axis_title(result), reverse=True)
+    grid, pairs = result.matrix().to_numpy(float), list(product(result.models, repeat=2))
+    told = pd.DataFrame(pairs, columns=["model", "against"])
+    told = told.assign(distance=grid.ravel(), note=[notes.get(frozenset(p), "") for p in pairs])
+    drawing.draw_grid(axes, grid, told, (0, top), _axis_title(result), reverse=True)
     for side in "xy":
-        drawing.layer_ticks(axes, _names(result), side, most=40)
+        drawing.layer_ticks(axes, _names(result.models), side, most=40)
     return page
 
 
@@ -151,8 +143,5 @@ def distance_figures(result: ModelDistances) -> Iterator[tuple[str, Figure]]:
 
 
 view(Comparison, plots={"heatmap": heatmap, "curves": curves}, figures=figures)
-view(
-    ModelDistances,
-    plots={"dendrogram": dendrogram, "map": model_map, "heatmap": distances},
-    figures=distance_figures,
-)
+view(ModelDistances, plots={"dendrogram": dendrogram, "map": model_map, "heatmap": distances})
+view(ModelDistances, figures=distance_figures)
