@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+import torch
 from PIL import Image
 
 import repscope as rs
@@ -152,6 +153,12 @@ def test_tables_of_features(tmp_path, content, rows):
     assert (
         rs.load(path)["data"].tolist() == [value[0].tolist() for _, value, _ in read(path)] == rows
     )
+
+
+def test_a_table_of_one_feature_can_be_captured_into_a_store(tmp_path):
+    path = written(tmp_path, "x\n0.5\n1.5\n2.5\n")
+    acts = rs.capture(torch.nn.Sequential(torch.nn.Identity()), path, out=tmp_path / "store")
+    assert acts[-1].tolist() == [[0.5], [1.5], [2.5]]
 
 
 def test_a_stray_word_among_measurements_is_refused(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 import repscope as rs
 from repscope.data.tables import reading
 from repscope.data.tables.reading import open_table
+from repscope.data.tables.text import read_text
 from repscope.data.timeseries.table import read_series
 
 # More rows than the reader examines before it parses.
@@ -115,6 +116,31 @@ def test_a_frames_index_of_times_orders_its_rows(rng, times):
     assert (series.x.a.tolist(), series.x_next.a.tolist()) == ([*frame.a][:-1], [*frame.a][1:])
 
 
-def test_utf_8_is_not_taken_for_windows_1252(saved):
-    table = open_table(saved("id,f,label\n1,0.5,€\n2,0.25,x\n"))
-    assert table.read(["label"]).label.tolist() == ["€", "x"]
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "é",
+        "€",
+        "½,¼",
+        "ÀÉÎÕÜ",
+        "→ ± × §§ ©®",
+        "😀😀 !!!",
+        "\x1b[1mé",
+        "# coding: cp1252\né",
+    ],
+)
+def test_valid_utf_8_is_read_as_that_however_short_or_odd(saved, mark, text):
+    file = read_text(saved(mark + text))
+    assert (file.content, file.notes) == (text, ())
+
+
+@pytest.mark.parametrize(("classes", "copies"), [(2, 200), (5, 40), (30, 10)])
+def test_a_few_whole_floats_are_classes_in_a_frame_and_in_a_file(saved, rng, classes, copies):
+    x = np.repeat(np.arange(classes, dtype=float), copies)
+    frame = pd.DataFrame({"x": x, "y": 10 * rng.permutation(classes)[x.astype(int)] - 20.0})
+    found = rs.column_information(frame)
+    # Each side tells the other, so they share all of the entropy of equally likely classes.
+    assert (found.method, found.value) == ("counts", pytest.approx(np.log(classes), abs=0.06))
+    assert found.value == rs.column_information(saved(frame.to_csv(index=False))).value

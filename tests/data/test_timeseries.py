@@ -166,3 +166,9 @@ def test_a_column_that_may_mark_trajectories_is_refused_until_it_is_named(long, 
 def test_a_table_that_cannot_be_paired_is_refused_by_name(long, read, spoil, message):
     with pytest.raises(rs.InputError, match=message):
         read(spoil(long))
+
+
+@pytest.mark.parametrize("role", [{"time": "t"}, {"trajectory": "run"}])
+def test_a_column_cannot_be_both_used_and_ignored(long, read, role):
+    with pytest.raises(rs.InputError, match="--ignore names"):
+        read(long, ignore=list(role.values()), **role)

@@ -21,7 +21,7 @@ from repscope.core.version import __version__
 from repscope.data.arrays import as_list, as_matrix
 from repscope.data.block import Block
 from repscope.data.store.manifest import Manifest
-from repscope.data.store.reader import StoredLayer, open_store
+from repscope.data.store.reader import Shards, StoredLayer
 from repscope.data.store.shards import SHARD_BYTES
 from repscope.data.store.writer import writing
 from repscope.data.tables.names import find_column
@@ -147,9 +147,7 @@ class Activations:
     def _named(self, layer: str | int) -> str:
         if (name := str(layer)) in self._matrices:
             return name
-        from_end = {
-            str(place): own for place, own in enumerate(self._matrices, -len(self._matrices))
-        }
+        from_end = {str(place): own for place, own in enumerate(self.layers, -len(self.layers))}
         for known in (f"hidden_states.{name}", from_end.get(name)):
             if known in self._matrices:
                 return known
@@ -201,11 +199,9 @@ class Activations:
         """
         if layers is None or (isinstance(layers, list | tuple) and not layers):
             return self
-        names = [
-            name
-            for pattern in layer_patterns(layers) or ()
-            for name in matching(pattern, self._matrices) or [self._named(pattern)]
-        ]
+        names = []
+        for pattern in layer_patterns(layers) or ():
+            names += matching(pattern, self._matrices) or [self._named(pattern)]
         chosen = copy(self)
         chosen._matrices = {name: self._matrices[name] for name in names}
         return chosen
@@ -270,7 +266,7 @@ class Activations:
         manifest = Manifest(
             label_types={name: _type_of(self.labels[name]) for name in self.labels},
             has_ids=self.has_ids,
-            ids_repeat=self.samples is not None,
+            ids_repeat=not self._one_row_each,
             meta={"version": __version__, **self.meta},
         )
         row_bytes = sum(m.shape[1] * m.dtype.itemsize for m in self._matrices.values())
@@ -320,15 +316,19 @@ class StoredActivations(Activations):
     """Activations that stay on disk. Ids and labels are read when first asked for."""
 
     def __init__(self, folder: Path) -> None:
-        self._shards = open_store(folder)
-        manifest = self._shards.manifest
+        manifest = Manifest.read(folder)
+        if not manifest.complete:
+            raise InputError(
+                f"The store {folder} is unfinished: it stops after "
+                f"{counted(manifest.samples_done, 'sample')}. If nothing is still writing it, run "
+                "the same command again to resume."
+            )
+        self._shards = Shards(folder, manifest)
+        self._shards.check()
         layers = {e["name"]: StoredLayer(self._shards, i) for i, e in enumerate(manifest.layers)}
         super().__init__(layers, meta={**manifest.meta, "source": self._shards.folder.name})
         self.sources = (self._shards.folder,)
         self.has_ids = manifest.has_ids
-        entries = sum(shard["sample_count"] for shard in manifest.shards)
-        if not manifest.ids_repeat and entries == len(self):
-            self.sample_sizes = np.broadcast_to(np.int64(1), len(self))
 
     @cached_property
     def ids(self) -> list[Any]:
@@ -336,13 +336,19 @@ class StoredActivations(Activations):
 
     @cached_property
     def sample_sizes(self) -> np.ndarray | None:
-        if self._shards.manifest.ids_repeat:
+        manifest = self._shards.manifest
+        if manifest.ids_repeat:
             return self._run_lengths()
+        if sum(shard["sample_count"] for shard in manifest.shards) == len(self):
+            return np.broadcast_to(np.int64(1), len(self))
         return np.array(self._shards.samples("counts"))
 
     @cached_property
     def labels(self) -> pd.DataFrame:
-        table = self._shards.labels()
+        table = pd.DataFrame(self._shards.samples("labels"))
+        for name, kind in self._shards.manifest.label_types.items():
+            dtype = pd.CategoricalDtype(**kind) if isinstance(kind, dict) else kind
+            table[name] = table[name].astype(dtype)
         return table.loc[table.index.repeat(self._shards.samples("counts"))].reset_index(drop=True)
 
     def _entries(self) -> Iterator[tuple[Any, int]]:
@@ -361,22 +367,19 @@ def _checksum(matrix: Matrix) -> Any:
 
 def as_table(labels: Any) -> pd.DataFrame:
     def values(column: Any) -> Any:
-        if isinstance(column, torch.Tensor):
-            return column.detach().cpu().tolist()
         if isinstance(column, list | tuple) and any(map(torch.is_tensor, column[:1])):
-            return [item.tolist() if torch.is_tensor(item) else item for item in column]
-        return column.reset_index(drop=True) if isinstance(column, pd.Series) else column
+            return [values(item) for item in column]
+        if isinstance(column, pd.Series):
+            return column.reset_index(drop=True)
+        return column.tolist() if torch.is_tensor(column) else column
 
     try:
         if isinstance(labels, Mapping):
-            table = pd.DataFrame({name: values(column) for name, column in labels.items()})
-        else:
-            table = pd.DataFrame(values(labels))
+            labels = {name: values(column) for name, column in labels.items()}
+        table = pd.DataFrame(values(labels)).reset_index(drop=True)
     except (ValueError, TypeError) as error:
         raise InputError(f"The labels are not columns of equal length: {error}") from error
-    if list(table.columns) == [0]:
-        table = table.set_axis(["label"], axis=1)
-    table = table.rename(columns=str).reset_index(drop=True)
+    table.columns = ["label"] if list(table) == [0] else list(map(str, table))
     if table.columns.has_duplicates:
         raise InputError(f"Two label columns share a name, among {listing(table)}. Rename one.")
     return table

@@ -16,8 +16,10 @@ _WIDENED = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: 
 
 def as_tensor(value: Any, what: str) -> torch.Tensor:
     """Real numbers as a tensor. It may share memory with ``value``: never write to it."""
-    if isinstance(value, list | tuple):
-        value = _stacked(value)
+    # NumPy cannot read tensors from a GPU, or while they carry gradients.
+    if isinstance(value, list | tuple) and value and all(map(torch.is_tensor, value)):
+        alike = len({(item.shape, item.device) for item in value}) == 1
+        value = torch.stack(value) if alike else [item.detach().cpu() for item in value]
     if not isinstance(value, torch.Tensor):
         value = _from_numpy(_as_numpy(value, what))
     if value.is_complex():
@@ -52,23 +54,12 @@ def as_list(values: Any) -> list[Any]:
     return values.tolist() if hasattr(values, "tolist") else list(values)
 
 
-def _stacked(items: list[Any] | tuple[Any, ...]) -> Any:
-    """Like tensors as one. NumPy cannot read them from a GPU, or while they carry gradients."""
-    if not items or not all(isinstance(item, torch.Tensor) for item in items):
-        return items
-    if len({(item.shape, item.device) for item in items}) > 1:
-        return [item.detach().cpu() for item in items]
-    return torch.stack([item.detach() for item in items])
-
-
 def _as_numpy(value: Any, what: str) -> np.ndarray:
-    if isinstance(value, pd.Series):
-        value = value.to_frame()
-    if isinstance(value, pd.DataFrame):
+    if isinstance(value, pd.Series | pd.DataFrame):
+        value = pd.DataFrame(value)
         if text := [c for c, t in value.dtypes.items() if not pd.api.types.is_numeric_dtype(t)]:
-            raise InputError(
-                f"{what} has columns that are not numbers: {listing(text)}. Drop them."
-            )
+            found = listing(text)
+            raise InputError(f"{what} has columns that are not numbers: {found}. Drop them.")
         array = value.to_numpy()
         return value.to_numpy(float, na_value=np.nan) if array.dtype == object else array
     if np.ma.is_masked(value):
@@ -89,6 +80,5 @@ def _from_numpy(array: np.ndarray) -> torch.Tensor:
         array = array.astype(np.float64)
     if not array.dtype.isnative or any(s < 0 or s % array.itemsize for s in array.strides):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+    with warnings.catch_warnings(action="ignore"):  # torch warns of an array that is read-only
         return torch.from_numpy(array)

@@ -1,8 +1,8 @@
 """Pairing the rows of two sets of activations."""
 
 from collections import Counter
-from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,7 @@ from repscope.core.errors import InputError, counted, listing
 from repscope.data.activations import Activations, StoredActivations
 
 
-@dataclass(frozen=True)
-class Join:
+class Join(NamedTuple):
     """``order`` gives the row of b that goes with each row of a; None if they line up already."""
 
     order: torch.Tensor | None = None
@@ -26,14 +25,16 @@ def join(a: Activations, b: Activations) -> Join:
     if not (a.has_ids and b.has_ids):
         if len(a) != len(b):
             raise InputError(f"{counts}. Both must hold the same samples, in the same order.")
-        if a.has_ids or b.has_ids:
-            return Join(notes=("Only one side has ids, so rows were paired by position.",))
-        return Join()
+        note = "Only one side has ids, so rows were paired by position."
+        return Join(notes=(note,) if a.has_ids or b.has_ids else ())
 
     notes: tuple[str, ...] = ()
     if len({side.meta.get("data") for side in (a, b)} - {None}) > 1:
         notes = (f"Rows of {a.meta['data']} were paired by id with rows of {b.meta['data']}.",)
-    if len(a) == len(b) and _same_order(a, b):
+    in_memory = not any(isinstance(side, StoredActivations) for side in (a, b))
+    runs = zip(a.runs(), b.runs(), strict=False)
+    same_runs = ((str(x), m) == (str(y), n) for (x, m), (y, n) in runs)
+    if len(a) == len(b) and ((in_memory and a.ids == b.ids) or all(same_runs)):
         return Join(notes=notes)
 
     rows_a, rows_b = _rows_by_id(a), _rows_by_id(b)
@@ -55,22 +56,12 @@ def join(a: Activations, b: Activations) -> Join:
             "rows cannot be paired. Give each row its own id, or put both in the same order."
         )
     if a.sample_sizes is None or b.sample_sizes is None:
-        keys_a, keys_b = (
-            pd.MultiIndex.from_arrays([list(map(str, side.ids)), side.positions]) for side in (a, b)
-        )
-        return Join(torch.tensor(keys_b.get_indexer(keys_a)), notes)
+        keys = [pd.MultiIndex.from_arrays([list(map(str, s.ids)), s.positions]) for s in (a, b)]
+        return Join(torch.tensor(keys[1].get_indexer(keys[0])), notes)
     starts_b = dict(zip(rows_b, accumulate(rows_b.values(), initial=0), strict=False))
     sizes = np.fromiter(rows_a.values(), np.int64)
     shifts = np.array([starts_b[id_] for id_ in rows_a]) - (sizes.cumsum() - sizes)
     return Join(torch.from_numpy(np.repeat(shifts, sizes) + np.arange(len(a))), notes)
-
-
-def _same_order(a: Activations, b: Activations) -> bool:
-    in_memory = not any(isinstance(side, StoredActivations) for side in (a, b))
-    runs = zip(a.runs(), b.runs(), strict=False)
-    return (in_memory and a.ids == b.ids) or all(
-        (str(x), m) == (str(y), n) for (x, m), (y, n) in runs
-    )
 
 
 def _rows_by_id(side: Activations) -> Counter[str]:

@@ -1,17 +1,17 @@
 """Activations from a store, from files, or from whatever a caller holds."""
 
-import pickle
-import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
+from zipfile import BadZipFile, is_zipfile
 
 import numpy as np
 import pandas as pd
-import safetensors
 import safetensors.torch
 import torch
+from pandas.api.types import is_string_dtype
 from typing_extensions import TypeAliasType
 
 from repscope.core import memory
@@ -27,6 +27,9 @@ from repscope.data.tables.reading import Table, open_table
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "group", "groups", "split", "speaker")
 _TABLES = (".csv", ".tsv")
+_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors", *_TABLES)
+_KINDS = ".npy, .npz, .safetensors, .pt or .csv"
+_UNREADABLE = (OSError, EOFError, ValueError, RuntimeError, LookupError)
 
 # Activations, the path of a store or file, a dict or list of arrays, or one array.
 ActivationsLike = TypeAliasType(
@@ -90,79 +93,45 @@ def as_activations(value: Any, name: str = "layer") -> Activations:
             "models rs.compare_on_the_fly(a, b, data)."
         )
     # Names in an index are ids. Numbers there are usually left over from slicing or shuffling.
-    named = isinstance(value, pd.DataFrame | pd.Series) and pd.api.types.is_string_dtype(
-        value.index
-    )
+    named = isinstance(value, pd.DataFrame | pd.Series) and is_string_dtype(value.index)
     return Activations(_named(value, name), ids=value.index if named else None)
 
 
 def is_array_file(path: Path) -> bool:
-    known = path.suffix.lower() in (*_READERS, *_TABLES)
-    return known and path.is_file() and not path.name.startswith(".")
+    return path.suffix.lower() in _SUFFIXES and path.is_file() and not path.name.startswith(".")
 
 
 def read_arrays(path: Path) -> Any:
     """The array, list or dict of arrays in a binary file."""
     try:
-        return _READERS[path.suffix.lower()](path)
+        if path.suffix.lower() == ".safetensors":
+            tensors = safetensors.torch.load_file(path)
+            return {name: tensors[name] for name in sorted(tensors, key=natural_key)}
+        if path.suffix.lower() in (".pt", ".pth"):
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
+        content = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(content, np.ndarray):
+            return content
+        with content:
+            size = sum(member.file_size for member in content.zip.infolist())
+            memory.require(size, f"Unpacking {path}", "Save each layer as a .npy file instead.")
+            return dict(content)
     except InputError:
         raise
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        RuntimeError,
-        LookupError,
-        pickle.UnpicklingError,
-        zipfile.BadZipFile,
-        safetensors.SafetensorError,
-    ) as error:
+    except (*_UNREADABLE, UnpicklingError, BadZipFile, safetensors.SafetensorError) as error:
         raise InputError(
             f"Cannot read {path} ({type(error).__name__}). It is damaged, or holds pickled Python "
             "objects, which could run code and are never loaded. Save plain arrays instead."
         ) from error
 
 
-def _read_numpy(path: Path) -> Any:
-    content = np.load(path, mmap_mode="r", allow_pickle=False)
-    if isinstance(content, np.ndarray):
-        return content
-    with content:
-        unpacked = sum(member.file_size for member in content.zip.infolist())
-        memory.require(unpacked, f"Unpacking {path}", "Save each layer as a .npy file instead.")
-        return dict(content)
-
-
-def _read_torch(path: Path) -> Any:
-    return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-
-
-def _read_safetensors(path: Path) -> dict[str, torch.Tensor]:
-    tensors = safetensors.torch.load_file(path)
-    return {name: tensors[name] for name in sorted(tensors, key=natural_key)}
-
-
-_READERS: dict[str, Callable[[Path], Any]] = {
-    ".npy": _read_numpy,
-    ".npz": _read_numpy,
-    ".pt": _read_torch,
-    ".pth": _read_torch,
-    ".safetensors": _read_safetensors,
-}
-_KINDS = ".npy, .npz, .safetensors, .pt or .csv"
-
-
 def _named(value: Any, name: str) -> dict[Any, Any]:
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, list | tuple) and value and all(_is_layer(item) for item in value):
+    # A list of vectors is a list of rows. Only matrices make it a list of layers.
+    if isinstance(value, list | tuple) and value and all(getattr(v, "ndim", 0) > 1 for v in value):
         return {f"{name}_{index}": item for index, item in enumerate(value)}
     return {name: value}
-
-
-def _is_layer(item: Any) -> bool:
-    # A list of vectors is a list of rows. Only matrices make it a list of layers.
-    return getattr(item, "ndim", 0) >= 2
 
 
 def assemble(files: Sequence[Path | Table], origin: Path) -> Activations:
@@ -184,7 +153,7 @@ def assemble(files: Sequence[Path | Table], origin: Path) -> Activations:
                 if ids is not None and list(map(str, ids)) != list(map(str, found)):
                     raise InputError(f"The ids in {path} differ from those of the files before it.")
                 ids = found
-            elif _is_label(name, value):
+            elif _is_column(value) and (name.lower() in _LABEL_NAMES or _is_label(value)):
                 labels[name] = value
             else:
                 name = name if len(files) == 1 or name == path.stem else f"{path.stem}.{name}"
@@ -205,11 +174,9 @@ def _is_column(value: Any) -> bool:
     return getattr(value, "ndim", None) == 1
 
 
-def _is_label(name: str, value: Any) -> bool:
-    if not _is_column(value):
-        return False
-    is_text = len(value) > 0 and isinstance(next(iter(value)), str | bytes)
-    return isinstance(value, pd.Series) or is_text or name.lower() in _LABEL_NAMES
+def _is_label(column: Any) -> bool:
+    """Whether it is text, or a table's column that was kept out of its layer."""
+    return isinstance(column, pd.Series) or isinstance(next(iter(column), None), str | bytes)
 
 
 def _table_entries(table: Table, notes: list[str]) -> dict[str, Any]:

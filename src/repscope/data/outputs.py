@@ -30,8 +30,7 @@ def check_output(path: Path, sources: Iterable[Path], formats: bool = True) -> N
     # A page is never read as data, so an earlier report in a data folder may be replaced.
     foreign = exists and suffix != ".html" and not is_result(path)
     for source in _behind(sources, path):
-        folder = source.resolve() if source.is_dir() else None
-        inside = folder is not None and any(place.is_relative_to(folder) for place in places)
+        inside = source.is_dir() and any(p.is_relative_to(source.resolve()) for p in places)
         if (inside and foreign) or (exists and source.exists() and path.samefile(source)):
             raise InputError(f"{path} is part of the input. Choose another name for the result.")
         if inside and suffix == ".csv" and _would_read(source, path):
@@ -44,18 +43,16 @@ def check_inputs(
     path: Path, inputs: Iterable[Path], formats: bool, column: str | None, root: Path | None
 ) -> None:
     """The same before any work, for inputs as a user names them."""
-    check_output(
-        path, (file for each in inputs for file in data_files(each, column, root)), formats
-    )
+    files = (file for each in inputs for file in data_files(each, column, root))
+    check_output(path, files, formats)
 
 
 def _would_read(folder: Path, table: Path) -> bool:
     if is_store(folder) or (folder / "config.json").exists():
         return False
     at_top = table.parent.resolve() == folder.resolve()
-    return table.stem.lower() == "metadata" or (
-        at_top and not any(map(is_media, folder.rglob("*")))
-    )
+    is_metadata = table.stem.lower() == "metadata"
+    return is_metadata or (at_top and not any(map(is_media, folder.rglob("*"))))
 
 
 def _behind(sources: Iterable[Path], path: Path) -> Iterator[Path]:
@@ -64,16 +61,15 @@ def _behind(sources: Iterable[Path], path: Path) -> Iterator[Path]:
         yield source
         if source.is_dir() and is_store(source):
             yield from (recorded := recorded_sources(source))
-            with suppress(InputError):  # a damaged store is reported when it is opened
-                yield from _by_name(source, recorded, path)
+            if not any(file.exists() and not is_store(file) for file in recorded):
+                with suppress(InputError):  # a damaged store is reported when it is opened
+                    yield from _by_name(source, path)
 
 
-def _by_name(store: Path, recorded: list[Path], path: Path) -> Iterator[Path]:
+def _by_name(store: Path, path: Path) -> Iterator[Path]:
     """Where the data has moved or was never recorded, its name and the ids are all that tell."""
     manifest = Manifest.read(store)
     name = manifest.meta.get("data") or manifest.meta.get("source")
-    if any(file.exists() and not is_store(file) for file in recorded):
-        return
     spellings = path.absolute(), path.resolve()
     near = {Path.cwd(), *store.resolve().parents, *(p for each in spellings for p in each.parents)}
     for folder in near if name else ():

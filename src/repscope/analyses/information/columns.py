@@ -14,6 +14,9 @@ from repscope.core.types import Device, TableLike
 from repscope.data.tables.names import ID_COLUMNS, as_names
 from repscope.data.tables.reading import Table, open_table
 
+# Up to this many whole floats that recur are codes: pandas makes floats of integers with a gap.
+_FEW_CLASSES = 50
+
 
 @checks_options
 def column_information(
@@ -38,7 +41,8 @@ def column_information(
         x: Column names or globs. By default, every column that is not ``y``, ``groups`` or an id.
         y: The same for the other side. A table of two columns needs neither.
         discrete: Whether ``x`` and ``y`` are classes. By default text, booleans and a single
-            column of integers are.
+            column of integers are. So are whole floats in a file, and in a DataFrame if a few
+            of them recur.
         groups: The column that says which rows depend on each other.
         method: The estimator, as for ``mutual_information``.
         permutations: How many shuffles give a p-value for independence.
@@ -72,15 +76,9 @@ def column_information(
         raise InputError(
             f"Name the columns of both sides, x and y. {table.path} has {listing(table.names, 12)}."
         )
-    # Fractions that mostly differ are no classes, so their spelling need not be kept.
-    heads = {name: table.head[name].astype(str) for name in (*x, *y, *grouping)}
-    labels = [
-        name
-        for name, head in heads.items()
-        if head.nunique() <= len(head) / 2 or not head.str.contains(r"\d[.,]\d*[1-9]").any()
-    ]
-    labels += [*x] * bool(discrete[0]) + [*y] * bool(discrete[1]) + grouping
-    frame = table.read(heads, labels=labels)
+    said = [*(x if discrete[0] else ()), *(y if discrete[1] else ()), *grouping]
+    names = dict.fromkeys((*x, *y, *grouping))
+    frame = table.read(names, labels=[n for n in names if n in said or _may_be_classes(table, n)])
     found = mutual_information(
         _side(table, frame[x], discrete[0]),
         _side(table, frame[y], discrete[1]),
@@ -102,16 +100,26 @@ def column_information(
     )
 
 
+def _may_be_classes(table: Table, name: str) -> bool:
+    """Fractions that mostly differ are no classes, so their spelling need not be kept."""
+    head = table.head[name].astype(str)
+    return head.nunique() <= len(head) / 2 or not head.str.contains(r"\d[.,]\d*[1-9]").any()
+
+
 def _side(table: Table, frame: pd.DataFrame, discrete: bool | None) -> pd.DataFrame:
     columns = {}
     for name, column in frame.items():
+        distinct = column.nunique()
         # Among many different numbers a word is a slip, which must not turn them all into classes.
-        many = column.dtype != "category" and column.nunique() > math.sqrt(len(column))
+        many = column.dtype != "category" and distinct > math.sqrt(len(column))
         measured = many and name not in ID_COLUMNS if discrete is None else not discrete
-        columns[name] = table.as_numbers(column) if measured else column
-        if len(lines := frame.index[columns[name].isna()]):
+        column = table.as_numbers(column) if measured else column
+        if len(lines := frame.index[column.isna()]):
             raise InputError(
                 f"The column {name!r} of {table.path} is empty or NaN on "
                 f"{counted(len(lines), 'line')}: {listing(lines)}. Fill them in, or remove them."
             )
+        few = column.dtype.kind == "f" and distinct <= min(_FEW_CLASSES, len(column) / 2)
+        is_codes = few and (column % 1 == 0).all() and column.abs().max() < 2**53
+        columns[name] = column.astype("int64") if is_codes else column
     return pd.DataFrame(columns)

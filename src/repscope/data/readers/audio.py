@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,11 +31,7 @@ class Clip:
         if isinstance(self.content, np.ndarray):
             frames, rate = max(self.content.shape, default=0), self.given_rate
         else:
-            soundfile = optional("soundfile", "models")
-            try:
-                info = soundfile.info(self._file())
-            except soundfile.SoundFileError as error:
-                raise _unreadable(error) from error
+            info = self._call("info")
             frames, rate = info.frames, info.samplerate
             # libsndfile reads a cut WAV without complaint, and says so only in its log. A
             # length near 2³¹ or 2³² is what programs write when they stream.
@@ -66,11 +63,7 @@ class Clip:
             wave = wave.astype(np.float32)
             wave = wave.mean(int(np.argmin(wave.shape))) if wave.ndim == 2 else wave
         else:
-            soundfile = optional("soundfile", "models")
-            try:
-                wave = soundfile.read(self._file(), dtype="float32", always_2d=True)[0].mean(1)
-            except soundfile.SoundFileError as error:
-                raise _unreadable(error) from error
+            wave = self._call("read", dtype="float32", always_2d=True)[0].mean(1)
             # An MP3 with no frame count in its header has only an estimate of its length.
             if len(wave) < 0.9 * self.header[0]:
                 raise BadSampleError(f"is truncated: {len(wave)} of {self.header[0]} frames decode")
@@ -78,12 +71,14 @@ class Clip:
             raise BadSampleError("holds NaN, infinity or no sound")
         return wave if own == rate else optional("soxr", "models").resample(wave, own, rate)
 
-    def _file(self) -> Path | io.BytesIO:
-        if isinstance(self.content, Path) and not self.content.is_file():
-            raise BadSampleError(f"is missing (looked for {self.content})")
-        return self.content if isinstance(self.content, Path) else io.BytesIO(bytes(self.content))
-
-
-def _unreadable(error: Exception) -> BadSampleError:
-    detail = str(getattr(error, "error_string", error)).rstrip(".")
-    return BadSampleError(f"is not readable as WAV, FLAC, OGG or MP3 ({detail})")
+    def _call(self, function: str, **options: Any) -> Any:
+        """What one of soundfile's functions makes of the file."""
+        soundfile, content = optional("soundfile", "models"), self.content
+        if isinstance(content, Path) and not content.is_file():
+            raise BadSampleError(f"is missing (looked for {content})")
+        file = content if isinstance(content, Path) else io.BytesIO(bytes(content))
+        try:
+            return getattr(soundfile, function)(file, **options)
+        except soundfile.SoundFileError as error:
+            detail = str(getattr(error, "error_string", error)).rstrip(".")
+            raise BadSampleError(f"is not readable as WAV, FLAC, OGG or MP3 ({detail})") from error

@@ -16,16 +16,16 @@ def feed(digest: Any, value: Any) -> None:
     if isinstance(value, Clip):
         feed(digest, (value.content, value.given_rate))
     elif isinstance(value, Picture):
-        feed(
-            digest,
-            value.content if isinstance(value.content, Path | bytes) else np.asarray(value.content),
-        )
+        is_file = isinstance(value.content, Path | bytes)
+        feed(digest, value.content if is_file else np.asarray(value.content))
     elif isinstance(value, Path):
         feed(digest, value.read_bytes() if value.is_file() else None)
     elif isinstance(value, torch.Tensor):
         dense = value.dequantize() if value.is_quantized else value.detach().to_dense()
         feed(digest, (str(value.dtype), *value.shape))
-        digest.update(dense.cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        # One number counts as contiguous whatever its stride, and then cannot be viewed as bytes.
+        flat = dense.cpu().contiguous().as_strided([dense.numel()], [1])
+        digest.update(flat.view(torch.uint8).numpy())
     elif isinstance(value, np.ndarray) and value.dtype != object:
         feed(digest, (str(value.dtype), *value.shape, value.tobytes()))
     elif isinstance(value, Mapping):

@@ -10,14 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
-from torch.utils.data import (
-    DataLoader,
-    DistributedSampler,
-    IterableDataset,
-    RandomSampler,
-    Subset,
-    WeightedRandomSampler,
-)
+from torch.utils import data
 
 from repscope.core.errors import InputError
 from repscope.data.readers.audio import Clip
@@ -27,6 +20,8 @@ from repscope.data.readers.records import Unusable, as_sample
 from repscope.data.readers.samples import Sample, Samples
 
 _HEAD = 64
+# These may draw any sample, on this rank or another.
+_DRAW_ANY = (data.RandomSampler, data.WeightedRandomSampler, data.DistributedSampler)
 
 
 def indexed_samples(dataset: Any, column: str | None) -> Samples:
@@ -37,33 +32,32 @@ def indexed_samples(dataset: Any, column: str | None) -> Samples:
     return Samples(read, len(dataset))
 
 
-def loader_samples(loader: DataLoader[Any], column: str | None) -> Samples:
+def loader_samples(loader: data.DataLoader[Any], column: str | None) -> Samples:
     """A loader's samples in the order of their indices, which become their ids.
 
     Shuffling, ``drop_last`` and a rank's padded share are training's concerns. Without them, two
     passes line up. Each sample is collated alone, so that the loader pads nothing.
     """
-    step = loader.batch_size or 32
 
-    def items(**batching: Any) -> Iterator[Any]:
-        plain = DataLoader(
+    def items(indices: list[int] | None = None) -> Iterator[Any]:
+        plain = data.DataLoader(
             loader.dataset,
+            batch_size=loader.batch_size or 32,
+            sampler=indices,
             collate_fn=partial(_collate_each, loader.collate_fn, loader.batch_sampler is not None),
             num_workers=loader.num_workers,
             worker_init_fn=loader.worker_init_fn,
             generator=torch.Generator().manual_seed(0),
-            **batching,
         )
         return chain.from_iterable(plain)
 
-    if isinstance(loader.dataset, IterableDataset):
-        return stream_samples(lambda: items(batch_size=step), column)
+    if isinstance(loader.dataset, data.IterableDataset):
+        return stream_samples(items, column)
     indices = _indices(loader)
 
     def read(start: int) -> Iterator[Sample]:
-        found = items(batch_size=step, sampler=indices[start:])
-        ids = (_original_index(loader.dataset, index) for index in indices[start:])
-        return (as_sample(item, id_, column) for item, id_ in zip(found, ids, strict=True))
+        for index, item in zip(indices[start:], items(indices[start:]), strict=True):
+            yield as_sample(item, _original_index(loader.dataset, index), column)
 
     return Samples(read, len(indices))
 
@@ -118,40 +112,34 @@ def hub_samples(dataset: Any, column: str | None) -> Samples:
             dataset = dataset.cast_column(name, replace(feature, decode=False))
             encoded[name] = kind
 
-    def decoded(rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-        for row in rows:
-            for name, kind in encoded.items():
-                stored = row[name]
-                row[name] = (
-                    kind(stored["bytes"] or Path(stored["path"]))
-                    if stored
-                    else Unusable("is empty")
-                )
-            yield row
+    def decoded(row: dict[str, Any]) -> dict[str, Any]:
+        for name, kind in encoded.items():
+            file = row[name]
+            row[name] = kind(file["bytes"] or Path(file["path"])) if file else Unusable("is empty")
+        return row
 
     if not hasattr(dataset, "__len__"):
-        return stream_samples(lambda: decoded(dataset), column)
+        return stream_samples(lambda: map(decoded, dataset), column)
 
     def read(start: int) -> Iterator[Sample]:
-        rows = decoded(dataset.select(range(start, len(dataset))) if start < len(dataset) else ())
-        return (as_sample(row, index, column) for index, row in enumerate(rows, start))
+        rows = dataset.select(range(start, len(dataset))) if start < len(dataset) else ()
+        return (as_sample(decoded(row), index, column) for index, row in enumerate(rows, start))
 
     return Samples(read, len(dataset), listed=not encoded)
 
 
 def _original_index(dataset: Any, index: int) -> int:
     """So that two parts of one ``random_split`` are not taken for the same samples."""
-    while isinstance(dataset, Subset):
+    while isinstance(dataset, data.Subset):
         dataset, index = dataset.dataset, int(dataset.indices[index])
     return index
 
 
-def _indices(loader: DataLoader[Any]) -> list[int]:
+def _indices(loader: data.DataLoader[Any]) -> list[int]:
     """The indices that a loader draws from, found without advancing any generator."""
     batches = loader.batch_sampler
     sampler = loader.sampler if batches is None else getattr(batches, "sampler", None)
-    if isinstance(sampler, RandomSampler | WeightedRandomSampler | DistributedSampler):
-        # Any sample may be drawn, by this rank or another.
+    if isinstance(sampler, _DRAW_ANY):
         return list(range(len(cast(Sized, loader.dataset))))
     generator = getattr(sampler, "generator", None) or torch.default_generator
     state = generator.get_state()

@@ -111,7 +111,7 @@ def _open(data: Any, column: str | None, root: FilePath | None) -> Samples:
             found = listing(f"{name}: {length}" for name, length in lengths.items())
             raise InputError(f"Each field needs an entry for each sample, and they have {found}.")
         data = [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
-    if _is_inputs_and_labels(data):
+    if isinstance(data, tuple | list) and len(data) == 2 and _is_inputs_and_labels(*data):
         return loaders.indexed_samples(list(zip(*data, strict=True)), column)
     if isinstance(data, list | tuple | pd.Series | Iterator):
         return Samples.of([as_sample(item, index, column) for index, item in enumerate(data)])
@@ -123,12 +123,10 @@ def _open(data: Any, column: str | None, root: FilePath | None) -> Samples:
     )
 
 
-def _is_inputs_and_labels(data: Any) -> bool:
-    """``(x, y)``, as opposed to two samples."""
-    if not (isinstance(data, tuple | list) and len(data) == 2 and getattr(data[0], "ndim", 0) > 1):
-        return False
-    x, y = data
-    return not is_scalar(y) and len(y) == len(x) and all(map(is_scalar, y))
+def _is_inputs_and_labels(x: Any, y: Any) -> bool:
+    """As opposed to two samples."""
+    has_rows = getattr(x, "ndim", 0) > 1
+    return has_rows and not is_scalar(y) and len(y) == len(x) and all(map(is_scalar, y))
 
 
 def _open_path(path: Path, column: str | None, root: Path | None, features: bool = True) -> Samples:

@@ -13,14 +13,10 @@ from repscope.core.errors import InputError, listing
 from repscope.core.jsonable import plain
 from repscope.data.readers import audio, images
 from repscope.data.readers.samples import BadSampleError, Sample
-from repscope.data.tables.names import (
-    FILE_COLUMNS,
-    ID_COLUMNS,
-    TEXT_COLUMNS,
-    find_column,
-    first_named,
-)
+from repscope.data.tables import names
 from repscope.data.tables.text import read_text
+
+_MEDIA = audio.SUFFIXES | images.SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -34,9 +30,7 @@ class Unusable:
 
 
 def is_media(name: object) -> bool:
-    if not isinstance(name, str | PathLike):
-        return False
-    return Path(name).suffix.lower() in audio.SUFFIXES | images.SUFFIXES
+    return isinstance(name, str | PathLike) and Path(name).suffix.lower() in _MEDIA
 
 
 def file_value(path: Path) -> Any:
@@ -55,11 +49,11 @@ def file_value(path: Path) -> Any:
 
 def as_sample(item: Any, index: int, column: str | None = None) -> Sample:
     """Read an item: its content alone, (content, label, ...) or a dict of fields."""
-    if isinstance(item, Mapping) and not _is_encoded(item):
+    if isinstance(item, Mapping) and not _is_waveform(item):
         return _from_fields(item, index, column)
     if isinstance(item, tuple | list) and item and not _is_number(item[0]):
         scalars = [_scalar(part) for part in item[1:] if is_scalar(part)]
-        labels = {"label" + f"_{i + 1}" * bool(i): value for i, value in enumerate(scalars)}
+        labels = {f"label_{i}" if i > 1 else "label": value for i, value in enumerate(scalars, 1)}
         first = as_sample(item[0], index, column)
         value = tuple(item) if isinstance(first.value, tuple) else first.value
         return Sample(first.id, value, first.labels | labels)
@@ -81,39 +75,39 @@ def _scalar(value: Any) -> Any:
     return plain(value.item() if isinstance(value, torch.Tensor | np.ndarray) else value)
 
 
-def _is_encoded(value: Mapping[str, Any]) -> bool:
-    return {"array", "sampling_rate"} <= value.keys()
+def _is_waveform(value: Any) -> bool:
+    return isinstance(value, Mapping) and {"array", "sampling_rate"} <= value.keys()
 
 
 def _content(item: Any) -> Any:
     if isinstance(item, audio.Clip | images.Picture | Unusable):
         return item
-    if isinstance(item, str) and is_media(item) and "\n" not in item and len(item) < 250:
+    if isinstance(item, str):
+        is_name = is_media(item) and "\n" not in item and len(item) < 250
         # A sentence can end in ".png". A file's name has no space, or names a file that exists.
-        return file_value(Path(item)) if " " not in item or Path(item).exists() else item
+        is_file = is_name and (" " not in item or Path(item).exists())
+        return file_value(Path(item)) if is_file else str(item)
     if isinstance(item, PathLike):
         return file_value(Path(item))
-    if isinstance(item, str):
-        return str(item)
     if is_scalar(item) and _scalar(item) is None:
         return Unusable("is empty")
-    if isinstance(item, Mapping) and _is_encoded(item):
+    if _is_waveform(item):
         return audio.Clip(np.asarray(item["array"]), int(item["sampling_rate"]))
     return images.Picture(item) if hasattr(item, "getexif") else (item,)
 
 
 def _from_fields(item: Mapping[str, Any], index: int, column: str | None) -> Sample:
     fields = {str(name): value for name, value in item.items()}
-    id_name = first_named(fields, ID_COLUMNS)
+    id_name = names.first_named(fields, names.ID_COLUMNS)
     id_ = _scalar(fields.pop(id_name)) if id_name and is_scalar(fields[id_name]) else index
     contents = {name: _content(v) for name, v in fields.items() if not is_scalar(v)}
     media = [name for name, v in contents.items() if isinstance(v, audio.Clip | images.Picture)]
     if column is not None:
-        column = find_column(fields, column)
+        column = names.find_column(fields, column)
     elif media or "input_ids" not in fields:
         files = [name for name in fields if is_media(fields[name])]
-        column = next(iter(media), None) or first_named(files, FILE_COLUMNS)
-        column = column or first_named(fields, TEXT_COLUMNS)
+        column = next(iter(media), None) or names.first_named(files, names.FILE_COLUMNS)
+        column = column or names.first_named(fields, names.TEXT_COLUMNS)
         texts = [name for name, value in fields.items() if isinstance(value, str)]
         if column is None and not contents:
             if len(texts) != 1:

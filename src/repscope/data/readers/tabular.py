@@ -14,14 +14,8 @@ from repscope.data.loading import assemble
 from repscope.data.readers.asvspoof import is_protocol, protocol_samples
 from repscope.data.readers.records import Unusable, file_value, is_media
 from repscope.data.readers.samples import Sample, Samples
+from repscope.data.tables import names
 from repscope.data.tables.headers import NUMBER
-from repscope.data.tables.names import (
-    FILE_COLUMNS,
-    ID_COLUMNS,
-    TEXT_COLUMNS,
-    find_column,
-    first_named,
-)
 from repscope.data.tables.reading import Table, open_table
 from repscope.data.tables.text import read_text
 
@@ -29,7 +23,7 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 
 
 def table_samples(
-    path: Path, column: str | None, root: Path | None, features: bool = False
+    path: Path, column: str | None, root: Path | None = None, features: bool = False
 ) -> Samples:
     """The samples that a file lists.
 
@@ -40,13 +34,10 @@ def table_samples(
         features: Whether the rows of a table of numbers may themselves be the input.
     """
     text = read_text(path)
-    lines = [
-        (number, line) for number, line in enumerate(text.content.split("\n"), 1) if line.strip()
-    ]
+    lines = [(i, line) for i, line in enumerate(text.content.split("\n"), 1) if line.strip()]
     if not lines:
         raise InputError(f"{path} is empty. It needs a line for each sample.")
-    notes = text.notes
-    suffix = path.suffix.lower()
+    notes, suffix = text.notes, path.suffix.lower()
     if suffix in (".jsonl", ".ndjson"):
         table = _json_table(lines, path)
     elif is_protocol(lines):
@@ -69,19 +60,18 @@ def table_samples(
 def frame_samples(table: pd.DataFrame, column: str | None, root: Path, name: str) -> list[Sample]:
     """A sample for each row. The index is the line number, for messages."""
     column = _input_column(table, column, name)
-    id_column = first_named(table.columns.drop(column), ID_COLUMNS)
-    contents = plain(table[column].tolist())
+    id_column = names.first_named(table.columns.drop(column), names.ID_COLUMNS)
     names_files = _names_files(table[column])
     samples = []
     for index, (line, row) in enumerate(zip(table.index, table.to_dict("records"), strict=True)):
-        content, id_ = contents[index], index
-        del row[column]
+        content = plain(row.pop(column))
+        id_: Any = index
         value: Any = str(content)
         if content is None or not value.strip():
             value = Unusable(f"has nothing in the column {column!r}, on line {line} of {name}")
         elif names_files:
-            id_ = PurePosixPath(value.replace("\\", "/")).as_posix()  # type: ignore[assignment]
-            value = file_value(root / str(id_))
+            id_ = PurePosixPath(value.replace("\\", "/")).as_posix()
+            value = file_value(root / id_)
         if id_column and (id_ := plain(row.pop(id_column))) is None:
             raise InputError(f"Line {line} of {name} has no {id_column}. Give every row one.")
         samples.append(Sample(id_, value, plain(row)))
@@ -115,8 +105,7 @@ def _near_duplicates(samples: list[Sample], name: str) -> tuple[str, ...]:
 
 def _names_files(column: pd.Series) -> bool:
     head = [cell for cell in column.head(100) if isinstance(cell, str) and cell]
-    named = sum(is_media(cell) or cell.lower().endswith(".txt") for cell in head)
-    return named > len(head) / 2
+    return sum(is_media(cell) or cell.lower().endswith(".txt") for cell in head) > len(head) / 2
 
 
 def _is_prose(column: pd.Series) -> bool:
@@ -126,20 +115,19 @@ def _is_prose(column: pd.Series) -> bool:
 def _holds_features(head: pd.DataFrame) -> bool:
     """Whether most columns are numbers, and no other could be a model's input."""
     others = [name for name in head if not all(map(NUMBER.fullmatch, head[name].head(20)))]
-    return (
-        len(others) < head.shape[1] / 2
-        and not first_named(head, (*TEXT_COLUMNS, *FILE_COLUMNS))
-        and not any(_names_files(head[name]) or _is_prose(head[name]) for name in others)
-    )
+    named = names.first_named(head, names.TEXT_COLUMNS + names.FILE_COLUMNS)
+    inputs = (_names_files(head[name]) or _is_prose(head[name]) for name in others)
+    return len(others) < head.shape[1] / 2 and not (named or any(inputs))
 
 
 def _input_column(table: pd.DataFrame, column: str | None, name: str) -> str:
     if column is not None:
-        return find_column(table.columns, column)
+        return names.find_column(table.columns, column)
     files = [c for c in table if _names_files(table[c])]
-    if found := first_named(files, FILE_COLUMNS) or first_named(table.columns, TEXT_COLUMNS):
+    found = names.first_named(files, names.FILE_COLUMNS)
+    if found := found or names.first_named(table.columns, names.TEXT_COLUMNS):
         return found
-    if found := first_named(table.columns, FILE_COLUMNS):
+    if found := names.first_named(table.columns, names.FILE_COLUMNS):
         raise InputError(
             f"The column {found!r} of {name} does not name audio, image or .txt files: it starts "
             f"{listing(table[found].head(3))}. Give each name its extension."

@@ -64,19 +64,16 @@ def shard_paths(folder: Path, index: int) -> dict[str, Path]:
 
 def is_store(path: Path) -> bool:
     """Whether a folder is, or was, a store, as opposed to any folder with a manifest.json."""
-    signs = {path / MANIFEST: FORMAT, shard_paths(path, 0)["samples"]: '"counts"'}
-    return any(
-        file.is_file() and sign.encode() in file.read_bytes() for file, sign in signs.items()
-    )
+    signs = {path / MANIFEST: FORMAT.encode(), shard_paths(path, 0)["samples"]: b'"counts"'}
+    return any(file.is_file() and sign in file.read_bytes() for file, sign in signs.items())
 
 
 def record_sources(folder: Path, sources: Iterable[Path]) -> None:
     """Add to what a store was made from, so that no result is saved over it."""
     files = {file for source in sources for file in (source, *recorded_sources(source))}
-    if files <= (known := set(recorded_sources(folder))):
-        return
-    record = {"store": str(folder), "files": sorted(map(str, files | known))}
-    write_atomically(folder / SOURCES, json.dumps(record).encode())
+    if not files <= (known := set(recorded_sources(folder))):
+        record = {"store": str(folder), "files": sorted(map(str, files | known))}
+        write_atomically(folder / SOURCES, json.dumps(record).encode())
 
 
 def recorded_sources(folder: Path) -> list[Path]:

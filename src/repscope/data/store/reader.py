@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from safetensors import safe_open
 
-from repscope.core.errors import InputError, counted
 from repscope.data.store.manifest import Manifest, damaged, shard_paths
 
 # This much is checksummed on opening, and the rest when first read, so that a small store
@@ -25,12 +23,11 @@ class Shards:
     """A store's files, each checked against the manifest before it is used."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self.folder = folder.resolve()
-        self.manifest = manifest
+        self.folder, self.manifest = folder.resolve(), manifest
         self.starts = list(accumulate((shard["rows"] for shard in manifest.shards), initial=0))
         self._checked: dict[Path, tuple[int, int, int]] = {}
 
-    def check(self, budget: float) -> None:
+    def check(self, budget: float = _CHECKED_ON_OPENING) -> None:
         """Check every file's size, and the checksums of the first ``budget`` bytes."""
         for index, shard in enumerate(self.manifest.shards):
             for part in ("tensors", "samples"):
@@ -42,8 +39,7 @@ class Shards:
         expected = self.manifest.shards[index][part]
         if not path.is_file():
             raise damaged(path, "it is missing")
-        stat = path.stat()
-        if stat.st_size != expected["bytes"]:
+        if (stat := path.stat()).st_size != expected["bytes"]:
             sizes = f"{stat.st_size:,} bytes, not {expected['bytes']:,}"
             raise damaged(path, f"it was truncated or altered ({sizes})")
         state = (stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
@@ -67,21 +63,13 @@ class Shards:
         for index in range(len(self.manifest.shards)):
             yield json.loads(self.file(index, "samples").read_bytes())
 
-    def labels(self) -> pd.DataFrame:
-        table = pd.DataFrame(self.samples("labels"))
-        for name, kind in self.manifest.label_types.items():
-            dtype = pd.CategoricalDtype(**kind) if isinstance(kind, dict) else kind
-            table[name] = table[name].astype(dtype)
-        return table
-
 
 class StoredLayer:
     """One layer of a store. It is indexed like a tensor, and reads only what is asked for."""
 
     def __init__(self, shards: Shards, index: int) -> None:
         entry = shards.manifest.layers[index]
-        self._shards = shards
-        self._key = str(index)
+        self._shards, self._key = shards, str(index)
         self.shape = (shards.starts[-1], int(entry["width"]))
         self.dtype: torch.dtype = getattr(torch, entry["dtype"])
 
@@ -113,16 +101,3 @@ class StoredLayer:
         """The file stays mapped only as long as this tensor lives, so its pages never pile up."""
         with safe_open(self._shards.file(shard, "tensors"), "pt") as file:
             return file.get_tensor(self._key)
-
-
-def open_store(folder: Path) -> Shards:
-    manifest = Manifest.read(folder)
-    if not manifest.complete:
-        raise InputError(
-            f"The store {folder} is unfinished: it stops after "
-            f"{counted(manifest.samples_done, 'sample')}. If nothing is still writing it, run "
-            "the same command again to resume."
-        )
-    shards = Shards(folder, manifest)
-    shards.check(_CHECKED_ON_OPENING)
-    return shards

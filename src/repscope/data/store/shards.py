@@ -52,12 +52,9 @@ def write_shard(block: Block, paths: Mapping[str, Path]) -> dict[str, Any]:
     """Write both files, and give the manifest's entry for them, with the ``layers`` they hold."""
     tensors = {str(index): rows for index, rows in enumerate(block.layers.values())}
     samples = {"ids": block.ids, "counts": block.counts, "labels": block.labels}
-    contents = {
-        "tensors": safetensors.torch.save(tensors),
-        "samples": json.dumps(plain(samples)).encode(),
-    }
+    as_json = json.dumps(plain(samples)).encode()
     entry: dict[str, Any] = {"rows": sum(block.counts), "sample_count": len(block.counts)}
-    for part, content in contents.items():
+    for part, content in ("tensors", safetensors.torch.save(tensors)), ("samples", as_json):
         write_atomically(paths[part], content)
         entry[part] = {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
     entry["layers"] = [

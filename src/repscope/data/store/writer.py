@@ -5,8 +5,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from itertools import count, takewhile
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +32,13 @@ class Writer(Buffer):
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         super().__init__(manifest.samples_done)
-        self.folder = folder
-        self.manifest = manifest
+        self.folder, self.manifest = folder, manifest
         self._published = manifest.samples_done
         self._next_write = 0.0
 
     def save(self, block: Block, samples_done: int) -> None:
-        self._list(write_shard(block, self._next_paths))
+        paths = shard_paths(self.folder, len(self.manifest.shards))
+        self.adopt(write_shard(block, paths), paths)
         self.manifest.samples_done = samples_done
         self.publish()
 
@@ -52,16 +51,9 @@ class Writer(Buffer):
             self._next_write = start + 20 * (time.monotonic() - start - _BRIEF)
 
     def adopt(self, entry: dict[str, Any], paths: Mapping[str, Path]) -> None:
-        """Make files that were written under other names the next shard of the next manifest."""
-        for part, path in self._next_paths.items():
+        """Make these files, whatever their names, the next shard of the next manifest."""
+        for part, path in shard_paths(self.folder, len(self.manifest.shards)).items():
             paths[part].replace(path)
-        self._list(entry)
-
-    @property
-    def _next_paths(self) -> dict[str, Path]:
-        return shard_paths(self.folder, len(self.manifest.shards))
-
-    def _list(self, entry: dict[str, Any]) -> None:
         self.manifest.layers = entry.pop("layers")
         self.manifest.shards.append(entry)
 
@@ -105,22 +97,16 @@ def writing(
             _replace(folder, target, manifest)
 
 
-@contextmanager
-def _locked(folder: Path, wait: bool) -> Iterator[None]:
-    lock = FileLock(folder / _LOCK, timeout=-1 if wait else 0)
+def _locked(folder: Path, wait: bool) -> AbstractContextManager[object]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        return FileLock(folder / _LOCK).acquire(timeout=-1 if wait else 0)
     except Timeout:
         raise InputError(
             f"Another process is writing the store {folder}. Wait for it, or choose another path."
         ) from None
     except OSError as error:
         raise InputError(f"Cannot write a store at {folder}: {error.strerror}.") from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _check_place(folder: Path, overwrite: bool) -> None:
@@ -140,41 +126,35 @@ def _continued(
         return fresh
     try:
         found = Manifest.read(folder)
-        if not found.complete and found.recipe is None:  # a save that was cut short
-            _clear(folder)
-            return fresh
-        _check_recipe(folder, found, fresh)
-        shards = Shards(folder, found)
-        shards.check(math.inf)
-        if not reproduces(shards):
-            raise _differs(folder, ["model (the same weights now give other values)"])
+        # An unfinished store with no recipe is a save that was cut short.
+        if found.complete or found.recipe is not None:
+            _check_same(Shards(folder, found), fresh, reproduces)
+            if not found.complete:
+                _delete(_scratch(folder))
+            return found
     except InputError:
         if not overwrite:
             raise
-        _clear(folder)
-        return fresh
-    if not found.complete:
-        _delete(_scratch(folder))
-    return found
+    _clear(folder)
+    return fresh
 
 
-def _check_recipe(folder: Path, found: Manifest, fresh: Manifest) -> None:
-    if found.recipe is None or fresh.recipe is None:
-        raise InputError(f"A store already exists at {folder}. {_WAY_OUT}")
-    if changed := [k for k, value in plain(fresh.recipe).items() if found.recipe.get(k) != value]:
-        raise _differs(folder, changed)
-
-
-def _differs(folder: Path, changed: list[str]) -> InputError:
-    return InputError(
-        f"The store {folder} already exists, from a capture that differs from this one in: "
-        f"{', '.join(changed)}. Repeat that capture's command to resume it. {_WAY_OUT}"
-    )
+def _check_same(found: Shards, fresh: Manifest, reproduces: Callable[[Shards], bool]) -> None:
+    if (recipe := found.manifest.recipe) is None or fresh.recipe is None:
+        raise InputError(f"A store already exists at {found.folder}. {_WAY_OUT}")
+    changed = [name for name, value in plain(fresh.recipe).items() if recipe.get(name) != value]
+    if not changed:
+        found.check(math.inf)
+        changed = [] if reproduces(found) else ["model (the same weights now give other values)"]
+    if changed:
+        raise InputError(
+            f"The store {found.folder} already exists, from a capture that differs from this one "
+            f"in: {', '.join(changed)}. Repeat that capture's command to resume it. {_WAY_OUT}"
+        )
 
 
 def _check_space(folder: Path, needed: float) -> None:
-    free = shutil.disk_usage(folder).free
-    if needed > free:
+    if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"The store needs about {memory.size(needed)} of disk space, and {memory.size(free)} "
             f"is free at {folder}. Free some, choose fewer layers, or pool the tokens. To "
@@ -188,15 +168,13 @@ def _scratch(folder: Path) -> list[Path]:
 
 def _shards(folder: Path) -> list[Path]:
     """Those that the manifest lists. If it is unfinished or damaged, those that follow on too."""
-    listed, complete = 0, False
+    count, complete = 0, False
     with suppress(InputError):
         manifest = Manifest.read(folder)
-        listed, complete = len(manifest.shards), manifest.complete
-
-    def is_ours(index: int) -> bool:
-        return index < listed or (not complete and shard_paths(folder, index)["tensors"].exists())
-
-    return [path for i in takewhile(is_ours, count()) for path in shard_paths(folder, i).values()]
+        count, complete = len(manifest.shards), manifest.complete
+    while not complete and shard_paths(folder, count)["tensors"].exists():
+        count += 1
+    return [path for index in range(count) for path in shard_paths(folder, index).values()]
 
 
 def _delete(paths: list[Path]) -> None:

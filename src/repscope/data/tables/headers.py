@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal
 
 from repscope.core.errors import InputError
 from repscope.core.text import column_key
@@ -15,14 +15,6 @@ _NAME = re.compile(r"[^\s.!?]{1,40}( [^\s.!?]{1,40}){0,3}|\S{0,40}\w")
 _FILE = re.compile(r".*\.(wav|flac|ogg|mp3|png|jpe?g)", re.IGNORECASE)
 
 
-class Start(NamedTuple):
-    """``guessed`` marks a header that could as well have been a row of words."""
-
-    row: int
-    has_header: bool
-    guessed: bool = False
-
-
 def filled(cells: list[str]) -> int:
     """The number of cells up to the last one that holds anything."""
     return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
@@ -30,38 +22,35 @@ def filled(cells: list[str]) -> int:
 
 def find_start(
     head: list[list[str]], lines: list[int], known: Collection[str], path: Path
-) -> Start:
-    """From the first rows' cells and line numbers. ``known`` names mark a row as the header."""
+) -> tuple[int, Literal["header", "header or words", "sample"]]:
+    """Which of these rows is the table's first, and what it is. ``known`` names mark a header."""
     usual = Counter(map(filled, reversed(head))).most_common(1)[0][0]
     for index, cells in enumerate(head):
         # In one column, only a blank line tells a title and its header from two samples.
         set_apart = usual > 1 or index == 0 or lines[index] > lines[index - 1] + 1
         named = any(column_key(cell) in known for cell in cells)
         if named and set_apart and filled(cells) >= usual and _are_names(cells, head[index + 1 :]):
-            return Start(index, True)
+            return index, "header"
 
     index = next(i for i, c in enumerate(head) if filled(c) >= usual or NUMBER.fullmatch(c[0]))
     cells, below = head[index], head[index + 1 :]
     numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-    if numbers and numbers == [str(place) for place in range(len(numbers))]:
-        # pandas numbers the columns of a bare array.
-        places = [place for place, cell in enumerate(cells) if cell in numbers]
-        values = [row[place] for row in below for place in places if place < len(row)]
-        others = [("" if cell in numbers else cell) for cell in cells]
-        if not _are_names(others, below):
-            return Start(index, False)
+    others = [("" if cell in numbers else cell) for cell in cells]
+    # pandas numbers the columns of a bare array.
+    if numbers and numbers == list(map(str, range(len(numbers)))) and _are_names(others, below):
+        values = [v for row in below for v, top in zip(row, cells, strict=False) if top in numbers]
         if any(NUMBER.fullmatch(value) and not value.lstrip("-").isdigit() for value in values):
-            return Start(index, True)
+            return index, "header"
         if len(numbers) > 2:
             raise InputError(
                 f"Line {lines[index]} of {path} reads 0, 1, 2 and so on, and could be a header "
                 "or a row. Give the table a header of names."
             )
     if numbers or not _are_names(cells, below):
-        return Start(index, False)
+        return index, "sample"
     if any(NUMBER.fullmatch(cell) or _FILE.fullmatch(cell) for row in below for cell in row):
-        return Start(index, True)
-    return Start(index, not any(" " in cell for cell in cells), guessed=True)
+        return index, "header"
+    return index, "sample" if any(" " in cell for cell in cells) else "header or words"
 
 
 def _are_names(cells: list[str], below: list[list[str]]) -> bool:

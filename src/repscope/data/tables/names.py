@@ -1,6 +1,6 @@
 """The usual names of columns, and finding a column however its name is spelt."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
 from repscope.core.errors import unknown
@@ -9,7 +9,9 @@ from repscope.core.text import column_key
 ID_COLUMNS = ("id", "ids", "sample_id", "utterance_id", "utt_id")
 TEXT_COLUMNS = ("text", "sentence", "content", "review", "prompt", "document", "tweet")
 FILE_COLUMNS = ("file_name", "filename", "file", "path", "file_path", "filepath", "audio", "image")
+USUAL_COLUMNS = {*ID_COLUMNS, *TEXT_COLUMNS, *FILE_COLUMNS, "label"}
 
+Columns = Collection[str]
 Names = str | Sequence[str] | None
 Name = TypeVar("Name")
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -15,13 +15,12 @@ from repscope.core.errors import InputError, listing, unknown
 from repscope.core.globs import matching
 from repscope.core.text import column_key
 from repscope.core.types import TableLike
-from repscope.data.tables.headers import NUMBER, SNIFFED, Start, filled, find_start
-from repscope.data.tables.names import FILE_COLUMNS, ID_COLUMNS, TEXT_COLUMNS, Names, as_names
+from repscope.data.tables.headers import NUMBER, SNIFFED, filled, find_start
+from repscope.data.tables.names import ID_COLUMNS, USUAL_COLUMNS, Columns, Names, as_names
 from repscope.data.tables.rows import Dialect, Row, split_rows
 from repscope.data.tables.text import DecodedText, read_text
 from repscope.data.tables.values import decimal_mark, typed
 
-_KNOWN = {*ID_COLUMNS, *TEXT_COLUMNS, *FILE_COLUMNS, "label"}
 # What pandas and R call their index, once it is saved.
 _INDEX_NAMES = ("", "index", "unnamed:_0")
 _COUNT = re.compile(r"0|[1-9][0-9]*")
@@ -61,15 +60,15 @@ class Table:
 
     def matching(self, patterns: Names) -> list[str]:
         """The columns that these names and globs select, each once."""
-        found: dict[str, None] = {}
+        found = []
         for pattern in as_names(patterns):
             if not (names := matching(column_key(pattern), self.places, nested=False)):
                 raise unknown(f"column, in {self.path.name},", pattern, self.places)
-            found |= dict.fromkeys(names)
-        return list(found)
+            found += names
+        return list(dict.fromkeys(found))
 
     def read(
-        self, names: Iterable[str], *, labels: Collection[str] = (), text: Collection[str] = ()
+        self, names: Iterable[str], *, labels: Columns = (), text: Columns = ()
     ) -> pd.DataFrame:
         """These columns, indexed by line number, each as numbers if it holds nothing else.
 
@@ -84,12 +83,11 @@ class Table:
         measured = [name for name in names if name not in text and name not in labels]
         if isinstance(self.body, pd.DataFrame):
             columns = {name: self.body[name].infer_objects() for name in names}
-            columns |= {name: self.as_numbers(columns[name]) for name in measured}
-            return pd.DataFrame(columns)
+            return pd.DataFrame(columns | {n: self.as_numbers(columns[n]) for n in measured})
         first = dict(zip(self.names, self.head.iloc[0], strict=True))
-        columns = self._parse([n for n in measured if NUMBER.fullmatch(first[n])], numbers=True)
+        parsed = self._parse([n for n in measured if NUMBER.fullmatch(first[n])], numbers=True)
         # What pandas could not read as numbers may still be, with thousands marks or a − sign.
-        columns = {name: column for name, column in columns.items() if is_numeric_dtype(column)}
+        columns = {name: column for name, column in parsed.items() if is_numeric_dtype(column)}
         for name, cells in self._parse([name for name in names if name not in columns]).items():
             column = cells.str.strip()
             if name in text:
@@ -106,16 +104,14 @@ class Table:
         return typed(cells.astype(object).str.strip(), self.path, self._decimal, measurement=True)
 
     def _parse(self, names: list[str], numbers: bool = False) -> dict[str, pd.Series]:
-        if not names:
-            return {}
         rows, dialect = self.body
         decimal = (self._decimal or ".") if numbers else None
-        table = dialect.parse(rows, [self.places[name] for name in names], decimal)
+        table = dialect.parse(rows, [self.places[name] for name in names], decimal) if names else {}
         return {name: table[self.places[name]].rename(name) for name in names}
 
 
 def open_table(
-    source: TableLike | DecodedText, expected: Collection[str] = (), delimiter: str = ""
+    source: TableLike | DecodedText, expected: Columns = (), delimiter: str = ""
 ) -> Table:
     """Open a CSV or TSV file, or a DataFrame. ``expected`` names mark a row as the header."""
     if isinstance(source, pd.DataFrame):
@@ -123,30 +119,25 @@ def open_table(
     if isinstance(source, str | PathLike):
         source = read_text(Path(source).expanduser())
     if not isinstance(source, DecodedText):
-        raise InputError(
-            f"This takes a table's path or a DataFrame, not a {type(source).__name__}."
-        )
-    known = _KNOWN | {column_key(name) for name in expected}
+        kind = type(source).__name__
+        raise InputError(f"This takes a table's path or a DataFrame, not a {kind}.")
+    known = USUAL_COLUMNS | {column_key(name) for name in expected}
     return from_rows(source, *split_rows(source, delimiter, known), known)
 
 
 def from_rows(
-    file: DecodedText,
-    rows: list[Row],
-    dialect: Dialect,
-    known: Collection[str] = (),
-    names: Sequence[str] = (),
+    file: DecodedText, rows: list[Row], dialect: Dialect, known: Columns = (), names: Columns = ()
 ) -> Table:
     """The table in a file's rows. Given its columns' ``names``, it has no title or header."""
     path, notes = file.path, list(file.notes)
     if not rows:
         raise InputError(f"{path} is empty. It needs a row for each sample.")
     head, lines = dialect.grid(rows[:SNIFFED]), [row.line for row in rows[:SNIFFED]]
-    start, has_header, guessed = Start(0, False) if names else find_start(head, lines, known, path)
-    line, first = lines[start], head[start]
+    start, kind = (0, "sample") if names else find_start(head, lines, known, path)
+    line, first, has_header = lines[start], head[start], kind != "sample"
     if start:
         notes.append(f"{path.name}: the table starts on line {line}; above it is a title.")
-    if has_header and guessed:
+    if kind == "header or words":
         notes.append(f"{path.name}: line {line} was taken as the header, not as a sample.")
     if not (has_header or names):
         notes.append(f"{path.name} has no header, so its columns are column_1, column_2 and so on.")
@@ -158,14 +149,13 @@ def from_rows(
     total = _total_word(dialect.cells(body[-1]))
     if total and not any(total in r.text and total in dialect.cells(r) for r in body[:-1]):
         raise InputError(f"Line {body[-1].line} of {path} is a total, not a sample. Remove it.")
+    least, most = filled(first), len(first)
     for row in body:
-        if row.width < filled(first) or (
-            row.width > len(first) and filled(dialect.cells(row)) > len(first)
-        ):
+        if row.width < least or (row.width > most and filled(dialect.cells(row)) > most):
             raise InputError(
                 f"Line {row.line} of {path} has {row.width} cells where the table has "
-                f"{len(first)}. Quote text that holds the separator, close any open quote, and "
-                "remove any footer."
+                f"{most}. Quote text that holds the separator, close any open quote, and remove "
+                "any footer."
             )
 
     # A spreadsheet saves the empty columns around a table.

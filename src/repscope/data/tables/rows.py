@@ -5,9 +5,8 @@ import io
 import re
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass
 from itertools import dropwhile
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import clevercsv
 import pandas as pd
@@ -21,7 +20,7 @@ from repscope.data.tables.text import DecodedText
 UNDIVIDED = "\0"
 _SPACED_NUMBERS = re.compile(r"[-+.\d][-+.\de]*( [-+.\d][-+.\de]*)+")  # as numpy.savetxt writes
 _GAPS = ["", "NA", "N/A", "#N/A", "NaN", "nan", "-nan", "NULL", "null"]
-# Until 3.1, pandas gets a number's last digits wrong unless it is told not to.
+# Before 3.1, pandas gets a number's last digits wrong without this option. Later it deprecates it.
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 _EXACT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
@@ -37,16 +36,12 @@ class Row(NamedTuple):
     width: int
 
 
-@dataclass(frozen=True)
 class Dialect:
     """How a file's rows divide into cells."""
 
-    delimiter: str
-    quoting: Literal[0, 3]
-
-    @property
-    def _options(self) -> dict[str, Any]:
-        return {"delimiter": self.delimiter, "quoting": self.quoting, "skipinitialspace": True}
+    def __init__(self, delimiter: str, quoting: int) -> None:
+        self.delimiter, self.quoting = delimiter, quoting
+        self._options: Any = {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": True}
 
     def grid(self, rows: list[Row]) -> list[list[str]]:
         reader = csv.reader((row.text for row in rows), **self._options)
@@ -59,11 +54,8 @@ class Dialect:
         """Those that are not empty."""
         if self.quoting == csv.QUOTE_NONE and self.delimiter != " ":
             content = re.compile(rf"[^\s{re.escape(self.delimiter)}]")
-            return [
-                Row(number, line, line.count(self.delimiter) + 1)
-                for number, line in enumerate(lines, 1)
-                if content.search(line)
-            ]
+            kept = ((number, line) for number, line in enumerate(lines, 1) if content.search(line))
+            return [Row(number, line, line.count(self.delimiter) + 1) for number, line in kept]
         reader = csv.reader(lines, strict=True, **self._options)
         rows, done = [], 0
         try:
@@ -83,18 +75,14 @@ class Dialect:
     ) -> pd.DataFrame:
         """Some columns, by pandas' C parser: as text, or given a ``decimal`` mark as numbers."""
         header = self.delimiter.join(map(str, range(max(places) + 1)))
-        typing: dict[str, Any] = {"dtype": object, "na_filter": False}
+        content = io.BytesIO(b"\n".join([header.encode(), *(row.text.encode() for row in rows)]))
+        options = {**self._options, "index_col": False, "skip_blank_lines": False}
         if decimal:
-            typing = {"decimal": decimal, "na_values": _GAPS, "keep_default_na": False, **_EXACT}
+            options |= {"decimal": decimal, "na_values": _GAPS, "keep_default_na": False, **_EXACT}
+        else:
+            options |= {"dtype": object, "na_filter": False}
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            table = pd.read_csv(
-                io.BytesIO(b"\n".join([header.encode(), *(row.text.encode() for row in rows)])),
-                usecols=list(places),
-                index_col=False,
-                skip_blank_lines=False,
-                **self._options,
-                **typing,
-            )
+            table = pd.read_csv(content, usecols=list(places), **options)
         table.index, table.columns = [row.line for row in rows], sorted(places)
         return table
 
@@ -133,18 +121,18 @@ def split_rows(
 
 def _find_delimiter(text: str, known: Collection[str]) -> str | None:
     lines = [line for line in text[:100_000].split("\n") if line.strip()][:SNIFFED]
-    if _is_one_column(lines, known):
+    # The detector would cut one column at its commas: in text below a lone header, or in decimals.
+    if any(column_key(line.strip('"')) in known for line in lines[:5]) or _is_decimals(lines):
         return None
-    if all(map(_SPACED_NUMBERS.fullmatch, lines)):
+    # Offered spaces, it would cut sentences too.
+    if lines and all(map(_SPACED_NUMBERS.fullmatch, lines)):
         return " "
     dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=[",", ";", "\t", "|"])
     return dialect and dialect.delimiter
 
 
-def _is_one_column(lines: list[str], known: Collection[str]) -> bool:
-    """Whether commas are content: in text below a lone header, or as the decimal mark."""
-    if not lines or any(column_key(line.strip('"')) in known for line in lines[:5]):
-        return True
+def _is_decimals(lines: list[str]) -> bool:
+    """Whether these are one column of numbers, with a comma as the decimal mark."""
     numbers = [re.fullmatch(r"-?\d+(?:,(\d+))?", line.strip()) for line in lines[1:]]
     decimals = [number[1] for number in numbers if number]
     return 0 < len(decimals) == len(numbers) and (

@@ -1,5 +1,6 @@
 """A file's bytes as text."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import charset_normalizer
 from repscope.core.errors import InputError
 
 # Given every code page, the detector takes most short Western files for something else.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf_16", "cp1252"]
 
 
 class DecodedText(NamedTuple):
@@ -21,16 +22,19 @@ class DecodedText(NamedTuple):
 
 def read_text(path: Path) -> DecodedText:
     try:
-        matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS)
+        raw = path.read_bytes()
+        content, encoding = raw.decode("utf-8-sig"), "utf_8"
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    # The detector's own ranking can put Windows-1252 above valid UTF-8.
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None or "\0" in str(match):
+    except UnicodeDecodeError:
+        # Valid UTF-8 needs no detector, which would take the line "a,§" for Windows-1252.
+        match = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS).best()
+        content, encoding = (str(match), match.encoding) if match else ("", "")
+    if not encoding or "\0" in content:
         raise InputError(
             f"{path} is not text in a known encoding (UTF-8, UTF-16 or Windows-1252), or holds "
             "NUL characters. Save it as UTF-8; from a spreadsheet, as CSV."
         )
     note = f"{path.name} was read as Windows-1252. If it is in another encoding, save it as UTF-8."
-    content = str(match).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    return DecodedText(path, content, (note,) * (match.encoding == "cp1252"))
+    content = re.sub(r"\r(?:\r*\n)?", "\n", content)
+    return DecodedText(path, content, (note,) if encoding == "cp1252" else ())

@@ -59,11 +59,8 @@ def typed(column: pd.Series, path: Path, decimal: str | None, measurement: bool)
         return as_text
     either = point.all() and comma.all()
     if either and decimal is None and (commas := present.str.contains(",")).any():
-        raise fault(
-            commas.idxmax(),
-            "and its comma could mark decimals or thousands. Save the numbers with a decimal "
-            "point and no thousands separator",
-        )
+        why = "and its comma could mark decimals or thousands. Save the numbers with a decimal"
+        raise fault(commas.idxmax(), f"{why} point and no thousands separator")
     uses_point = decimal != "," if either else point.all()
     digits = present.str.replace(_GROUPING + ("|," if uses_point else r"|\."), "", regex=True)
     digits = digits.str.replace(",", ".")

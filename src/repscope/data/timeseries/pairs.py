@@ -46,18 +46,15 @@ def as_pairs(x: Any, x_next: Any, groups: Any = None) -> Pairs:
     rounding = max(torch.finfo(s.dtype).eps if s.is_floating_point() else 0 for s in given)
     before, after = (states.cpu().double().numpy() for states in given)
     if len(before) > 1 and np.array_equal(before, after):
-        raise InputError(
-            "x_next is the same as x, so nothing ever moves. For one series s, pass s[:-1] and "
-            "s[1:]."
-        )
-    labels = None if groups is None else _labels(groups, len(before))
+        way_out = "For one series s, pass s[:-1] and s[1:]."
+        raise InputError(f"x_next is the same as x, so nothing ever moves. {way_out}")
     kept, notes = first_copies(before, after), []
     if copies := len(before) - len(kept):
         notes.append(f"Left out {counted(copies, 'pair')} that repeat an earlier one exactly.")
-    if labels is None:
+    if groups is None:
         order, trajectory = follow(before[kept], after[kept])
     else:
-        order, same = by_trajectory(labels[kept])
+        order, same = by_trajectory(_labels(groups, len(before))[kept])
         trajectory = np.cumsum(np.r_[False, ~same])
     rows = kept[order]
     states = torch.from_numpy(before[rows]), torch.from_numpy(after[rows])
@@ -75,12 +72,12 @@ def as_states(value: Any, what: str, columns: list[str] | None = None) -> torch.
         value = value.set_axis(own, axis=1)[columns]
     states = as_tensor(value, what)
     if states.ndim not in (1, 2) or states.numel() == 0:
-        way_out = (
-            "For trajectories s of shape (count, steps, d), pass s[:, :-1] and s[:, 1:], each "
-            "reshaped to (-1, d)."
-            if states.ndim > 2
-            else "A series this short has nothing to hold out."
-        )
+        way_out = "A series this short has nothing to hold out."
+        if states.ndim > 2:
+            way_out = (
+                "For trajectories s of shape (count, steps, d), pass s[:, :-1] and s[:, 1:], each "
+                "reshaped to (-1, d)."
+            )
         raise InputError(
             f"{what} has shape {tuple(states.shape)}, and needs a row for each state and a column "
             f"for each variable. {way_out}"

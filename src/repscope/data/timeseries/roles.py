@@ -5,18 +5,18 @@ trajectory column pairs rows that have nothing to do with each other. So doubt i
 """
 
 import re
-from dataclasses import dataclass
+import warnings
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from repscope.core.errors import InputError
 from repscope.data.tables.values import MISSING
-from repscope.data.timeseries import clocks
 
 _NUMBERED = r"(?:[_.-]?(?:id|no|nr|num|number|idx|index|name|label))?"
-_TRAJECTORY = re.compile(
+TRAJECTORY = re.compile(
     r"(?:traj|trajectory|run|episode|ep|trial|subject|subj|series|sequence|seq|session|sim|"
     r"simulation|replicate|replica|rep|seed|group|participant|patient|chain|track|experiment|"
     rf"reali[sz]ation|rollout|recording|individual|animal|segment){_NUMBERED}|(?:.*[_.-])?id"
@@ -27,85 +27,99 @@ _TIME = re.compile(
     rf"{_NUMBERED}(?:_?[(\[].*[)\]]|_(?:s|ms|us|ns|sec|seconds|min|h|hours|days|utc))?"
 )
 _INDEX = re.compile(r"id|index|idx|row|row_id|unnamed:_0")
+_DATE = re.compile(r"\d.*[-/.: ].*\d|[a-z]{3,9}[- ]\d{2,4}$", re.IGNORECASE)
+# Months differ in length, and times get rounded. A skipped step is off by a whole one.
+_JITTER = 0.35
 # A smooth variable may rise in similar steps, and only a counter in equal ones.
 _EXACTLY = 1e-3
 
 
-@dataclass(frozen=True, eq=False)
 class Column:
-    """``values`` holds numbers, dates as seconds, or codes for text. What is missing is NaN."""
+    """A column of ``Table.read``.
 
-    name: str
-    values: np.ndarray
-    is_text: bool
-    is_date: bool = False
+    Attributes:
+        cells: The column as it was read, indexed by line.
+        values: Its numbers, its dates as seconds, or codes for its text. What is missing is NaN.
+        present: The values that are not missing.
+    """
 
-    @classmethod
-    def of(cls, column: pd.Series) -> "Column":
-        """From a column of ``Table.read``."""
-        name = str(column.name)
-        if not (pd.api.types.is_numeric_dtype(column) or column.dtype.kind in "mM"):
+    def __init__(self, column: pd.Series) -> None:
+        self.name, self.cells = str(column.name), column
+        if not (is_numeric_dtype(column) or column.dtype.kind in "mM"):
             text = column.astype(str)
             text = text.mask(column.isna() | text.str.lower().isin(MISSING))
             numbers = pd.to_numeric(text, errors="coerce")
             # Long ids that differ can be one float.
             column = numbers if numbers.nunique() == text.nunique() else text
-        if pd.api.types.is_numeric_dtype(column):
+        self.is_date = self.is_text = False
+        if is_numeric_dtype(column):
             values = column.to_numpy(float, na_value=np.nan)
-            return cls(name, np.where(np.isfinite(values), values, np.nan), is_text=False)
-        if (seconds := clocks.as_seconds(column)) is not None:
-            return cls(name, seconds.to_numpy(float), is_text=False, is_date=True)
-        codes = pd.factorize(column)[0]
-        return cls(name, np.where(codes < 0, np.nan, codes), is_text=True)
-
-    @cached_property
-    def present(self) -> np.ndarray:
-        return self.values[~np.isnan(self.values)]
+        elif (seconds := _as_seconds(column)) is not None:
+            values, self.is_date = seconds.to_numpy(float), True
+        else:
+            values, self.is_text = np.where(column.isna(), np.nan, pd.factorize(column)[0]), True
+        self.values = np.where(np.isfinite(values), values, np.nan)
+        self.present = values[np.isfinite(values)]
+        self.is_full = len(self.present) == len(values)
+        self.is_whole = bool((self.present % 1 == 0).all())
+        self.names_time = self.is_date or (not self.is_text and bool(_TIME.fullmatch(self.name)))
 
     @cached_property
     def distinct(self) -> int:
         return len(np.unique(self.present))
 
     @property
-    def is_whole(self) -> bool:
-        return bool((self.present % 1 == 0).all())
-
-    @property
     def in_blocks(self) -> bool:
         """Whether each value fills one run of rows, and never comes back."""
-        present = self.present
-        return np.count_nonzero(np.diff(present)) + 1 == self.distinct <= len(present) / 2
+        return np.count_nonzero(np.diff(self.present)) + 1 == self.distinct <= len(self.present) / 2
 
     @property
     def cycles(self) -> bool:
         """Whether it counts up and falls back, as restarting time or interleaved ids do."""
         steps = np.diff(self.present)
-        counts = steps.all() and (steps < 0).any() and clocks.regularity(steps, 0.01) >= 0.5
+        counts = steps.all() and (steps < 0).any() and _regularity(steps, 0.01) >= 0.5
         return bool(counts) and not self.is_text
 
     @property
-    def names_time(self) -> bool:
-        return self.is_date or (not self.is_text and bool(_TIME.fullmatch(self.name)))
-
-    @property
-    def names_trajectory(self) -> bool:
-        if not is_trajectory_name(self.name) or not self.is_whole or not self.distinct:
+    def is_key(self) -> bool:
+        """Whether it tells trajectories apart: by its name, or as blocks of text."""
+        if self.is_text and self.is_full and self.in_blocks and self.distinct > 1:
+            return True
+        if not (TRAJECTORY.fullmatch(self.name) and self.is_whole and self.distinct):
             return False
-        if self.name.endswith("id") and self.distinct == len(self.values):
-            return False
+        names_rows = self.name.endswith("id") and self.distinct == len(self.values)
         # pandas' index, saved with no name, arrives as id.
-        return not (self.name == "id" and self.cycles)
+        return not (names_rows or (self.name == "id" and self.cycles))
+
+    def evenness(self, group: np.ndarray, by: np.ndarray, jitter: float = _JITTER) -> float:
+        """The share of even steps, with each group sorted ``by`` this. 0 if one stands still."""
+        order = np.lexsort((by, group))
+        steps = np.diff(self.values[order])[np.diff(group[order]) == 0]
+        return _regularity(steps, jitter) if steps.all() else 0.0
+
+    def arrange(self, group: np.ndarray, named: bool) -> np.ndarray | None:
+        """The rows by group and then in the order of this time, or None if it does not tell that.
+
+        Args:
+            named: Whether the groups are known to be trajectories. If not, rows that tick in the
+                order of the file stay in it, since sorting could join two runs.
+        """
+        rows = np.arange(len(group))
+        keys = (self.values, rows, -rows) if named else (rows, -rows, self.values)
+        even = (by for by in keys if self.evenness(group, by) >= 0.5)
+        return next((np.lexsort((by, group)) for by in even), None)
 
 
-def is_trajectory_name(name: str) -> bool:
-    return bool(_TRAJECTORY.fullmatch(name))
-
-
-def counts_rows(column: Column, group: np.ndarray) -> bool:
-    """Whether its values, once sorted, tick evenly through each group."""
-    if column.is_text or np.isnan(column.values).any():
-        return False
-    return clocks.is_evenly_spaced(column.values, group, 0.7, jitter=_EXACTLY)
+def find_clock(free: list[Column], group: np.ndarray) -> Column | None:
+    """A column with a name of time, the finest that ticks; or else one that counts the rows."""
+    named = sorted((c for c in free if c.names_time), key=lambda c: -c.distinct)
+    ticking = [c for c in named if _regularity(np.diff(np.unique(c.present))) >= 0.5]
+    ordering = [c for c in named if c.arrange(group, True) is not None]
+    numbers = (c for c in free if c.is_full and not c.is_text)
+    counters = (c for c in numbers if c.evenness(group, c.values, _EXACTLY) >= 0.7)
+    # Time that ticks nowhere is returned too, to be refused: T may be a temperature.
+    found = [c for c in ticking if c in ordering] or ordering or ticking or named
+    return found[0] if found else next(counters, None)
 
 
 def is_variable(column: Column, first: np.ndarray, second: np.ndarray, others: np.ndarray) -> bool:
@@ -123,16 +137,16 @@ def is_variable(column: Column, first: np.ndarray, second: np.ndarray, others: n
         flag = column.distinct == 2 and not column.in_blocks
         return not (column.is_text or column.names_time) and (flag or not column.is_whole)
     if column.is_text:
-        if column.distinct > len(column.values) / 2 or len(column.present) < len(column.values):
+        if column.distinct > len(column.values) / 2 or not column.is_full:
             return False
         raise _ambiguous(column, "holds labels that change from one row of a pair to the next")
     if column.names_time and (column.is_date or column.is_whole or (steps >= 0).all()):
         return False
-    if any((way > 0).all() and clocks.regularity(way, _EXACTLY) >= 0.7 for way in (steps, -steps)):
+    if any((way > 0).all() and _regularity(way, _EXACTLY) >= 0.7 for way in (steps, -steps)):
         return False
     if column.cycles:
         raise _ambiguous(column, "counts up and starts again")
-    if _INDEX.fullmatch(column.name) or (is_trajectory_name(column.name) and column.is_whole):
+    if _INDEX.fullmatch(column.name) or (TRAJECTORY.fullmatch(column.name) and column.is_whole):
         return False
     if (steps > 0).all() and np.var(np.diff(steps)) > np.var(steps) / 2:
         raise _ambiguous(column, "only ever rises, in jerks, as a time stamp does")
@@ -162,3 +176,34 @@ def _ambiguous(column: Column, why: str) -> InputError:
         f"The column {name!r} {why}, so it may not be a variable. Say what it is: "
         f"{options} or --ignore {name}{variable}."
     )
+
+
+def is_regular(steps: np.ndarray, jitter: float = _JITTER) -> np.ndarray:
+    """Whether each step is as long as the median of those that go forward."""
+    forward = np.sort(steps[steps > 0])
+    usual = forward[(len(forward) - 1) // 2] if len(forward) else np.nan
+    return np.abs(steps / usual - 1) <= jitter
+
+
+def _regularity(steps: np.ndarray, jitter: float = _JITTER) -> float:
+    """The share of the steps that are one usual step forward."""
+    return float(is_regular(steps, jitter).mean()) if len(steps) else 0.0
+
+
+def _as_seconds(text: pd.Series) -> pd.Series | None:
+    """Dates or times of day as numbers, or None if the column is not that."""
+    if text.dtype.kind in "mM":
+        return (text - text.min()).dt.total_seconds()
+    present = text.dropna()
+    if present.empty or not _DATE.match(present.iloc[0]):
+        return None
+    readings = []
+    with warnings.catch_warnings(action="ignore"):  # pandas says which format it guessed
+        for how in ({"format": "ISO8601"}, {"dayfirst": False}, {"dayfirst": True}):
+            dates = pd.to_datetime(text, errors="coerce", utc=True, **how)
+            if dates.count() == len(present):
+                readings.append((dates - dates.min()).dt.total_seconds())
+                if "format" in how:
+                    break
+    # Of 01/02 as January and as February, the right reading is the one that ticks evenly.
+    return max(readings, key=lambda s: _regularity(np.diff(np.unique(s.dropna()))), default=None)

@@ -36,10 +36,9 @@ def follow(x: np.ndarray, x_next: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         reach = np.maximum.accumulate(np.maximum(successor, rows))
         return rows, np.cumsum(np.r_[False, reach[:-1] < rows[1:]])
 
-    followed = np.isin(rows, successor)
     order, trajectory, seen = [], [], np.zeros(len(x), bool)
-    # Rows that are all followed form a cycle, which is entered anywhere.
-    for start in (*rows[~followed].tolist(), *rows[followed].tolist()):
+    # Rows that follow none come first. What is then left forms cycles, which are entered anywhere.
+    for start in np.argsort(np.isin(rows, successor), kind="stable").tolist():
         row = start
         while row >= 0 and not seen[row]:
             seen[row] = True
@@ -74,7 +73,6 @@ def _overlap_in_time(x: np.ndarray, x_next: np.ndarray, successor: np.ndarray) -
         return False
     spread = np.ptp(x, axis=0)
     spread[spread == 0] = 1
-    beside, ahead = (
-        np.median(np.square(step / spread).sum(1)) for step in (np.diff(x, axis=0), x_next - x)
-    )
-    return bool(beside < ahead)
+    beside = np.square(np.diff(x, axis=0) / spread).sum(1)
+    ahead = np.square((x_next - x) / spread).sum(1)
+    return bool(np.median(beside) < np.median(ahead))
