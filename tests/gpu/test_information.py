@@ -6,7 +6,6 @@ import torch
 import repscope as rs
 from repscope.analyses.information import neighbours, training
 from repscope.analyses.information.variables import as_variable
-from repscope.stats.counts import Classes
 
 
 @pytest.fixture(autouse=True)
@@ -82,7 +81,7 @@ def test_more_shuffles_and_steps_add_no_waits(simulated, rng, monkeypatch):
 @pytest.mark.parametrize("width", [1, 3, 12])
 def test_a_small_gpu_counts_the_neighbours_that_the_cpu_does(simulated, rng, monkeypatch, width):
     x = rng.normal(size=(500, width))
-    others = x[:, :1] + rng.normal(size=(500, 1)), Classes("y", np.r_[5, np.arange(499) % 5])
+    others = x[:, :1] + rng.normal(size=(500, 1)), np.r_[5, np.arange(499) % 5]
     expected = [neighbours.pointwise(x, y, (3, 6)) for y in others]
     monkeypatch.delattr(scipy.spatial, "KDTree")
     simulated.size = 8 * 500**2  # one matrix of distances

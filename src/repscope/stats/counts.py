@@ -123,10 +123,6 @@ def plug_in(codes: np.ndarray) -> float:
     return float(-xlogy(shares, shares).sum()) + 0.0
 
 
-def miller_madow(codes: np.ndarray) -> float:
-    return plug_in(codes) + int(codes.max()) / (2 * len(codes))
-
-
 def jackknife(codes: np.ndarray, groups: np.ndarray | None = None) -> float:
     """The entropy, less the bias that leaving out each group in turn reveals."""
     groups = np.arange(len(codes)) if groups is None else groups
@@ -155,7 +151,7 @@ def own_counts(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
 Correction = Literal["jackknife", "miller_madow", "none"]
 CORRECTIONS: dict[str, Callable[[np.ndarray], float]] = {
     "jackknife": jackknife,
-    "miller_madow": miller_madow,
+    "miller_madow": lambda codes: plug_in(codes) + int(codes.max()) / (2 * len(codes)),
     "none": plug_in,
 }
 

@@ -19,7 +19,6 @@ from benchmarks import information_cases as cases
 from repscope.analyses.information import bounds, neighbours
 from repscope.analyses.information.folds import draw_folds, training_rows
 from repscope.analyses.information.settings import METHODS
-from repscope.stats.counts import Classes
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -36,7 +35,7 @@ def test_ksg_matches_scikit_learn(rng):
     x, y, _ = cases.normal(rng, 400)
     labels = (y[:, 0] > 0) + (y[:, 0] > 1).astype(int)
     assert neighbours.pointwise(x, y, (4,)).mean() == pytest.approx(_compute_mi_cc(x, y, 4))
-    assert neighbours.pointwise(x, Classes("y", labels), (4,)).mean() == pytest.approx(
+    assert neighbours.pointwise(x, labels, (4,)).mean() == pytest.approx(
         _compute_mi_cd(x, labels, 4)
     )
 
@@ -44,7 +43,7 @@ def test_ksg_matches_scikit_learn(rng):
 def test_a_scan_of_all_pairs_counts_as_the_trees_do(rng):
     """Copies of a column leave the largest difference as it is, and make the sample wide."""
     x, y, _ = cases.normal(rng, 900)
-    for other in (y, Classes("y", (y[:, 0] > 0).astype(int))):
+    for other in (y, (y[:, 0] > 0).astype(int)):
         narrow, wide = (neighbours.pointwise(x.repeat(c, 1), other, (3, 6)) for c in (1, 12))
         np.testing.assert_array_equal(narrow, wide)
 

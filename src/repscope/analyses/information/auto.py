@@ -14,8 +14,8 @@ from repscope.analyses.information import gaussian, neighbours
 from repscope.analyses.information.raw_estimate import RawEstimate
 from repscope.analyses.information.sample import PairedSample
 from repscope.analyses.information.settings import FEWEST_ROWS, FORMULAS
+from repscope.analyses.information.training import best_bound, held_out_bound, linear_critics, train
 from repscope.analyses.information.variables import MEASUREMENT_HINT, NARROW, Points
-from repscope.analyses.information.variational import linear_fits
 
 # With fewer independent rows for each dimension, a network finds only the plainest dependence.
 _ROWS_PER_DIMENSION = 30
@@ -33,22 +33,22 @@ _UNCONFIRMED = (
 
 
 def auto(sample: PairedSample, k: int, rng: np.random.Generator) -> RawEstimate:
-    first, second = linear_fits(sample, rng)
-    fixed = [*_formulas(sample, first.linear, rng), *_neighbours(sample, k, rng)]
+    (first, second), linear = linear_critics(sample, rng)
+    fixed = [*_formulas(sample, linear, rng), *_neighbours(sample, k, rng)]
     # Between two continuous sides, a linear critic is right only if a formula fits as well.
-    blind = isinstance(sample.y, Points) and first.linear.low > 0
-    fixed.append(first.linear.as_bound() if blind else first.linear)
+    blind = isinstance(sample.y, Points) and linear.low > 0
+    fixed.append(linear.as_bound() if blind else linear)
     readings = list(fixed)
     # Between two numbers, neighbours see all that a network could.
     plain = all(side.dim == 1 for side in sample.points) and not sample.grouped
-    if not (plain or first.linear.is_bound):
-        bound = first.best_bound
-        model = first.train(bound, rng)
-        readings.append(first.read([model], bound))
+    if not (plain or linear.is_bound):
+        bound = best_bound(sample)
+        one = train(first, bound, rng)
+        readings.append(held_out_bound([one], bound, sample))
         # Only where the network decides the answer is a second one worth its time.
         if readings[-1].low > max(reading.value for reading in fixed):
-            other = second.train(bound, rng)
-            readings += [first.read(models, bound) for models in ([other], [model, other])]
+            two = train(second, bound, rng)
+            readings += [held_out_bound(critics, bound, sample) for critics in ([two], [one, two])]
     if note := too_few_rows(sample):
         return _strongest(readings).as_bound(few_rows=note)
     return _judged(readings, fixed, sample)
@@ -122,5 +122,5 @@ def _neighbours(sample: PairedSample, k: int, rng: np.random.Generator) -> list[
 
 
 def _widened_to(reading: RawEstimate, high: float) -> RawEstimate:
-    """The reading with its interval stretched up to ``high``."""
+    """The reading with its interval widened up to ``high``."""
     return replace(reading, shortfall=reading.shortfall + max(0.0, high - reading.high))

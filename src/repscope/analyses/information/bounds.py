@@ -2,37 +2,31 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar
 
 import torch
 
 from repscope.losses.information import without_positives
 
-# Held-out rows are scored against up to this many candidates at a time.
-CANDIDATES = 1024
 # The share of belief held back from a critic, which keeps one confident mistake from costing more
 # than 7 nats. The mixture is itself a critic, so the bound still holds.
 _DOUBT = 1e-3
 # float32 overflows at e^88, and a sum of many terms sooner.
 _HIGHEST_EXPONENT = 40.0
+_MINE_RATE = 0.1
 
 
 class Bound(ABC):
     """``u`` and ``v`` are a critic's embeddings of the two sides, true pairs in the same row."""
 
-    name: ClassVar[str]
-
-    @abstractmethod
-    def objective(self, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        """What to maximise on a batch, folds by rows by features."""
+    name: str
 
     @abstractmethod
     def terms(self, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         """For rows by features, a term for each row. Their mean is the bound."""
 
-    def limit(self, held_out: int) -> float:
-        """The most that a fold of this many rows can show."""
-        return math.log(min(held_out, CANDIDATES))
+    def objective(self, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        """What to maximise on a batch, folds by rows by features."""
+        return self.terms(u, v).mean()
 
 
 class InfoNCE(Bound):
@@ -57,27 +51,19 @@ class ClassifierBound(Bound):
     def terms(self, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         return _doubted((u * v).sum(-1))
 
-    def limit(self, held_out: int) -> float:
-        return math.inf
-
 
 class DonskerVaradhan(Bound):
     """MINE. A batch's own mean of e^T would bias the gradient, so a running mean divides it."""
 
     name = "dv"
-    _RATE = 0.1
-
-    def __init__(self) -> None:
-        self._log_mean: torch.Tensor | None = None
+    _log_mean: torch.Tensor | None = None
 
     def objective(self, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         positives, log_means = _split(u @ v.mT)
         log_mean = _log_mean_exp(log_means)
         now = log_mean.detach()
         before = now if self._log_mean is None else self._log_mean
-        self._log_mean = torch.logaddexp(
-            before + math.log1p(-self._RATE), now + math.log(self._RATE)
-        )
+        self._log_mean = (before + math.log1p(-_MINE_RATE)).logaddexp(now + math.log(_MINE_RATE))
         return positives.mean() - (log_mean - self._log_mean).exp().mean()
 
     def terms(self, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
@@ -91,9 +77,6 @@ class NguyenWainwrightJordan(Bound):
     """E_J[T] − E_M[e^(T−1)], with T the critic's score plus 1."""
 
     name = "nwj"
-
-    def objective(self, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        return self.terms(u, v).mean()
 
     def terms(self, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         positives, log_means = _split(u @ v.mT)

@@ -10,7 +10,6 @@ Counting a small sample understates entropy, so ``correction`` removes the bias:
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,15 +19,8 @@ from scipy.special import digamma, entr, rel_entr
 from repscope.core.errors import InputError, UndefinedError, check_choice, counted
 from repscope.core.estimate import nats_per
 from repscope.core.types import ArrayLike
-from repscope.stats.counts import (
-    CORRECTIONS,
-    Correction,
-    as_classes,
-    as_columns,
-    check_same_rows,
-    joint_codes,
-    plug_in,
-)
+from repscope.stats import counts
+from repscope.stats.counts import CORRECTIONS, Correction
 from repscope.stats.distributions import Discrete, as_probabilities, is_distribution
 
 _X, _Y, _Z = range(3)
@@ -48,8 +40,7 @@ def entropy(x: Discrete, *, correction: Correction = "jackknife", unit: str = "n
         The entropy, in ``unit``.
 
     Raises:
-        InputError: If a value is missing, or floats are not a
-            distribution that sums to 1.
+        InputError: If a value is missing, or floats are not a distribution that sums to 1.
 
     Example:
         >>> import repscope as rs
@@ -58,8 +49,8 @@ def entropy(x: Discrete, *, correction: Correction = "jackknife", unit: str = "n
     """
     if is_distribution(x):
         x = as_probabilities(x, "x").ravel()
-    h = _joint({"x": x}, correction)
-    return min(h.of(_X), h.ceiling) / nats_per(unit)
+    h, ceiling, _ = _entropies({"x": x}, correction)
+    return min(h(_X), ceiling) / nats_per(unit)
 
 
 def conditional_entropy(
@@ -89,8 +80,8 @@ def conditional_entropy(
         >>> round(rs.conditional_entropy([[0.25, 0.25], [0.25, 0.25]], unit="bits"), 6)
         1.0
     """
-    h = _joint({"x": x, "y": y}, correction)
-    return _between(h.of(_X, _Y) - h.of(_Y), min(h.of(_X), h.ceiling)) / nats_per(unit)
+    h, ceiling, _ = _entropies({"x": x, "y": y}, correction)
+    return _between(h(_X, _Y) - h(_Y), min(h(_X), ceiling)) / nats_per(unit)
 
 
 def discrete_mutual_information(
@@ -122,8 +113,8 @@ def discrete_mutual_information(
         >>> round(rs.discrete_mutual_information([[0.5, 0.0], [0.0, 0.5]], unit="bits"), 6)
         1.0
     """
-    h = _joint({"x": x, "y": y}, correction)
-    return _between(h.of(_X) + h.of(_Y) - h.of(_X, _Y), min(h.seen[:2])) / nats_per(unit)
+    h, _, most = _entropies({"x": x, "y": y}, correction)
+    return _between(h(_X) + h(_Y) - h(_X, _Y), most) / nats_per(unit)
 
 
 def conditional_mutual_information(
@@ -155,9 +146,8 @@ def conditional_mutual_information(
         >>> round(rs.conditional_mutual_information(x, xor, z, correction="none", unit="bits"), 6)
         1.0
     """
-    h = _joint({"x": x, "y": y, "z": z}, correction)
-    value = h.of(_X, _Z) + h.of(_Y, _Z) - h.of(_X, _Y, _Z) - h.of(_Z)
-    return _between(value, min(h.seen[:2])) / nats_per(unit)
+    h, _, most = _entropies({"x": x, "y": y, "z": z}, correction)
+    return _between(h(_X, _Z) + h(_Y, _Z) - h(_X, _Y, _Z) - h(_Z), most) / nats_per(unit)
 
 
 def kl_divergence(
@@ -188,14 +178,14 @@ def kl_divergence(
     check_choice("correction", correction, CORRECTIONS)
     if is_distribution(p) or is_distribution(q):
         return _kl_of_distributions(p, q) / nats_per(unit)
-    first, second = as_columns(p, "p", _IF_FLOATS), as_columns(q, "q", _IF_FLOATS)
+    first, second = counts.as_columns(p, "p", _IF_FLOATS), counts.as_columns(q, "q", _IF_FLOATS)
     if first.shape[1] != second.shape[1]:
         raise InputError(
             f"p has {counted(first.shape[1], 'column')} and q has {second.shape[1]}. They must be "
             "samples of the same variable."
         )
     both = pd.concat([first, second.set_axis(first.columns, axis=1)], ignore_index=True)
-    codes = as_classes(both, "p and q").codes
+    codes = counts.as_classes(both, "p and q").codes
     ours, theirs = codes[: len(first)], codes[len(first) :]
     matches = np.bincount(theirs, minlength=codes.max() + 1)[ours]
     if not matches.all():
@@ -210,21 +200,12 @@ def kl_divergence(
     return max(0.0, float(surprise.mean()) - CORRECTIONS[correction](ours)) / nats_per(unit)
 
 
-@dataclass(frozen=True)
-class _Entropies:
-    """``of`` gives the joint entropy of the variables at some positions.
+def _entropies(given: dict[str, Any], correction: str) -> tuple[Callable[..., float], float, float]:
+    """A function for the joint entropy of the variables at some positions, and two limits.
 
-    Attributes:
-        seen: Each variable's entropy without correction, which no information may exceed.
-        ceiling: The most that a correction may raise the first variable's entropy to.
+    A correction may raise H(X) only to the first. No information between X and Y may exceed the
+    second, which is the lesser of their entropies without correction.
     """
-
-    of: Callable[..., float]
-    seen: list[float]
-    ceiling: float = math.inf
-
-
-def _joint(given: dict[str, Any], correction: str) -> _Entropies:
     check_choice("correction", correction, CORRECTIONS)
     first, *others = given.values()
     if all(other is None for other in others) and (others or is_distribution(first)):
@@ -238,17 +219,17 @@ def _joint(given: dict[str, Any], correction: str) -> _Entropies:
         def marginal(*axes: int) -> float:
             return float(entr(table.sum(tuple(set(range(table.ndim)) - set(axes)))).sum())
 
-        return _Entropies(marginal, [marginal(axis) for axis in range(table.ndim)])
+        return marginal, math.inf, min(map(marginal, range(table.ndim)[:2]))
 
-    sides = [as_classes(value, name, _IF_FLOATS) for name, value in given.items()]
-    check_same_rows(*sides)
+    sides = [counts.as_classes(value, name, _IF_FLOATS) for name, value in given.items()]
+    counts.check_same_rows(*sides)
+
+    def joint(*axes: int) -> float:
+        return CORRECTIONS[correction](counts.joint_codes(*(sides[axis].codes for axis in axes)))
+
     # With no class seen only once, there is no sign of any that the sample missed.
-    complete = sides[0].counts.min() > 1
-    return _Entropies(
-        lambda *axes: CORRECTIONS[correction](joint_codes(*(sides[i].codes for i in axes))),
-        [plug_in(side.codes) for side in sides],
-        math.log(len(sides[0].counts)) if complete else math.inf,
-    )
+    ceiling = math.log(len(sides[0].counts)) if sides[0].counts.min() > 1 else math.inf
+    return joint, ceiling, min(counts.plug_in(side.codes) for side in sides[:2])
 
 
 def _kl_of_distributions(p: Any, q: Any) -> float:

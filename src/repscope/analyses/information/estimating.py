@@ -19,8 +19,8 @@ from repscope.analyses.information.settings import (
     SUBSAMPLE,
     EstimatorSettings,
 )
+from repscope.analyses.information.training import held_out_bound, linear_critics, train
 from repscope.analyses.information.variables import Points, Variable
-from repscope.analyses.information.variational import linear_fits
 from repscope.core.errors import InputError
 from repscope.core.estimate import Estimate, nats_per
 from repscope.engine.precision import exact_products
@@ -31,9 +31,6 @@ _FEWEST_ROWS_OF_CLASSES = 4
 # Information above this share of a discrete side's entropy is at its ceiling.
 _NEARLY_ALL = 0.95
 
-# A method takes a sample with at least one continuous side, KSG's k and a generator.
-Method = Callable[[PairedSample, int, np.random.Generator], RawEstimate]
-
 
 def estimate(
     x: Variable,
@@ -43,17 +40,21 @@ def estimate(
     unit: str = "nats",
 ) -> Estimate:
     scale = nats_per(unit)
-    given = PairedSample.of(x, y, groups)
+    sample = given = PairedSample.of(x, y, groups)
     check_size(given)
     # A caller's inference mode would forbid the gradients that critics need.
     with torch.inference_mode(False), exact_products():
-        sample = _prepared(given, settings)
-        reading = _read(sample, settings)
-        p_value, test_notes = 1.0 if settings.permutations else None, list[str]()
-        if settings.permutations and not sample.constant_side:
-            tested = sample.at_most(settings.subsample, settings.generator("tested rows"))
-            p_value, test_notes = permutation_test(tested, settings)
-    reading, low, high = _within_limits(reading, given, sample)
+        if sample.points and settings.method not in FORMULAS:
+            sample = sample.at_most(settings.subsample, settings.generator("rows"))
+        if not sample.constant_side:
+            sample = sample.without_copies()
+            if settings.method == "auto":
+                sample = sample.with_few_values_as_classes()
+            sample = sample.with_repeats_as_groups()
+            check_size(sample, " once repeats are dropped")
+        reading, tested = _read(sample, settings), settings.permutations > 0
+        p_value, test_notes = permutation_test(sample, settings) if tested else (None, [])
+    reading, low, high = _clipped(reading, given, sample)
     notes = {**reading.notes, **sample.notes}
     return Estimate(
         quantity="mutual information",
@@ -92,19 +93,6 @@ def check_size(sample: PairedSample, after: str = "") -> None:
         )
 
 
-def _prepared(sample: PairedSample, settings: EstimatorSettings) -> PairedSample:
-    if sample.points and settings.method not in FORMULAS:
-        sample = sample.at_most(settings.subsample, settings.generator("rows"))
-    if sample.constant_side:
-        return sample
-    sample = sample.without_copies()
-    if settings.method == "auto":
-        sample = sample.with_few_values_as_classes()
-    sample = sample.with_repeats_as_groups()
-    check_size(sample, " once repeats are dropped")
-    return sample
-
-
 def _read(sample: PairedSample, settings: EstimatorSettings) -> RawEstimate:
     if side := sample.constant_side:
         note = f"{side.name!r} is constant, so it holds exactly no information."
@@ -120,7 +108,7 @@ def _read(sample: PairedSample, settings: EstimatorSettings) -> RawEstimate:
     return reading
 
 
-def _within_limits(
+def _clipped(
     reading: RawEstimate, given: PairedSample, used: PairedSample
 ) -> tuple[RawEstimate, float, float]:
     """The reading and its interval, kept between zero and the entropy of any discrete side."""
@@ -144,8 +132,8 @@ def _formula(method: str, sample: PairedSample, k: int, rng: np.random.Generator
     frame = FORMULAS[method]
 
     def held_out() -> RawEstimate:
-        rows = sample.at_most(SUBSAMPLE, rng)
-        return replace(linear_fits(rows, rng, frames=(frame,))[0].linear, method=method)
+        _, linear = linear_critics(sample.at_most(SUBSAMPLE, rng), rng, frames=(frame,))
+        return replace(linear, method=method)
 
     if isinstance(sample.y, Classes):
         # A difference of Gaussian entropies can exceed the classes' own; their posterior cannot.
@@ -165,8 +153,8 @@ def _formula(method: str, sample: PairedSample, k: int, rng: np.random.Generator
 def _neural(
     bound: type[bounds.Bound], sample: PairedSample, k: int, rng: np.random.Generator
 ) -> RawEstimate:
-    fit = linear_fits(sample, rng)[0]
-    reading = fit.read([fit.train(bound(), rng)], bound()).as_bound(
+    (start, _), _ = linear_critics(sample, rng)
+    reading = held_out_bound([train(start, bound(), rng)], bound(), sample).as_bound(
         variational=f"{bound.name} gives a lower bound: the truth is at least this value."
     )
     return _bound_unless_enough_rows(reading, sample)
@@ -177,7 +165,8 @@ def _bound_unless_enough_rows(reading: RawEstimate, sample: PairedSample) -> Raw
     return reading.as_bound(few_rows=note) if note else reading
 
 
-_METHODS: dict[str, Method] = {
+# A method takes a sample with at least one continuous side, KSG's k and a generator.
+_METHODS: dict[str, Callable[[PairedSample, int, np.random.Generator], RawEstimate]] = {
     "auto": auto,
     "ksg": neighbours.ksg,
     "gaussian": partial(_formula, "gaussian"),

@@ -57,9 +57,8 @@ def gaussian_information(
     radii = a.square().sum(1), b.square().sum(1)
     surplus = (correlations**2 * (u.square() + v.square()) - 2 * correlations * u * v) / residual
     side_fits = _kurtosis_fits(radii[0], x.rank, groups) or _kurtosis_fits(radii[1], y.rank, groups)
-    if not (
-        side_fits and math.isfinite(reading.margin) and _tells_rows_apart(u, v, correlations, rng)
-    ):
+    finite = math.isfinite(reading.margin)
+    if not (side_fits and finite and _tells_rows_apart(u, v, correlations, rng)):
         return replace(reading, margin=math.inf).noting(
             poor_fit=f"The data does not fit the {method} model, so its formula may be far above "
             "or below the truth. Use method='auto'."

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 
 from repscope.analyses.information.estimating import check_size, estimate
 from repscope.analyses.information.sample import PairedSample
 from repscope.analyses.information.settings import SUBSAMPLE, EstimatorSettings, MethodName
-from repscope.analyses.information.variables import Points, Variable, as_variable
+from repscope.analyses.information.variables import Points, as_variable
 from repscope.core.devices import pick_device
-from repscope.core.errors import InputError, listing
+from repscope.core.errors import InputError, check_number, listing
 from repscope.core.estimate import Estimate, nats_per
 from repscope.core.results import Result
 from repscope.core.types import Device, Label
@@ -116,19 +114,16 @@ def information(
         >>> result.table.value.round(1).to_dict()
         {'early': 0.0, 'late': 1.0}
     """
-    settings = EstimatorSettings(
-        method=method, k=k, permutations=permutations, subsample=subsample, seed=seed
-    )
+    settings = EstimatorSettings(method, k, permutations, subsample, seed)
     scale = nats_per(unit)
-    if not (isinstance(noise, Real) and 0 <= noise < math.inf):
-        raise InputError(f"noise must be a number of at least 0, such as 0.1, not {noise!r}.")
+    check_number("noise", noise, or_zero=True)
     acts, place = as_activations(acts), pick_device(device)
-    about = {"": _side(acts, target, "target", discrete, place, (seed, 1))}
+    about = {"": as_variable(*_named(acts, target, "target"), discrete, place, (seed, 1))}
     if inputs is not None:
-        about["input_"] = _side(acts, inputs, "inputs", None, place, (seed, 2))
+        about["input_"] = as_variable(*_named(acts, inputs, "inputs"), None, place, (seed, 2))
     codes = group_codes([acts], [None], groups)
     opened = open_layers(acts, place, names=layers)
-    first = Points(opened[0], (seed, 0))
+    names, first = [layer.name for layer in opened], Points(opened[0], (seed, 0))
     check_same_rows(first, *about.values())
     check_size(PairedSample.of(first, about[""], codes))
 
@@ -145,23 +140,19 @@ def information(
 
     def job() -> Any:
         sides = [s.codes if isinstance(s, Classes) else s.layer.raw(ALL) for s in about.values()]
-        return acts.checksums(), [x.name for x in opened], sides, codes, settings, noise, unit
+        return acts.checksums(), names, sides, codes, settings, noise, unit
 
     # An estimate reads each number thousands of times.
     with shared("information", job, place, 1000 * sum(x.n * x.dim for x in opened)) as ranks:
-        results = map_shared(measured, opened, "Information")
-    rows, estimates = {}, {}
-    for layer, found in zip(opened, results, strict=True):
-        rows[layer.name] = _row(found, with_p_value=bool(permutations))
-        if isinstance(found[""], Estimate):
-            estimates[layer.name] = found[""]
-    goal = about[""]
+        found = map_shared(measured, opened, "Information")
+    results, goal = dict(zip(names, found, strict=True)), about[""]
+    rows = {name: _row(outcomes, bool(permutations)) for name, outcomes in results.items()}
     files = [side for side in (target, inputs) if isinstance(side, PathLike)]
     return Information(
         table=pd.DataFrame.from_dict(rows, orient="index").rename_axis("layer"),
         meta={
             **acts.describe(),
-            "layers": list(rows),
+            "layers": names,
             "target": goal.name,
             "inputs": about["input_"].name if inputs is not None else None,
             "noise": noise,
@@ -176,32 +167,24 @@ def information(
         target=goal.name,
         unit=unit,
         entropy=plug_in(goal.codes) / scale if isinstance(goal, Classes) else None,
-        estimates=estimates,
+        estimates={name: r[""] for name, r in results.items() if isinstance(r[""], Estimate)},
     )
 
 
-def _side(
-    acts: Activations,
-    value: Any,
-    what: str,
-    discrete: bool | None,
-    device: torch.device,
-    seed: tuple[int, int],
-) -> Variable:
+def _named(acts: Activations, value: Any, what: str) -> tuple[Any, str]:
+    """The rows that ``value`` stands for, and their name."""
     if isinstance(value, str):
         if value in acts.layers and value not in acts.labels:
-            return as_variable(acts[value], value, discrete, device, seed)
-        column = acts.column(value, what)
-        return as_variable(column, str(column.name), discrete, device, seed)
-    if isinstance(value, Activations | PathLike):
+            return acts[value], value
+        value = acts.column(value, what)
+    elif isinstance(value, Activations | PathLike):
         other = as_activations(value)
-        if len(other.layers) > 1:
-            raise InputError(
-                f"{what} must be one layer, and has {listing(other.layers)}. Pick one."
-            )
-        order, matrix = join(acts, other).order, other[other.layers[0]]
-        value, what = matrix if order is None else matrix[order], other.layers[0]
-    return as_variable(value, str(getattr(value, "name", None) or what), discrete, device, seed)
+        name, *rest = layers = other.layers
+        if rest:
+            raise InputError(f"{what} must be one layer, and has {listing(layers)}. Pick one.")
+        order, matrix = join(acts, other).order, other[name]
+        value, what = matrix if order is None else matrix[order], name
+    return value, str(getattr(value, "name", None) or what)
 
 
 def _row(found: dict[str, Estimate | InputError], with_p_value: bool) -> dict[str, Any]:

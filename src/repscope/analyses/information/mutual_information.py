@@ -56,9 +56,7 @@ def mutual_information(
         >>> round(found.value, 1), found.low < 0.5 < found.high, found.method
         (0.5, True, 'gaussian')
     """
-    settings = EstimatorSettings(
-        method=method, k=k, permutations=permutations, subsample=subsample, seed=seed
-    )
+    settings = EstimatorSettings(method, k, permutations, subsample, seed)
     kinds = discrete if isinstance(discrete, tuple | list) else (discrete, discrete)
     if len(kinds) != 2 or any(kind not in (None, False, True) for kind in kinds):
         raise InputError(

@@ -11,12 +11,7 @@ from scipy.special import digamma, ndtr
 from repscope.analyses.information.raw_estimate import RawEstimate
 from repscope.analyses.information.sample import PairedSample
 from repscope.analyses.information.settings import FEWEST_ROWS
-from repscope.analyses.information.variables import (
-    MEASUREMENT_HINT,
-    Points,
-    Variable,
-    normal_scores,
-)
+from repscope.analyses.information.variables import MEASUREMENT_HINT, Variable, normal_scores
 from repscope.core.devices import CPU, sent, strip_rows
 from repscope.core.errors import InputError
 from repscope.engine.source import BLOCK, spans
@@ -45,8 +40,6 @@ _BETWEEN_RADII = (
     "It was measured between the rows' distances from the centre, which carry all the dependence "
     "that was found."
 )
-
-Coordinates = np.ndarray | Classes
 
 
 def ksg(sample: PairedSample, k: int, rng: np.random.Generator) -> RawEstimate:
@@ -79,28 +72,25 @@ def ksg_between_radii(sample: PairedSample, k: int, rng: np.random.Generator) ->
     """The information in a scale that both sides share, which no correlation shows."""
     readings = []
     for tails in (False, True):
-        x, y = (
-            _jittered(_radii(side, tails), rng) if isinstance(side, Points) else side
-            for side in (sample.x, sample.y)
-        )
+        x, y = (_radii(side, tails, rng) for side in (sample.x, sample.y))
         readings.append(_read(x, y, sample, 2 * k, rng).noting(radii=_BETWEEN_RADII))
     return readings
 
 
-def coordinates(side: Variable, rng: np.random.Generator) -> Coordinates:
-    return _jittered(side.normal.columns, rng) if isinstance(side, Points) else side
+def coordinates(side: Variable, rng: np.random.Generator) -> np.ndarray:
+    """Rows by columns for points, and a vector of codes for classes."""
+    return side.codes if isinstance(side, Classes) else _jittered(side.normal.columns, rng)
 
 
 def pointwise(
-    x: Coordinates, y: Coordinates, ks: tuple[int, ...], device: torch.device = CPU
+    x: np.ndarray, y: np.ndarray, ks: tuple[int, ...], device: torch.device = CPU
 ) -> np.ndarray:
-    """KSG's term for each k and each row."""
-    assert isinstance(x, np.ndarray)
+    """KSG's term for each k and each row. A ``y`` with one axis is classes."""
     n = len(x)
-    if isinstance(y, np.ndarray):
+    if y.ndim == 2:
         other, used = y, np.repeat(ks, n).reshape(-1, n)
     else:
-        other, used = _CLASS_GAP * y.codes[:, None], np.minimum.outer(ks, y.counts[y.codes] - 1)
+        other, used = _CLASS_GAP * y[:, None], np.minimum.outer(ks, np.bincount(y)[y] - 1)
     dim = x.shape[1] + other.shape[1]
     if dim > _MOST_FOR_TREES or (device.type == "cuda" and n <= _ROWS_FOR_GPUS * 2**dim):
         near_x, near_y = _by_all_pairs(x, other, used, device if device.type == "cuda" else CPU)
@@ -110,12 +100,8 @@ def pointwise(
     return np.where(used > 0, terms, 0)
 
 
-def take(side: Coordinates, rows: np.ndarray) -> Coordinates:
-    return side[rows] if isinstance(side, np.ndarray) else side.take(rows)
-
-
 def _read(
-    x: Coordinates, y: Coordinates, sample: PairedSample, k: int, rng: np.random.Generator
+    x: np.ndarray, y: np.ndarray, sample: PairedSample, k: int, rng: np.random.Generator
 ) -> RawEstimate:
     """With groups, the mean over draws of a row from each: a row's own group is no evidence."""
     groups, count = sample.groups, sample.group_count
@@ -124,13 +110,13 @@ def _read(
     for _ in range(min(_MOST_DRAWS, math.ceil(len(groups) / count))):
         order = rng.permutation(len(groups))
         rows = order[np.unique(groups[order], return_index=True)[1]]
-        draws.append(pointwise(take(x, rows), take(y, rows), (k, 2 * k), sample.device))
+        draws.append(pointwise(x[rows], y[rows], (k, 2 * k), sample.device))
     terms, coarser = np.mean(draws, 0)
     # Neighbourhoods overlap, which adds a variance of about 1/kn that the terms do not show.
     margin = math.hypot(margin_of_mean(terms, np.arange(count)), 2 / math.sqrt(k * count))
     reading = RawEstimate("ksg", float(terms.mean()), margin)
     limit = float(digamma(count) - digamma(k))
-    if isinstance(y, np.ndarray) and reading.value > limit - _HEADROOM:
+    if y.ndim == 2 and reading.value > limit - _HEADROOM:
         return reading.saturated(limit)
     # The bias grows about as a root of k, so it is a few times the fall from k to 2k.
     fall = max(0.0, reading.value - coarser.mean())
@@ -191,8 +177,10 @@ def _jittered(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return scores + rng.normal(0, 1e-9, scores.shape)
 
 
-def _radii(side: Points, heavy_tails: bool) -> np.ndarray:
+def _radii(side: Variable, heavy_tails: bool, rng: np.random.Generator) -> np.ndarray:
     """The Mahalanobis radius of the normal scores, or of Student's scores with 2 degrees."""
+    if isinstance(side, Classes):
+        return side.codes
     white = side.normal.leading
     if heavy_tails:
         columns = side.normal.columns
@@ -200,4 +188,4 @@ def _radii(side: Points, heavy_tails: bool) -> np.ndarray:
         student = (2 * shares - 1) / np.sqrt(2 * shares * (1 - shares))
         loadings = columns.T @ white
         white = student @ (loadings / np.square(loadings).sum(0))
-    return normal_scores(np.square(white).sum(1))[:, None]
+    return _jittered(normal_scores(np.square(white).sum(1))[:, None], rng)

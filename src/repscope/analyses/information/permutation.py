@@ -1,6 +1,7 @@
 """Exact permutation tests of independence, which never train a critic more than once."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,8 +9,8 @@ import torch
 from repscope.analyses.information import neighbours
 from repscope.analyses.information.sample import PairedSample
 from repscope.analyses.information.settings import FORMULAS, EstimatorSettings
+from repscope.analyses.information.training import best_bound, commonest, linear_critics, train
 from repscope.analyses.information.variables import Points, Variable
-from repscope.analyses.information.variational import commonest, linear_fits
 from repscope.core.devices import sent
 from repscope.core.progress import track
 from repscope.stats.counts import joint_codes, plug_in
@@ -24,27 +25,26 @@ Statistic = Callable[[torch.Tensor], torch.Tensor]
 
 def permutation_test(sample: PairedSample, settings: EstimatorSettings) -> tuple[float, list[str]]:
     """The p-value, and notes on how the rows were shuffled."""
-    rng = settings.generator("test")
+    if sample.constant_side:
+        return 1.0, []
+    sample = sample.at_most(settings.subsample, settings.generator("tested rows"))
+    rng, method = settings.generator("test"), settings.method
     rows = np.arange(sample.n)
     enough = sample.n >= _FEWEST_ROWS_TO_SPLIT and sample.group_count >= _FEWEST_GROUPS_TO_SPLIT
-    split = enough and sample.points and settings.method not in (*FORMULAS, "ksg")
+    split = enough and sample.points and method not in (*FORMULAS, "ksg")
     tested = rows[(rng.permutation(sample.group_count) % 2 == 0)[sample.groups]] if split else rows
     groups = joint_codes(sample.groups[tested])
     shuffles = draw_shuffles(np.bincount(groups), settings.permutations, settings.seed)
     kept = tested[groups.argsort(kind="stable")][shuffles.rows]
     if not sample.points:
         statistics = [_counts(sample, kept)]
-    elif settings.method in FORMULAS:
-        statistics = [_correlations(sample, kept, FORMULAS[settings.method])]
-    elif settings.method == "ksg":
-        statistics = [_neighbours(sample, kept, settings.k, rng, reduced=False)]
+    elif method in FORMULAS:
+        statistics = [_correlations(sample, kept, FORMULAS[method])]
     elif split:
         statistics = [_critic(sample, kept, np.setdiff1d(rows, tested), rng)]
     else:
-        statistics = [
-            _correlations(sample, kept, "normal"),
-            _neighbours(sample, kept, settings.k, rng, reduced=True),
-        ]
+        statistics = [] if method == "ksg" else [_correlations(sample, kept, "normal")]
+        statistics.append(_neighbours(sample, kept, settings.k, rng, reduced=method != "ksg"))
 
     found = [[each(order) for each in statistics] for order in track(shuffles.orders, "Permuting")]
     draws = np.array([torch.stack(column).tolist() for column in zip(*found, strict=True)]).T
@@ -73,28 +73,23 @@ def _correlations(sample: PairedSample, rows: np.ndarray, frame: str) -> Statist
 def _neighbours(
     sample: PairedSample, rows: np.ndarray, k: int, rng: np.random.Generator, reduced: bool
 ) -> Statistic:
-    def coordinates(side: Variable) -> neighbours.Coordinates:
+    def coordinates(side: Variable) -> np.ndarray:
         if reduced and isinstance(side, Points) and sample.dim > neighbours.MOST_DIMENSIONS:
             return side.normal.leading[:, : neighbours.MOST_DIMENSIONS // 2]
         return neighbours.coordinates(side, rng)
 
-    x, y = neighbours.take(coordinates(sample.x), rows), coordinates(sample.y)
-    ks = (min(k, len(rows) - 1),)
-
-    def statistic(order: torch.Tensor) -> torch.Tensor:
-        shuffled = neighbours.take(y, rows[order.numpy()])
-        return torch.tensor(neighbours.pointwise(x, shuffled, ks, sample.device).mean())
-
-    return statistic
+    x, y = coordinates(sample.x)[rows], coordinates(sample.y)[rows]
+    terms = partial(neighbours.pointwise, ks=(min(k, len(rows) - 1),), device=sample.device)
+    return lambda order: torch.tensor(terms(x, y[order.numpy()]).mean())
 
 
 def _critic(
     sample: PairedSample, rows: np.ndarray, training: np.ndarray, rng: np.random.Generator
 ) -> Statistic:
     """The mean score of a critic that never saw the tested rows, so that it can stay fixed."""
-    fit = linear_fits(sample, rng, training)[0]
-    model, every = fit.train(fit.best_bound, rng), torch.arange(sample.n).expand(len(fit.folds), -1)
-    u, v = (side.transpose(0, 1).flatten(1) for side in model.embed(every))
+    (start, _), _ = linear_critics(sample, rng, training)
+    critic, every = train(start, best_bound(sample), rng), torch.arange(sample.n)
+    u, v = (s.transpose(0, 1).flatten(1) for s in critic.embed(every.expand(len(start.folds), -1)))
     # What depends on one side alone is the same in every shuffle, and would only drown the rest.
     x, y = ((side - side.mean(0))[rows].double() for side in (u, v))
     return lambda order: x.flatten() @ y.index_select(0, sent(order, y.device)).flatten()

@@ -38,7 +38,8 @@ class PairedSample:
 
     @staticmethod
     def of(x: Variable, y: Variable, groups: np.ndarray | None) -> "PairedSample":
-        return PairedSample(x, y, np.arange(x.n) if groups is None else groups)._classes_last()
+        groups = np.arange(x.n) if groups is None else groups
+        return PairedSample(*_classes_last(x, y), groups)
 
     @property
     def n(self) -> int:
@@ -85,11 +86,8 @@ class PairedSample:
 
     def with_few_values_as_classes(self) -> "PairedSample":
         """Counting a handful of values loses nothing, and beats measuring distances among them."""
-        x, y = (
-            Classes(side.name, side.codes) if _has_few_values(side) else side
-            for side in (self.x, self.y)
-        )
-        return replace(self, x=x, y=y)._classes_last()
+        sides = [Classes(s.name, s.codes) if _has_few_values(s) else s for s in (self.x, self.y)]
+        return PairedSample(*_classes_last(*sides), self.groups, self.notes)
 
     def without_copies(self) -> "PairedSample":
         """Drop copied rows, which every estimator would take for dependence.
@@ -138,9 +136,9 @@ class PairedSample:
         )
         return self.n**2 / 2 * chance < _COINCIDENCE * (self.n - len(distinct))
 
-    def _classes_last(self) -> "PairedSample":
-        swap = isinstance(self.x, Classes) and isinstance(self.y, Points)
-        return replace(self, x=self.y, y=self.x) if swap else self
+
+def _classes_last(x: Variable, y: Variable) -> tuple[Variable, Variable]:
+    return (y, x) if isinstance(x, Classes) and isinstance(y, Points) else (x, y)
 
 
 def _has_few_values(side: Variable) -> bool:

@@ -15,7 +15,7 @@ FEWEST_ROWS = 20
 SUBSAMPLE = 20_000
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class EstimatorSettings:
     """See ``mutual_information`` for what each means."""
 

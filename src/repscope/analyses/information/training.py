@@ -1,8 +1,8 @@
-"""Training a critic on every fold at once, until its held-out score stops rising."""
+"""Lower bounds from a critic: trained on every fold at once, and scored on held-out rows."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -11,10 +11,19 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.optim.adam import adam
 
-from repscope.analyses.information.bounds import CANDIDATES, Bound
-from repscope.analyses.information.critics import Critic, Weights
-from repscope.analyses.information.folds import Folds, chosen_by_others, training_rows
-from repscope.core.devices import sent
+from repscope.analyses.information.bounds import Bound, ClassifierBound, InfoNCE
+from repscope.analyses.information.critics import Critic, Weights, class_critic, pair_critic
+from repscope.analyses.information.folds import Folds, chosen_by_others, draw_folds, training_rows
+from repscope.analyses.information.raw_estimate import RawEstimate
+from repscope.analyses.information.sample import PairedSample
+from repscope.stats.counts import Classes, joint_codes
+from repscope.stats.intervals import margin_of_mean
+
+_MOST_CLASSES = 1024
+# Held-out rows are scored against up to this many candidates at a time.
+_CANDIDATES = 1024
+# Within this many nats of ln K, InfoNCE already reads more than a tenth of a nat low.
+_HEADROOM = 1.5
 
 _BATCH = 128
 _STEPS_PER_CHECK = 40
@@ -32,33 +41,68 @@ _AVERAGING = 0.05
 _PULL, _ESTABLISHED = 0.25, 0.2
 
 
-@dataclass(frozen=True, eq=False)
-class TrainedCritic:
-    """A critic with its weights. ``converged`` is false if training was cut off."""
+def linear_critics(
+    sample: PairedSample,
+    rng: np.random.Generator,
+    rows: np.ndarray | None = None,
+    frames: tuple[str, ...] = ("normal", "linear"),
+) -> tuple[list[Critic], RawEstimate]:
+    """An untrained critic in each frame, the better first, and the bound that it gives.
 
-    critic: Critic
-    weights: Weights
-    converged: bool = True
+    They are fitted to ``rows`` alone, if those are given.
+    """
+    x, y = sample.x, sample.y
+    folds = draw_folds(sample.groups, np.arange(sample.n) if rows is None else rows, rng)
+    if isinstance(y, Classes):
+        critics = [class_critic(getattr(x, frame), commonest(y), folds, rng) for frame in frames]
+    else:
+        critics = [pair_critic(getattr(x, f), getattr(y, f), folds, rng) for f in frames]
+    found = [held_out_bound([critic], best_bound(sample), sample) for critic in critics]
+    # Normal scores are safer to train on, so a later frame must win by more than luck.
+    if found[-1].value - found[0].value > found[0].margin / 8:
+        return critics[::-1], found[-1]
+    return critics, found[0]
 
-    def embed(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.critic.embed(self.weights, sent(rows, self.critic.device))
+
+def best_bound(sample: PairedSample) -> Bound:
+    """The tightest bound that has a low variance for this kind of sample."""
+    return ClassifierBound() if sample.classes else InfoNCE()
 
 
-def train(
-    start: TrainedCritic, bound: Bound, folds: Folds, rng: np.random.Generator
-) -> TrainedCritic:
+def commonest(side: Classes) -> np.ndarray:
+    """Codes with the rarest classes merged. That can only lower the information."""
+    if len(side.counts) <= _MOST_CLASSES:
+        return side.codes
+    places = np.argsort(-side.counts, kind="stable").argsort()
+    return np.minimum(places, _MOST_CLASSES - 1)[side.codes]
+
+
+def held_out_bound(critics: Sequence[Critic], bound: Bound, sample: PairedSample) -> RawEstimate:
+    """The bound under the critics' mean score. They must share their folds."""
+    terms, folds = np.concatenate(_held_out_terms(critics, bound)), critics[0].folds
+    groups = joint_codes(sample.groups[np.concatenate(folds)])
+    reading = RawEstimate(bound.name, float(terms.mean()), margin_of_mean(terms, groups))
+    limit = math.log(min(max(map(len, folds)), _CANDIDATES))
+    if not sample.classes and reading.value > max(limit - _HEADROOM, limit / 2):
+        return reading.saturated(limit)
+    if all(critic.converged for critic in critics):
+        return reading
+    return reading.as_bound(
+        unconverged=f"The critic was still improving when it stopped, at {MOST_STEPS:,} steps."
+    )
+
+
+def train(start: Critic, bound: Bound, rng: np.random.Generator) -> Critic:
     """Each fold keeps its weights from the check at which the other folds did best."""
 
     def totals(weights: Weights) -> list[float]:
-        model = TrainedCritic(start.critic, weights)
-        return [terms.sum() for terms in held_out_terms([model], bound, folds)]
+        return [terms.sum() for terms in _held_out_terms([replace(start, weights=weights)], bound)]
 
     checks, scores, stale = [start.weights], [totals(start.weights)], 0
-    ascent = _ascend(start, bound, _batches(folds, rng))
-    for weights in islice(ascent, math.ceil(MOST_STEPS / _STEPS_PER_CHECK)):
+    for weights in islice(_ascend(start, bound, rng), math.ceil(MOST_STEPS / _STEPS_PER_CHECK)):
         checks.append(weights)
         score = totals(weights)
-        gain = (sum(score) - max(map(sum, scores))) / sum(map(len, folds))
+        gain = (sum(score) - max(map(sum, scores))) / sum(map(len, start.folds))
         if not math.isfinite(gain):  # it has diverged, and an earlier check must serve
             break
         scores.append(score)
@@ -71,21 +115,22 @@ def train(
         for name in start.weights
     }
     cut_off = not stale and (len(checks) - 1) * _STEPS_PER_CHECK >= MOST_STEPS
-    return TrainedCritic(start.critic, weights, converged=not cut_off)
+    return replace(start, weights=weights, converged=not cut_off)
 
 
-def held_out_terms(models: Sequence[TrainedCritic], bound: Bound, folds: Folds) -> list[np.ndarray]:
-    """The bound's terms for each fold's held-out rows, under the models' mean score."""
+def _held_out_terms(critics: Sequence[Critic], bound: Bound) -> list[np.ndarray]:
+    """The bound's terms for each fold's held-out rows, under the critics' mean score."""
+    folds = critics[0].folds
     rows = pad_sequence([torch.from_numpy(held) for held in folds], batch_first=True)
-    us, vs = (torch.cat(side, -1) for side in zip(*(m.embed(rows) for m in models), strict=True))
+    us, vs = (torch.cat(side, -1) for side in zip(*(c.embed(rows) for c in critics), strict=True))
     found = []
-    for held, u, v in zip(folds, us / len(models), vs, strict=True):
+    for held, u, v in zip(folds, us / len(critics), vs, strict=True):
         if len(held) < 2:  # a lone row has no negatives, and so shows nothing
             found.append(u.new_zeros(1))
             continue
         # Equal parts leave no last batch of one.
         places = torch.arange(len(held), device=u.device)
-        parts = places.tensor_split(math.ceil(len(held) / CANDIDATES))
+        parts = places.tensor_split(math.ceil(len(held) / _CANDIDATES))
         found.append(torch.cat([bound.terms(u[p], v[p]) for p in parts]))
     terms = torch.cat(found).cpu().double()
     return [part.numpy() for part in terms.split([len(part) for part in found])]
@@ -101,9 +146,7 @@ def _batches(folds: Folds, rng: np.random.Generator) -> Iterator[torch.Tensor]:
         yield from torch.from_numpy(epoch).split(size, 1)
 
 
-def _ascend(
-    start: TrainedCritic, bound: Bound, batches: Iterator[torch.Tensor]
-) -> Iterator[Weights]:
+def _ascend(start: Critic, bound: Bound, rng: np.random.Generator) -> Iterator[Weights]:
     """At each check, a running mean of Adam's weights: it is steadier to score than the last step.
 
     ``torch.optim.Adam`` imports the compiler, which takes longer than training most critics. Its
@@ -111,10 +154,10 @@ def _ascend(
     """
     weights = {name: value.clone().requires_grad_() for name, value in start.weights.items()}
     means = {name: value.clone() for name, value in start.weights.items()}
-    learner, values = TrainedCritic(start.critic, weights), [w.detach() for w in weights.values()]
+    learner, values = replace(start, weights=weights), [w.detach() for w in weights.values()]
     first, second = ([torch.zeros_like(value) for value in values] for _ in range(2))
     steps = [value.new_zeros(()) for value in values]
-    for step, rows in enumerate(batches, 1):
+    for step, rows in enumerate(_batches(start.folds, rng), 1):
         with torch.enable_grad():
             objective = bound.objective(*learner.embed(rows))
         grads = [g.contiguous() for g in torch.autograd.grad(objective, list(weights.values()))]

@@ -182,7 +182,12 @@ def as_variable(
         counts = table.shape[1] == 1 and table.dtypes.iloc[0].kind in "biu"
         if discrete or (discrete is None and (counts or len(text) == table.shape[1])):
             return as_classes(table, name)
-        value = table if discrete is False or not text else _with_indicators(table, text, name)
+        value = table
+        if text and discrete is not False:  # each word gets a column of 0s and 1s
+            words = sum(table[key].nunique() for key in text)
+            what = f"A column for each of the {words:,} classes in {name}"
+            memory.require(64 * len(table) * words, what, "Leave out columns that name the rows.")
+            value = pd.get_dummies(table, columns=text, dtype=float)
     matrix = as_matrix(value, name)
     if discrete or (discrete is None and matrix.shape[1] == 1 and not matrix.is_floating_point()):
         return as_classes(matrix, name)
@@ -209,11 +214,3 @@ def _scores_on_gpu(values: np.ndarray, orders: np.ndarray, gpu: torch.device) ->
         ranked = order.gather(1, scores[part].gather(1, order).argsort(stable=True))
         scores[part].scatter_(1, ranked, quantiles.expand_as(ranked))
     return scores.T.cpu().numpy()
-
-
-def _with_indicators(table: pd.DataFrame, text: list[Any], name: str) -> pd.DataFrame:
-    """A table of numbers and text, with a column of 0s and 1s for each word."""
-    words = sum(table[key].nunique() for key in text)
-    what = f"A column for each of the {words:,} classes in {name}"
-    memory.require(64 * len(table) * words, what, "Leave out columns that name the rows.")
-    return pd.get_dummies(table, columns=text, dtype=float)
