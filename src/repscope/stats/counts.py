@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
 from scipy.special import xlogy
 
@@ -110,6 +111,11 @@ def joint_codes(*columns: Any) -> np.ndarray:
         more, distinct = pd.factorize(column)
         codes = pd.factorize(codes * len(distinct) + more)[0]
     return codes
+
+
+def indicators(codes: np.ndarray) -> "scipy.sparse.csr_array":
+    """A sparse one-hot row for each code: ``values @`` it sums the columns that share a code."""
+    return scipy.sparse.csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))
 
 
 def count_distinct(values: np.ndarray, by: np.ndarray) -> np.ndarray:

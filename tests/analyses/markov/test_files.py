@@ -69,6 +69,7 @@ def test_arrays_are_read_and_never_written_over(tmp_path):
         ("0\n" + "1\n2\n" * 4, {}),
         (",0\n0,5\n1,6\n2,5\n3,6\n4,5\n", {}),
         ("state\na\nb\na\n" * 2, {}),
+        (",0\n0,5\n1,6\n2,5\n3,\n4,5\n5,6\n", {}),
         ("state,x\na,1\nb,2\na,3\n" * 2, {}),
         ("a\nb\na\nb\na\n\na\nb\na\n", {}),
         ("run,state\n1,a\n1,b\n1,a\n2,a\n2,b\n2,a\n2,b\n", {}),

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from operator import length_hint
 from typing import Any
 
@@ -19,7 +20,8 @@ from repscope.data.arrays import as_tensor
 _SUM_TOLERANCE = 1e-5
 # However many entries were rounded, a row that misses by more has lost too much to repair.
 _MOST_ROUNDING = 0.05
-_DIGITS = range(2, 6)
+
+States = Sequence[Hashable]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,19 +61,11 @@ def from_array(value: Any, kind: str) -> Chain:
     if isinstance(value, pd.DataFrame):
         return _from_frame(value, kind)
     weights, eps = _numbers(value)
-    _check_square(*weights.shape)
     return _checked(weights, range(weights.shape[0]), kind, eps)
 
 
-def from_edges(
-    sources: Sequence[Hashable],
-    targets: Sequence[Hashable],
-    weights: Any,
-    kind: str,
-    states: Sequence[Hashable] | None = None,
-) -> Chain:
+def from_edges(sources: States, targets: States, weights: Any, kind: str, states: States) -> Chain:
     """The weights of an edge that is listed several times add up."""
-    states = in_order({*sources, *targets}) if states is None else states
     place = {state: index for index, state in enumerate(states)}
     ends = [np.array([place[state] for state in side], int) for side in (sources, targets)]
     values = as_tensor(weights, "The edges' weight").double().numpy().ravel()
@@ -90,8 +84,11 @@ def in_order(states: Any) -> list[Any]:
 
 def _from_frame(frame: pd.DataFrame, kind: str) -> Chain:
     """Rows and columns are matched by name wherever both have the same names."""
-    if frame.shape[1] > 1 and _starts_with_names(frame):
-        frame = frame.set_index(frame.columns[0])
+    if frame.shape[1] > 1:
+        # The first column may be an index that was saved and read back as data.
+        first, header = frame.iloc[:, 0], list(map(str, frame.columns[1:]))
+        if not pd.api.types.is_numeric_dtype(first) or list(map(str, first)) == header:
+            frame = frame.set_index(frame.columns[0])
     weights, eps = _numbers(frame)
     rows, columns = list(frame.index), list(frame.columns)
     keys = _keys(rows, columns)
@@ -100,36 +97,24 @@ def _from_frame(frame: pd.DataFrame, kind: str) -> Chain:
             twice = names[own.duplicated().argmax()]
             raise InputError(f"More than one {side} is named {twice!r}. Give each state one.")
     unnamed = [isinstance(axis, pd.RangeIndex) for axis in frame.axes]
+    extra = ~keys[1].isin(keys[0])
     if set(keys[0]) != set(keys[1]):
-        if any(unnamed) or not keys[0].isin(keys[1]).any():
-            _check_square(*weights.shape)
+        if any(unnamed) or extra.all():
             return _checked(weights, columns if unnamed[0] else rows, kind, eps)
-        odd = [
-            name
-            for names, own, other in ((rows, *keys), (columns, *keys[::-1]))
-            for name, key in zip(names, own, strict=True)
-            if key not in other
-        ]
         # A cross-tabulation has no row for a state that is never left, so only a matrix must match.
         if kind == "matrix":
+            odd = [*compress(rows, ~keys[0].isin(keys[1])), *compress(columns, extra)]
             raise InputError(
                 f"A transition matrix needs a row and a column for each state, and has only one "
                 f"for {listing(odd)}. Check the spelling, and remove any totals."
             )
-    if any(key.casefold() in ("all", "sum", "total", "totals") for key in (k[-1] for k in keys)):
-        _check_no_totals(weights.toarray())
-    known = keys[0].append(keys[1][~keys[1].isin(keys[0])])
-    states = [*rows, *(c for c, key in zip(columns, keys[1], strict=True) if key not in keys[0])]
+    if any(side[-1].casefold() in ("all", "sum", "total", "totals") for side in keys):
+        values = weights.toarray()
+        if any(np.allclose(side[:-1].sum(0), side[-1]) for side in (values, values.T)):
+            raise InputError("The last row or column holds totals, and is not a state. Remove it.")
+    known, states = keys[0].append(keys[1][extra]), [*rows, *compress(columns, extra)]
     places = (weights.row, known.get_indexer(keys[1])[weights.col])
     return _checked(sparse.coo_array((weights.data, places), (len(known),) * 2), states, kind, eps)
-
-
-def _starts_with_names(frame: pd.DataFrame) -> bool:
-    """Whether the first column is an index that was saved and read back as data."""
-    first = frame.iloc[:, 0]
-    if not pd.api.types.is_numeric_dtype(first):
-        return True
-    return list(map(str, first)) == list(map(str, frame.columns[1:]))
 
 
 def _keys(*sides: list[Hashable]) -> list[pd.Index]:
@@ -137,11 +122,6 @@ def _keys(*sides: list[Hashable]) -> list[pd.Index]:
     exact = [pd.Index([str(name).strip() for name in side]) for side in sides]
     folded = [keys.str.casefold() for keys in exact]
     return exact if any(keys.has_duplicates for keys in folded) else folded
-
-
-def _check_no_totals(values: np.ndarray) -> None:
-    if any(np.allclose(side[:-1].sum(0), side[-1]) for side in (values, values.T)):
-        raise InputError("The last row or column holds totals, and is not a state. Remove it.")
 
 
 def _numbers(value: Any) -> tuple[sparse.coo_array, float]:
@@ -167,18 +147,14 @@ def _numbers(value: Any) -> tuple[sparse.coo_array, float]:
     return sparse.coo_array(tensor.cpu().double().numpy()), eps
 
 
-def _check_square(rows: int, columns: int) -> None:
+def _checked(cells: sparse.coo_array, states: States, kind: str, eps: float = 0.0) -> Chain:
+    rows, columns = cells.shape
     if rows != columns:
         raise InputError(
             f"The matrix has {counted(rows, 'row')} and {counted(columns, 'column')}, and must be "
             "square, with one of each for every state. If these are observed states, set kind to "
             "'sequence'."
         )
-
-
-def _checked(
-    cells: sparse.coo_array, states: Sequence[Hashable], kind: str, eps: float = 0.0
-) -> Chain:
     noun = {"matrix": "probability", "weights": "weight", "counts": "count"}[kind]
     faults = {
         f"NaN or infinite. Give a number for each {noun}": ~np.isfinite(cells.data),
@@ -199,13 +175,13 @@ def _checked(
         weights.data /= weights.data.max()  # or a row's total could overflow
     chain = Chain(weights, tuple(states), kind)
     if kind == "matrix":
-        return chain.noting(*_check_sums(chain, max(eps, _SUM_TOLERANCE)))
+        return _check_sums(chain, max(eps, _SUM_TOLERANCE))
     if not weights.nnz:
         raise InputError(f"Every {noun} is 0, so no state leads anywhere. Give at least one step.")
     return chain
 
 
-def _check_sums(chain: Chain, eps: float) -> list[str]:
+def _check_sums(chain: Chain, eps: float) -> Chain:
     """Refuse rows that do not sum to 1, and say so where rounding explains the miss."""
     misses, weights = chain.totals - 1, chain.weights
     off = np.flatnonzero(np.abs(misses) > eps)
@@ -218,11 +194,11 @@ def _check_sums(chain: Chain, eps: float) -> list[str]:
                 f"which is beyond rounding. {_way_out(chain, row)}"
             )
     if not len(off):
-        return []
-    return [
+        return chain
+    return chain.noting(
         f"{counted(len(off), 'row')} missed a sum of 1 by up to {np.abs(misses).max():.2g}, as "
         "rounded numbers do. Each row was divided by its sum."
-    ]
+    )
 
 
 def _rounding(entries: np.ndarray, zeros: int) -> float:
@@ -231,11 +207,10 @@ def _rounding(entries: np.ndarray, zeros: int) -> float:
         return 0.0
     magnitudes = 10 ** np.ceil(np.log10(np.clip(entries, 1e-30, 1)))
     most = 0.0
-    for digits in _DIGITS:
+    for digits in range(2, 6):
         for last_places in (np.full(len(entries), 10.0**-digits), magnitudes * 10.0**-digits):
-            if np.allclose(
-                np.round(entries / last_places) * last_places, entries, rtol=2e-7, atol=0
-            ):
+            typed = np.round(entries / last_places) * last_places
+            if np.allclose(typed, entries, rtol=2e-7, atol=0):
                 # A 0 may be a small number rounded down, though most are truly 0.
                 most = max(most, (last_places.sum() + last_places.min() * zeros**0.5) / 2)
     return min(most, _MOST_ROUNDING)

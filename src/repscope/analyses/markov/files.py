@@ -2,21 +2,18 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from repscope.analyses.markov.graphs import ENDS, end_columns
-from repscope.analyses.markov.sequences import (
-    STATE_COLUMNS,
-    TIME_COLUMNS,
-    TRAJECTORY_COLUMNS,
-    state_columns,
-)
+from repscope.analyses.markov.sequences import ORDERING, STATE_COLUMNS, state_columns
 from repscope.core.errors import InputError, counted
 from repscope.core.text import column_key, natural_key
 from repscope.data.loading import is_array_file, read_arrays
@@ -27,22 +24,15 @@ from repscope.data.tables.rows import split_rows
 from repscope.data.tables.text import DecodedText, read_text
 from repscope.data.timeseries.steps import skips_lines
 
-_ORDERING = (*TIME_COLUMNS, *TRAJECTORY_COLUMNS)
 # A line's number, and what it holds.
 Cells = tuple[int, list[str]]
-
-
-class Content(NamedTuple):
-    """An array or a table, and the kind that the file's layout shows it to be."""
-
-    value: Any
-    kind: str
-    notes: tuple[str, ...] = ()
+# An array or a table, the kind that the file's layout shows it to be, and notes.
+Content = tuple[Any, str, Sequence[str]]
 
 
 def read_system(path: Path, kind: str, column: Names, trajectory: Any) -> Content:
     if is_array_file(path) and path.suffix.lower() not in (".csv", ".tsv"):
-        return Content(_only_array(path), kind)
+        return _only_array(path), kind, ()
     file = read_text(path)
     file = file._replace(content=unicodedata.normalize("NFC", file.content))
     if kind == "sequence":
@@ -55,16 +45,16 @@ def read_system(path: Path, kind: str, column: Names, trajectory: Any) -> Conten
     if any(map(end_columns, dialect.grid(written[:SNIFFED]))):
         return _edges(from_rows(file, written, dialect, {n for pair in ENDS for n in pair}), kind)
     rows = _trimmed(list(zip((row.line for row in written), dialect.grid(written), strict=True)))
-    if (square := _matrix(rows, file)) is not None:
-        return square if kind == "auto" else square._replace(kind=kind)
+    if square := _matrix(rows, file, "matrix" if kind == "auto" else kind):
+        return square
     width, last = max(len(cells) for _, cells in rows), rows[-1][1]
     if kind in ("weights", "counts") and width in (2, 3) and _is_bare_edge_list(rows):
         names = ["source", "target", "weight"][:width]
         return _edges(from_rows(file, written[-len(rows) :], dialect, names=names), kind)
     if kind == "auto" and (len(rows) > width + 1 or (len(rows) == 1 and len(set(last)) < width)):
-        steps = _sequence(file, column, trajectory)
-        if isinstance(steps.value, list) or len(state_columns(steps.value)) <= 1:
-            return steps
+        steps, kind, notes = _sequence(file, column, trajectory)
+        if isinstance(steps, list) or len(state_columns(steps)) <= 1:
+            return steps, kind, notes
     raise InputError(
         f"{path} has {counted(len(rows), 'row')} of {counted(width, 'cell')}, which is no square "
         "matrix, with or without the states' names. For a sequence, name its column; for an edge "
@@ -97,11 +87,11 @@ def _is_title(cells: list[str]) -> bool:
     return len(words) == 1 and _number(words[0]) is None
 
 
-def _matrix(rows: list[Cells], file: DecodedText) -> Content | None:
+def _matrix(rows: list[Cells], file: DecodedText, kind: str) -> Content | None:
     """The square in these rows, if there is one. Its shape tells which names are there."""
     width = len(rows[-1][1])
     # Words above a full square, or above its header, are a title of several cells.
-    while len(rows) > width > 1 and len(rows[0][1]) != width and _is_text(rows[0][1]):
+    while len(rows) > width > 1 and len(rows[0][1]) != width and not _all_numbers(rows[0][1][:1]):
         rows = rows[1:]
     grid = [cells for _, cells in rows]
     if len(grid) == width == len(grid[0]) + 1:
@@ -129,9 +119,8 @@ def _matrix(rows: list[Cells], file: DecodedText) -> Content | None:
     if not any(map(_all_numbers, body)):
         return None
     values = _values(body, [line for line, _ in rows[header:]], file.path)
-    table = pd.DataFrame(
-        values, _names(side[header:]) if index else None, _names(top[index:]) if header else None
-    )
+    columns = _names(top[index:]) if header else None
+    table = pd.DataFrame(values, _names(side[header:]) if index else None, columns)
     notes = list(file.notes)
     if header != index and _all_numbers(top if header else side):
         notes.append(
@@ -140,11 +129,7 @@ def _matrix(rows: list[Cells], file: DecodedText) -> Content | None:
         )
     if blanks := sum(cells.count("") for cells in body):
         notes.append(f"In {file.path.name}, 0 was read for {counted(blanks, 'empty cell')}.")
-    return Content(table, "matrix", tuple(notes))
-
-
-def _is_text(cells: list[str]) -> bool:
-    return bool(cells[0]) and _number(cells[0]) is None
+    return table, kind, notes
 
 
 def _are_names(cells: list[str]) -> bool:
@@ -173,10 +158,8 @@ def _number(cell: str) -> float | None:
 
 
 def _values(body: list[list[str]], lines: list[int], path: Path) -> np.ndarray:
-    try:
+    with suppress(ValueError):
         return np.array(body, dtype=float)
-    except ValueError:
-        pass
     values = np.zeros((len(body), len(body[0])))
     sure_comma = any(re.match(r"0,|\d+,(\d\d?|\d{4,})$", cell) for row in body for cell in row)
     for row, (line, cells) in enumerate(zip(lines, body, strict=True)):
@@ -207,26 +190,24 @@ def _edges(table: Table, kind: str) -> Content:
     # Both ends name the same nodes, so they are numbers together or text together.
     if not all(pd.api.types.is_integer_dtype(edges[end]) for end in ends):
         edges[ends] = table.read(ends, text=ends)
-    return Content(edges, kind, table.notes)
+    return edges, kind, table.notes
 
 
 def _sequence(file: DecodedText, column: Names, trajectory: Any) -> Content:
     named = [name for name in (*as_names(column), trajectory) if isinstance(name, str)]
     words = re.split(r"[,;\s]+", file.content.strip())
     if "\n" not in file.content.strip() and len(words) > 2:
-        return Content(_names(words), "sequence", file.notes)
+        return _names(words), "sequence", file.notes
     first, _, rest = file.content.partition("\n")
     if first == ",0" or (first == "0" and "0" not in rest.split()):
         file = file._replace(content=f"{first[:-1]}state\n{rest}")  # pandas' name for a bare column
-    table = open_table(file, [*STATE_COLUMNS, *_ORDERING, *named])
+    table = open_table(file, [*STATE_COLUMNS, *ORDERING, *named])
     name, *others = table.names
-    if (
-        not others
-        and (repeats := table.read([name], text=[name])[name].map(column_key) == name).any()
-    ):
+    cells = pd.Series(dtype=str) if others else table.read([name], text=[name])[name].dropna()
+    if len(repeats := cells.index[cells.map(column_key) == name]):
         lines = file.content.split("\n")
         if name in (*STATE_COLUMNS, *map(column_key, named)):  # files that were joined
-            for line in repeats.index[repeats]:
+            for line in repeats:
                 lines[line - 1] = ""
         else:  # what looked like a header is the first state
             lines.insert(0, "state")
@@ -234,6 +215,6 @@ def _sequence(file: DecodedText, column: Names, trajectory: Any) -> Content:
     steps = table.read(table.names, labels=table.names)
     # Where no column keeps order, a blank line or a repeated header may end a trajectory.
     gaps = steps.index[1:][skips_lines(steps.index)] - 1
-    if len(gaps) and trajectory is None and not steps.columns.isin(_ORDERING).any():
+    if len(gaps) and trajectory is None and not steps.columns.isin(ORDERING).any():
         steps = steps.astype(object).reindex(steps.index.union(gaps))
-    return Content(steps, "sequence", table.notes)
+    return steps, "sequence", table.notes

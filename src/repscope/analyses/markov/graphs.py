@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from repscope.analyses.markov.chain import Chain, from_edges
-from repscope.analyses.markov.sequences import TIME_COLUMNS, TRAJECTORY_COLUMNS
+from repscope.analyses.markov.chain import Chain, from_edges, in_order
+from repscope.analyses.markov.sequences import ORDERING
 from repscope.core.errors import InputError, listing
 from repscope.core.text import column_key
 
@@ -21,14 +21,9 @@ ENDS = (
 )
 # What an edge's number is, by its column's name. Any other name must prove to be probabilities.
 _VALUES = {
-    "probability": "matrix",
-    "prob": "matrix",
-    "p": "matrix",
-    "count": "counts",
-    "counts": "counts",
-    "n": "counts",
-    "weight": "weights",
-    "weights": "weights",
+    **dict.fromkeys(("probability", "prob", "p"), "matrix"),
+    **dict.fromkeys(("count", "counts", "n"), "counts"),
+    **dict.fromkeys(("weight", "weights"), "weights"),
 }
 
 
@@ -47,7 +42,7 @@ def from_edge_table(table: pd.DataFrame, kind: str) -> Chain:
         both = table["type"].astype(str).str.lower().eq("undirected")
         back = table[both & table[ends[0]].ne(table[ends[1]])]
         table = pd.concat([table, back.rename(columns={ends[0]: ends[1], ends[1]: ends[0]})])
-    others = table.drop(columns=[*ends, *TRAJECTORY_COLUMNS, *TIME_COLUMNS], errors="ignore")
+    others = table.drop(columns=[*ends, *ORDERING], errors="ignore")
     numeric = list(others.select_dtypes("number"))
     values = [name for name in _VALUES if name in table][:1] or numeric
     if len(values) > 1:
@@ -58,12 +53,9 @@ def from_edge_table(table: pd.DataFrame, kind: str) -> Chain:
         # A graph lists each edge once; a log of observed steps repeats them.
         weights = np.ones(len(table))
         implied = "counts" if table.duplicated(ends).any() else "weights"
-    chain = from_edges(
-        table[ends[0]].tolist(),
-        table[ends[1]].tolist(),
-        weights,
-        kind if kind != "auto" else implied,
-    )
+    sources, targets = (table[end].tolist() for end in ends)
+    states = in_order({*sources, *targets})
+    chain = from_edges(sources, targets, weights, implied if kind == "auto" else kind, states)
     if chain.kind == "weights" and not sparse.triu(chain.weights * chain.weights.T, 1).nnz:
         return chain.noting(
             "Each edge was read as leading one way. For an undirected graph, list it both ways."
@@ -79,10 +71,6 @@ def from_rows(rows: Mapping[Any, Any], kind: str) -> Chain:
     return from_edges(sources, targets, weights, kind, list(dict.fromkeys([*rows, *targets])))
 
 
-def is_graph(value: Any) -> bool:
-    return all(hasattr(value, name) for name in ("is_directed", "nodes", "edges"))
-
-
 def from_graph(graph: Any, kind: str) -> Chain:
     edges = list(graph.edges(data="weight", default=1.0))
     if not graph.is_directed():
@@ -90,6 +78,4 @@ def from_graph(graph: Any, kind: str) -> Chain:
     if not edges:
         raise InputError("The graph has no edges, so no state leads anywhere. Add some.")
     sources, targets, weights = zip(*edges, strict=True)
-    return from_edges(
-        sources, targets, weights, "weights" if kind == "auto" else kind, list(graph.nodes)
-    )
+    return from_edges(sources, targets, weights, kind, list(graph.nodes))

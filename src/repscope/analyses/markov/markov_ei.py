@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -94,39 +94,38 @@ def markov_ei(
             return Steps(chain, groups).scale(corrected=correction != "none")
         return exact_scale(chain, groups)
 
-    apart = Grouping.apart(chain.states)
-    found: dict[str, Any] = {"micro": measure(apart)}
+    groups = apart = Grouping.apart(chain.states)
+    scale = micro = measure(apart)
+    found: dict[str, Any] = {"micro": micro, "sampled": chain.sampled}
     meta: dict[str, Any] = {"source": path.name} if path else {}
     meta |= {"kind": chain.kind, "states": len(chain.states), "unit": "bits"}
-    notes = [*chain.notes, *_lookalikes(chain), *_dead_ends(chain)]
+    notes, interval = [*chain.notes, *_notes_on_states(chain)], None
     if chain.sampled:
         meta |= {"n": int(chain.totals.sum()), "row_unit": "transition", "correction": correction}
     if isinstance(grouping, str):
-        groups, outcome = _search(chain, np.random.default_rng(seed), notes)
-        found |= outcome
-        meta |= {"search": outcome["search"], "ceiling": outcome.get("ceiling"), "seed": seed}
+        rng = np.random.default_rng(seed)
+        best, search, ceiling = best_grouping(chain, rng)
+        found |= {"search": search, "ceiling": None if chain.sampled else ceiling}
+        meta |= {"search": search, "ceiling": found["ceiling"], "seed": seed}
+        if len(best.names) < len(chain.states):
+            interval = _confirmed_gain(chain, best, rng, notes) if chain.sampled else None
+            groups = best if interval or not chain.sampled else apart
     elif grouping is not None:
         groups = as_grouping(grouping, chain.states)
         if chain.sampled:
-            found["emergence_interval"] = gain_interval(Steps(chain, apart), Steps(chain, groups))
+            interval = gain_interval(Steps(chain, apart), Steps(chain, groups))
     if grouping is not None:
-        unchanged = isinstance(grouping, str) and len(groups.names) == len(chain.states)
-        groups = apart if unchanged else groups
-        found["macro"] = found["micro"] if unchanged else measure(groups)
-        found["grouping"] = [groups.names[code] for code in groups.codes]
-        meta["grouping"] = dict(zip(map(str, chain.states), found["grouping"], strict=True))
-        meta["emergence_interval"] = found.get("emergence_interval")
+        scale = micro if groups is apart else measure(groups)
+        labels = [groups.names[code] for code in groups.codes]
+        found |= {"macro": scale, "grouping": labels, "emergence_interval": interval}
+        meta["grouping"] = dict(zip(map(str, chain.states), labels, strict=True))
+        meta["emergence_interval"] = interval
     if chain.sampled and correction == "none":
         notes.append("This is the EI of the frequencies. That of the system lies from low to high.")
-    if found["micro"].lower_bound:
+    if micro.lower_bound:
         notes.append(_too_few(chain))
-    return MarkovEI(
-        **found,
-        sampled=chain.sampled,
-        meta=meta,
-        notes=tuple(notes),
-        sources=(path.absolute(),) if path else (),
-    )
+    sources = (path.absolute(),) if path else ()
+    return MarkovEI(**vars(scale), **found, meta=meta, notes=tuple(notes), sources=sources)
 
 
 def _open(value: Any, kind: str, column: Names, trajectory: Any) -> Chain:
@@ -135,13 +134,13 @@ def _open(value: Any, kind: str, column: Names, trajectory: Any) -> Chain:
             raise InputError(f"column and trajectory describe a sequence, and kind is {kind!r}.")
         kind = "sequence"
     if isinstance(value, Path):
-        content = read_system(value, kind, column, trajectory)
-        return _open(content.value, content.kind, column, trajectory).noting(*content.notes)
+        content, kind, notes = read_system(value, kind, column, trajectory)
+        return _open(content, kind, column, trajectory).noting(*notes)
     if kind != "sequence":
         if isinstance(value, Mapping):
             return graphs.from_rows(value, "matrix" if kind == "auto" else kind)
-        if graphs.is_graph(value):
-            return graphs.from_graph(value, kind)
+        if all(hasattr(value, name) for name in ("is_directed", "nodes", "edges")):
+            return graphs.from_graph(value, "weights" if kind == "auto" else kind)
         if isinstance(value, pd.DataFrame) and graphs.end_columns(value):
             return graphs.from_edge_table(value, kind)
         if kind != "auto" or not _is_sequence(value):
@@ -152,8 +151,7 @@ def _open(value: Any, kind: str, column: Names, trajectory: Any) -> Chain:
 def _is_sequence(value: Any) -> bool:
     """Only what cannot be a faulty matrix: one axis, text, or a long table of one state column."""
     if isinstance(value, pd.DataFrame):
-        long = len(value) > value.shape[1] + 1
-        return long and len(state_columns(value)) <= 1
+        return len(value) > value.shape[1] + 1 and len(state_columns(value)) <= 1
     if isinstance(value, list | tuple):
         first: Any = value[0] if value else None
         nested = isinstance(first, list | tuple) or getattr(first, "ndim", 0) > 0
@@ -161,52 +159,38 @@ def _is_sequence(value: Any) -> bool:
     return getattr(value, "ndim", 1) == 1
 
 
-def _search(
-    chain: Chain, rng: np.random.Generator, notes: list[str]
-) -> tuple[Grouping, dict[str, Any]]:
+def _confirmed_gain(
+    chain: Chain, groups: Grouping, rng: np.random.Generator, notes: list[str]
+) -> tuple[float, float] | None:
     """Among many groupings, some fit a sample's noise. So a gain must recur on held-out steps."""
-    found = best_grouping(chain, rng)
-    outcome: dict[str, Any] = {"search": "exact" if found.exact else "heuristic"}
-    if not chain.sampled:
-        return found.grouping, outcome | {"ceiling": found.ceiling}
-    apart, count = Grouping.apart(chain.states), len(found.grouping.names)
-    if count == len(chain.states):
-        return apart, outcome
-    first, second = halves(chain, rng)
-    trial = best_grouping(first, rng, chain.totals > 0).grouping
+    apart, (first, second) = Grouping.apart(chain.states), halves(chain, rng)
+    trial, _, _ = best_grouping(first, rng, chain.totals > 0)
     held_out = Steps(second, apart), Steps(second, trial)
-    low, high = gain_interval(Steps(chain, apart), Steps(chain, found.grouping))
-    if low <= 0 or gain_interval(*held_out, _CONFIRMED)[0] <= 0:
-        notes.append(
-            f"A grouping into {counted(count, 'state')} scores higher on these steps, but the gain "
-            "could be sampling noise: it was not confirmed on steps held out from the search. "
-            "More steps may show emergence."
-        )
-        return apart, outcome
-    interval = min(low, gain_interval(*held_out)[0]), high
-    return found.grouping, outcome | {"emergence_interval": interval}
+    low, high = gain_interval(Steps(chain, apart), Steps(chain, groups))
+    if low > 0 and gain_interval(*held_out, _CONFIRMED)[0] > 0:
+        return min(low, gain_interval(*held_out)[0]), high
+    notes.append(
+        f"A grouping into {counted(len(groups.names), 'state')} scores higher on these steps, but "
+        "the gain could be sampling noise: it was not confirmed on steps held out from the search. "
+        "More steps may show emergence."
+    )
+    return None
 
 
-def _lookalikes(chain: Chain) -> list[str]:
-    """Case can tell real states apart, as with alleles, so these are named and not merged."""
+def _notes_on_states(chain: Chain) -> Iterator[str]:
+    # Case can tell real states apart, as with alleles, so lookalikes are named and not merged.
     spellings = defaultdict(list)
     for state in chain.states:
         if isinstance(state, str):
             spellings[unicodedata.normalize("NFKC", state).casefold().strip(" .")].append(state)
     if alike := [state for group in spellings.values() if len(group) > 1 for state in group]:
-        return [f"These count as separate states: {listing(alike, 6)}. Spell any slip as its twin."]
-    return []
-
-
-def _dead_ends(chain: Chain) -> list[str]:
-    ends = [chain.states[index] for index in np.flatnonzero(chain.totals == 0)]
-    if not ends:
-        return []
-    return [
-        f"Nothing shows what follows {listing(ends)}, so EI is over interventions on the other "
-        f"{counted(len(chain.states) - len(ends), 'state')}. A state that stays put needs a step "
-        "to itself."
-    ]
+        yield f"These count as separate states: {listing(alike, 6)}. Spell any slip as its twin."
+    if ends := [chain.states[index] for index in np.flatnonzero(chain.totals == 0)]:
+        yield (
+            f"Nothing shows what follows {listing(ends)}, so EI is over interventions on the other "
+            f"{counted(len(chain.states) - len(ends), 'state')}. A state that stays put needs a "
+            "step to itself."
+        )
 
 
 def _too_few(chain: Chain) -> str:

@@ -4,6 +4,7 @@
 further ones are dead ends, which stay apart: joining outcomes never adds information.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ _FEWEST_TARGETS = 4
 _OVERHEAD = 10_000
 # A dense product beats a sparse one up to about this many groups.
 _DENSE_GROUPS = 48
+
+# For each part: its flow to each group, from each group, and to itself.
+_Flows = Sequence[np.ndarray]
 
 
 class Moves(NamedTuple):
@@ -42,15 +46,18 @@ class Grouped:
         self.labels = np.unique(labels, return_inverse=True)[1]
         self.count = int(self.labels.max()) + 1
         self.sizes = np.bincount(self.labels, minlength=self.count + 1)
-        self._members = self._membership()
+        if self.count <= _DENSE_GROUPS:
+            self._members: Any = (np.arange(self.count + 1)[:, None] == self.labels).astype(float)
+        else:
+            cells = np.ones(len(labels)), (self.labels, np.arange(len(labels)))
+            self._members = sparse.csr_array(cells, (self.count + 1, len(labels)))
         self._arriving = self._members @ rows
         self._flows = self._by_group(self._arriving)
         self._matrix = self._flows / np.maximum(self.sizes, 1)[:, None]
         self._entropies = entropies(self._matrix)
         self._totals = self._matrix.sum(0)
-        self.value = float(
-            entropies(self._totals / self.count) - self._entropies.sum() / self.count
-        )
+        self._noise = self._entropies.sum()
+        self.value = float(entropies(self._totals / self.count) - self._noise / self.count)
 
     @property
     def cost(self) -> int:
@@ -60,22 +67,13 @@ class Grouped:
 
     def state_moves(self, rng: np.random.Generator) -> Moves:
         n = len(self.rows)
-        leaving, arriving = self._by_group(self.rows), self._arriving[:, :n].T
-        return self._best(
-            leaving, arriving, self.rows.diagonal(), np.ones(n, int), self.labels, rng
-        )
+        flows = self._by_group(self.rows), self._arriving[:, :n].T, self.rows.diagonal()
+        return self._best(flows, np.ones(n, int), self.labels, rng)
 
     def mergers(self, rng: np.random.Generator) -> Moves:
-        k, flows = self.count, self._flows
-        return self._best(
-            flows[:k], flows[:, :k].T, flows.diagonal()[:k], self.sizes[:k], np.arange(k), rng
-        )
-
-    def _membership(self) -> Any:
-        n = len(self.labels)
-        if self.count <= _DENSE_GROUPS:
-            return (np.arange(self.count + 1)[:, None] == self.labels).astype(float)
-        return sparse.csr_array((np.ones(n), (self.labels, np.arange(n))), (self.count + 1, n))
+        k = self.count
+        flows = self._flows[:k], self._flows[:, :k].T, self._flows.diagonal()[:k]
+        return self._best(flows, self.sizes[:k], np.arange(k), rng)
 
     def _by_group(self, flows: np.ndarray) -> np.ndarray:
         n = len(self.rows)
@@ -90,15 +88,10 @@ class Grouped:
         return min(self.count + 1, max(_FEWEST_TARGETS + 3, _ROUND // parts // len(self._totals)))
 
     def _best(
-        self,
-        leaving: np.ndarray,
-        arriving: np.ndarray,
-        staying: np.ndarray,
-        sizes: np.ndarray,
-        sources: np.ndarray,
-        rng: np.random.Generator,
+        self, flows: _Flows, sizes: np.ndarray, sources: np.ndarray, rng: np.random.Generator
     ) -> Moves:
-        """The best move of each part, given its flow to each group, from each, and to itself."""
+        """The best move of each part, which has ``sizes`` states and is in ``sources`` now."""
+        leaving, arriving, _ = flows
         parts, breadth = len(sources), self._breadth(len(sources))
         if breadth > self.count:
             targets = np.tile(np.arange(breadth), (parts, 1))
@@ -122,29 +115,22 @@ class Grouped:
         for start in range(0, len(real), step):
             at = real[start : start + step]
             p, a, b = part[at], sources[part[at]], flat[at]
-            change, totals, count = self._after(
-                leaving[p], arriving[p], staying[p], sizes[p], a, b, columns
-            )
-            noise = self._entropies.sum() + change - column_entropies[a] - column_entropies[b]
+            change, totals = self._after([flow[p] for flow in flows], sizes[p], a, b, columns)
+            count = self.count - alone[at] + (self.sizes[b] == 0)
+            noise = self._noise + change - column_entropies[a] - column_entropies[b]
             values[at] = (entropies(totals) - noise) / count + np.log(count)
         best = values.reshape(parts, breadth).argmax(1) + breadth * np.arange(parts)
         return Moves(sources, flat[best], values[best])
 
     def _after(
-        self,
-        leaving: np.ndarray,
-        arriving: np.ndarray,
-        staying: np.ndarray,
-        size: np.ndarray,
-        a: np.ndarray,
-        b: np.ndarray,
-        columns: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        self, flows: _Flows, size: np.ndarray, a: np.ndarray, b: np.ndarray, columns: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Moving a part from group a to b changes two rows and two columns, and nothing else.
 
-        Returns the entropy of those as they become, less that of the two rows as they were; the
-        sum of all rows; and the number of groups.
+        Returns the entropy of those as they become, less that of the two rows as they were; and
+        the sum of all rows.
         """
+        leaving, arriving, staying = flows
         each = np.arange(len(a))
         change = -self._entropies[a] - self._entropies[b]
         totals = self._totals - self._matrix[a] - self._matrix[b]
@@ -162,4 +148,4 @@ class Grouped:
         shifted = shift.sum(1)
         totals[each, a] -= shifted
         totals[each, b] += shifted
-        return change, totals, self.count - (self.sizes[a] == size) + (self.sizes[b] == 0)
+        return change, totals

@@ -11,15 +11,27 @@ from repscope.analyses.markov.scales import Scale
 from repscope.core.errors import UndefinedError
 from repscope.core.results import Result
 
+_COEFFICIENTS = ("effectiveness", "determinism_coefficient", "degeneracy_coefficient")
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class MarkovEI(Result):
+class MarkovEI(Result, Scale):
     """A chain's effective information, in bits. The table has a row for each scale.
 
-    ``ei``, ``determinism``, ``degeneracy``, the coefficients, ``states`` and ``tpm`` describe the
-    grouped chain where there is a grouping, and otherwise the chain as it was given.
+    The attributes from ``ei`` to ``matrix`` describe the grouped chain where there is a grouping,
+    and otherwise the chain as it was given. ``micro`` and ``macro`` have them too.
 
     Attributes:
+        ei: What the next state tells about a state that was set uniformly at random.
+        determinism: log₂ of the number of states, less the rows' mean entropy.
+        degeneracy: log₂ of the number of states, less the entropy of the mean row.
+        effectiveness, determinism_coefficient, degeneracy_coefficient: The same three over log₂ of
+            the number of states. Undefined for one state.
+        low, high: A 95% interval for ``ei``. For a known matrix, both equal it.
+        lower_bound: Whether the steps were so few that ``ei`` and its parts mean only "at least".
+        states: The states, in the order of ``tpm``.
+        tpm: The transition matrix, with a row for the state now and a column for the next.
+        matrix: The same as a sparse array.
         table: Indexed by ``micro`` and ``macro``, with the columns ``states``, ``ei``,
             ``determinism``, ``degeneracy``, ``effectiveness``, ``determinism_coefficient``,
             ``degeneracy_coefficient`` and ``note``. A sample adds ``low``, ``high`` and
@@ -52,65 +64,6 @@ class MarkovEI(Result):
         return self.ei
 
     @property
-    def _scale(self) -> Scale:
-        return self.macro or self.micro
-
-    @property
-    def ei(self) -> float:
-        """What the next state tells about a state that was set uniformly at random."""
-        return self._scale.ei
-
-    @property
-    def determinism(self) -> float:
-        """log₂ of the number of states, less the rows' mean entropy."""
-        return self._scale.determinism
-
-    @property
-    def degeneracy(self) -> float:
-        """log₂ of the number of states, less the entropy of the mean row."""
-        return self._scale.degeneracy
-
-    @property
-    def effectiveness(self) -> float:
-        """``ei`` over log₂ of the number of states. Undefined for one state."""
-        return self.ei / self._scale.size
-
-    @property
-    def determinism_coefficient(self) -> float:
-        """``determinism`` over log₂ of the number of states. Undefined for one state."""
-        return self.determinism / self._scale.size
-
-    @property
-    def degeneracy_coefficient(self) -> float:
-        """``degeneracy`` over log₂ of the number of states. Undefined for one state."""
-        return self.degeneracy / self._scale.size
-
-    @property
-    def low(self) -> float:
-        """The lower end of a 95% interval for ``ei``. For a known matrix it equals ``ei``."""
-        return self._scale.low
-
-    @property
-    def high(self) -> float:
-        """The upper end of that interval."""
-        return self._scale.high
-
-    @property
-    def lower_bound(self) -> bool:
-        """Whether the steps were so few that ``ei`` and its parts mean only "at least"."""
-        return self._scale.lower_bound
-
-    @property
-    def states(self) -> tuple[Hashable, ...]:
-        """The states, in the order of ``tpm``."""
-        return self._scale.states
-
-    @property
-    def tpm(self) -> pd.DataFrame:
-        """The transition matrix, with a row for the state now and a column for the next."""
-        return self._scale.tpm
-
-    @property
     def groups(self) -> dict[Hashable, list[Hashable]]:
         """The micro states in each of ``states``."""
         groups: dict[Hashable, list[Hashable]] = {name: [] for name in self.states}
@@ -135,25 +88,18 @@ class MarkovEI(Result):
         return self.macro.ei - self.micro.ei
 
     def _row(self, scale: Scale) -> dict[str, Any]:
-        size, notes = math.nan, []
-        try:
-            size = scale.size
-        except UndefinedError as error:
-            notes.append(str(error))
-        row: dict[str, Any] = {"states": len(scale.states), "ei": scale.ei}
-        if self.sampled:
-            row |= {"low": scale.low, "high": scale.high, "lower_bound": scale.lower_bound}
-        row |= {
-            "determinism": scale.determinism,
-            "degeneracy": scale.degeneracy,
-            "effectiveness": scale.ei / size,
-            "determinism_coefficient": scale.determinism / size,
-            "degeneracy_coefficient": scale.degeneracy / size,
-        }
-        if self.macro:
+        notes = []
+
+        def cell(owner: Scale, name: str) -> Any:
             try:
-                row["causal_emergence"] = self.causal_emergence if scale is self.macro else 0.0
+                return getattr(owner, name)
             except UndefinedError as error:
-                row["causal_emergence"] = math.nan
                 notes.append(str(error))
-        return row | {"note": " ".join(notes)}
+                return math.nan
+
+        interval = ("low", "high", "lower_bound") if self.sampled else ()
+        names = ("ei", *interval, "determinism", "degeneracy", *_COEFFICIENTS)
+        row = {"states": len(scale.states)} | {name: cell(scale, name) for name in names}
+        if self.macro:
+            row["causal_emergence"] = cell(self, "causal_emergence") if scale is self.macro else 0.0
+        return row | {"note": " ".join(dict.fromkeys(notes))}

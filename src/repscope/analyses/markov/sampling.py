@@ -6,7 +6,6 @@ seldom it was visited, so each is a stratum of its own in all that follows.
 
 import math
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import scipy
@@ -36,35 +35,23 @@ class Steps:
         # The entries of the grouped matrix, and of its mean row, that a step counts towards.
         self._entry = _sum_by(joint_codes(sources, self._targets), self._weight) * self._rows
         self._mean_entry = _sum_by(self._targets, self._weight)
-        self._pointwise = np.log(self._entry / self._mean_entry)
+        # A step's entry, by all the other steps.
+        self._held_out = np.maximum(self._entry - self._own, 0) / np.maximum(1 - self._own, 1e-9)
+        pointwise = np.log(self._entry / self._mean_entry)
         # EI of the observed frequencies, in nats. EI is convex, so on average this is too high.
-        self.plug_in = float(self._weight @ self._pointwise)
+        self.plug_in = float(self._weight @ pointwise)
         # For each group, the share of its row that rests on steps seen once.
         once = self._own > (0.5 + 1e-9) * self._entry
         singletons = np.bincount(sources, self._weight * once) * self._rows
         # About the most bias that the jackknife leaves. It all stays where no step recurs.
-        self.residual_bias = float(
-            (singletons**3).sum() / self._rows * math.log(len(grouping.names))
-        )
-        self.too_few = bool(
-            singletons.sum() / self._rows > SPARSE or self.residual_bias > _MOST_BIAS
-        )
-
-    @cached_property
-    def _entropy_biases(self) -> tuple[float, float]:
-        """How much counting understates the mean row's entropy, and the rows' mean entropy."""
-        return (
-            self._jackknife(self._mean_entry, self._own / self._rows),
-            self._jackknife(self._entry, self._own) / self._rows,
-        )
-
-    @property
-    def corrected(self) -> float:
-        return self.plug_in + self._entropy_biases[0] - self._entropy_biases[1]
-
-    @property
-    def influence(self) -> np.ndarray:
-        return self._deviations(self._pointwise)
+        bias = float((singletons**3).sum() / self._rows * math.log(len(grouping.names)))
+        self.too_few = bool(singletons.sum() / self._rows > SPARSE or bias > _MOST_BIAS)
+        self.residual_bias = bias
+        self.influence = self._deviations(pointwise)
+        # How much counting understates the mean row's entropy, and the rows' mean entropy.
+        self._spread_bias = self._jackknife(self._mean_entry, self._own / self._rows)
+        noise_bias = self._jackknife(self._entry, self._own) / self._rows
+        self.corrected = self.plug_in + self._spread_bias - noise_bias
 
     def error(self, influence: np.ndarray) -> float:
         """The standard error of a sum to which each step adds its ``influence``."""
@@ -82,26 +69,21 @@ class Steps:
 
     def scale(self, corrected: bool) -> Scale:
         plain = exact_scale(self.chain, self.grouping)
-        degeneracy = plain.degeneracy - self._entropy_biases[0] / BIT
-        if self.too_few:
-            degeneracy = self._degeneracy_at_least() / BIT
-        degeneracy = max(0.0, degeneracy)
-        most = min(math.log2(len(plain.states)) - degeneracy, math.log2(self._rows))
         margin = math.hypot(_Z * self.error(self.influence), self.extra_margin)
         if self.too_few:
-            ends = (self.at_least(_ONE_SIDED),) * 2 + (self.plug_in + margin,)
+            degeneracy = max(0.0, self._degeneracy_at_least() / BIT)
+            ei = low = self.at_least(_ONE_SIDED)
+            high = self.plug_in + margin
         else:
-            ends = (
-                self.corrected,
-                self.corrected - margin - self.residual_bias,
-                self.corrected + margin,
-            )
-        ei, low, high = (min(max(0.0, end / BIT), most) for end in ends)
+            degeneracy = max(0.0, plain.degeneracy - self._spread_bias / BIT)
+            ei = self.corrected
+            low, high = ei - margin - self.residual_bias, ei + margin
+        most = min(math.log2(len(plain.states)) - degeneracy, math.log2(self._rows))
+        ei, low, high = (min(max(0.0, end / BIT), most) for end in (ei, low, high))
+        scale = replace(plain, low=low, high=high)
         if not corrected:
-            return replace(plain, low=low, high=high)
-        return replace(
-            plain, ei=ei, degeneracy=degeneracy, low=low, high=high, lower_bound=self.too_few
-        )
+            return scale
+        return replace(scale, ei=ei, degeneracy=degeneracy, lower_bound=self.too_few)
 
     def at_least(self, errors: float) -> float:
         """A lower bound on EI that holds however few the steps are.
@@ -119,11 +101,6 @@ class Steps:
     def _degeneracy_at_least(self) -> float:
         mean_entry = np.maximum(self._mean_entry + (self._held_out - self._entry) / self._rows, 0)
         return self._bound(mean_entry * len(self.grouping.names), _ONE_SIDED, np.True_)
-
-    @cached_property
-    def _held_out(self) -> np.ndarray:
-        """A step's entry, by all the other steps."""
-        return np.maximum(self._entry - self._own, 0) / np.maximum(1 - self._own, 1e-9)
 
     def _bound(self, ratios: np.ndarray, errors: float, varying: np.ndarray | np.bool) -> float:
         """A divergence is at least the mean log of any guess at its ratio, here blended with 1."""
@@ -157,10 +134,8 @@ class Steps:
         # Without one step, the state's other steps weigh more, and that step's target loses it.
         raised = entry + own * alike / others
         lowered = np.maximum(raised - own * visits / others, 0)
-        change = counts * (
-            visits * (entr(raised) - entr(entry)) / alike + entr(lowered) - entr(raised)
-        )
-        return -float(change @ ((visits - 1) / visits))
+        change = visits * (entr(raised) - entr(entry)) / alike + entr(lowered) - entr(raised)
+        return -float((counts * change) @ ((visits - 1) / visits))
 
 
 def gain_interval(micro: Steps, macro: Steps, errors: float = _Z) -> tuple[float, float]:
@@ -182,11 +157,10 @@ def halves(chain: Chain, rng: np.random.Generator) -> tuple[Chain, Chain]:
     for start, stop in zip(first.indptr[:-1], first.indptr[1:], strict=True):
         counts = first.data[start:stop].astype(np.int64)
         # numpy draws exactly from fewer than 10⁹, and beyond that a coin for each step is as good.
-        first.data[start:stop] = (
-            rng.multivariate_hypergeometric(counts, counts.sum() // 2)
-            if 0 < counts.sum() < 10**9
-            else rng.binomial(counts, 0.5)
-        )
+        if 0 < counts.sum() < 10**9:
+            first.data[start:stop] = rng.multivariate_hypergeometric(counts, counts.sum() // 2)
+        else:
+            first.data[start:stop] = rng.binomial(counts, 0.5)
     second = chain.weights - first
     first.eliminate_zeros()
     return replace(chain, weights=first), replace(chain, weights=second)

@@ -13,6 +13,7 @@ from scipy.special import entr
 from repscope.analyses.markov.chain import Chain
 from repscope.core import memory
 from repscope.core.errors import InputError, UndefinedError, counted, listing, unknown
+from repscope.stats.counts import indicators
 
 BIT = math.log(2)
 
@@ -38,23 +39,36 @@ class Scale:
 
     @property
     def determinism(self) -> float:
+        """log₂ of the number of states, less the rows' mean entropy."""
         return self.ei + self.degeneracy
 
     @property
-    def size(self) -> float:
-        """log₂ of the number of states, which the coefficients are shares of."""
-        if len(self.states) == 1:
-            raise UndefinedError("One state can hold no information, so there is no share of it.")
-        return math.log2(len(self.states))
+    def effectiveness(self) -> float:
+        """``ei`` over log₂ of the number of states. Undefined for one state."""
+        return self._share(self.ei)
+
+    @property
+    def determinism_coefficient(self) -> float:
+        """``determinism`` over log₂ of the number of states. Undefined for one state."""
+        return self._share(self.determinism)
+
+    @property
+    def degeneracy_coefficient(self) -> float:
+        """``degeneracy`` over log₂ of the number of states. Undefined for one state."""
+        return self._share(self.degeneracy)
 
     @property
     def tpm(self) -> pd.DataFrame:
-        count = len(self.states)
-        memory.require(
-            8 * count**2, f"A table of {count:,} states", "Use .matrix, which is sparse."
-        )
+        """The transition matrix, with a row for the state now and a column for the next."""
+        n = len(self.states)
+        memory.require(8 * n**2, f"A table of {n:,} states", "Use .matrix, which is sparse.")
         names = pd.Index(self.states, tupleize_cols=False)
         return pd.DataFrame(self.matrix.toarray(), names.rename("now"), names.rename("next"))
+
+    def _share(self, bits: float) -> float:
+        if len(self.states) == 1:
+            raise UndefinedError("One state can hold no information, so there is no share of it.")
+        return bits / math.log2(len(self.states))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,16 +85,9 @@ class Grouping:
     @classmethod
     def of(cls, labels: Any) -> "Grouping":
         codes, names = pd.factorize(pd.Series(labels, dtype=object))
-        order = np.arange(len(names))
-        if all(isinstance(name, int) for name in names):
-            order = np.argsort(names)
+        numbered = all(isinstance(name, int) for name in names)
+        order = np.argsort(names) if numbered else np.arange(len(names))
         return cls(np.argsort(order)[codes], tuple(names[order]))
-
-    @property
-    def members(self) -> sparse.csr_array:
-        """States by groups, with a 1 where one belongs to the other."""
-        count = len(self.codes)
-        return sparse.csr_array((np.ones(count), self.codes, np.arange(count + 1)))
 
     def shares(self, left: np.ndarray) -> np.ndarray:
         """How often each state is chosen when its group is set. ``left`` marks those with a row."""
@@ -106,9 +113,7 @@ def as_grouping(value: Any, states: Sequence[Hashable]) -> Grouping:
     for state, label in zip(states, labels, strict=True):
         if not isinstance(label, Hashable) or pd.isna(label) is True:
             raise InputError(f"grouping has {label!r} for state {state!r}. Give it a label.")
-    return Grouping.of(
-        [label.item() if isinstance(label, np.generic) else label for label in labels]
-    )
+    return Grouping.of([x.item() if isinstance(x, np.generic) else x for x in labels])
 
 
 def _by_name(pairs: list[tuple[Any, Any]], states: Sequence[Hashable]) -> Grouping:
@@ -124,23 +129,18 @@ def _by_name(pairs: list[tuple[Any, Any]], states: Sequence[Hashable]) -> Groupi
     return as_grouping([labels[str(state)] for state in states], states)
 
 
-def coarse_grain(chain: Chain, grouping: Grouping) -> sparse.csr_array:
-    """A group's row is the mean of its members' rows, and its column is the sum of theirs."""
-    if len(grouping.names) == len(chain.states) and (np.diff(grouping.codes) > 0).all():
-        return chain.tpm
-    chosen = sparse.diags_array(grouping.shares(chain.totals > 0)) @ grouping.members
-    return sparse.csr_array(chosen.T @ chain.tpm @ grouping.members)
-
-
 def exact_scale(chain: Chain, grouping: Grouping) -> Scale:
     """The chain's matrix, taken at its word."""
-    matrix = coarse_grain(chain, grouping)
+    matrix, names = chain.tpm, grouping.names
+    if not np.array_equal(grouping.codes, np.arange(len(chain.states))):
+        # A group's row is the mean of its members' rows, and its column is the sum of theirs.
+        members = indicators(grouping.codes)
+        chosen = sparse.diags_array(grouping.shares(chain.totals > 0)) @ members
+        matrix = sparse.csr_array(chosen.T @ matrix @ members)
     rows = np.count_nonzero(np.diff(matrix.indptr))
     spread = entr(matrix.sum(axis=0) / rows).sum() / BIT
     ei = max(0.0, float(spread - entr(matrix.data).sum() / rows / BIT))
-    degeneracy = max(0.0, math.log2(len(grouping.names)) - float(spread))
+    degeneracy = max(0.0, math.log2(len(names)) - float(spread))
     # What is left of a difference of equal entropies would be printed as 4e-16.
     ei, degeneracy = (value if value > 1e-13 else 0.0 for value in (ei, degeneracy))
-    return Scale(
-        states=grouping.names, matrix=matrix, ei=ei, degeneracy=degeneracy, low=ei, high=ei
-    )
+    return Scale(states=names, matrix=matrix, ei=ei, degeneracy=degeneracy, low=ei, high=ei)

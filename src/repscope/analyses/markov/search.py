@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,16 +24,13 @@ _BUDGET = 6e7
 _STARTS = 6
 
 
-class Found(NamedTuple):
-    """``exact`` says that no grouping does better. None can exceed ``ceiling``, in bits."""
+def best_grouping(
+    chain: Chain, rng: np.random.Generator, left: np.ndarray | None = None
+) -> tuple[Grouping, str, float]:
+    """The grouping, ``"exact"`` or ``"heuristic"``, and the bits that no grouping can exceed.
 
-    grouping: Grouping
-    exact: bool
-    ceiling: float
-
-
-def best_grouping(chain: Chain, rng: np.random.Generator, left: np.ndarray | None = None) -> Found:
-    """``left`` marks the states to group. Any of them that has no row is given the mean row."""
+    ``left`` marks the states to group. Any of them that has no row is given the mean row.
+    """
     if len(chain.states) > MOST_STATES:
         raise InputError(
             f"The search takes up to {MOST_STATES:,} states, and this has {len(chain.states):,}. "
@@ -55,8 +51,8 @@ def best_grouping(chain: Chain, rng: np.random.Generator, left: np.ndarray | Non
     if best.value > apart.value + _TIE:
         labels[: len(rows)] = best.labels
     codes = pd.factorize(labels[np.argsort(order)])[0]
-    exact = bool(best.value > ceiling - 1e-8)
-    return Found(Grouping.of(codes.tolist()), exact, max(0.0, float(ceiling), best.value) / BIT)
+    search = "exact" if best.value > ceiling - 1e-8 else "heuristic"
+    return Grouping.of(codes.tolist()), search, max(0.0, float(ceiling), best.value) / BIT
 
 
 def exhaustive(rows: np.ndarray) -> np.ndarray:
@@ -84,9 +80,8 @@ def _partitions(n: int) -> list[np.ndarray]:
         bit, grown = np.int16(1 << state), [np.zeros((0, 0), np.int16)]
         for count in range(1, state + 2):
             alone = np.pad(ways[count - 1], ((0, 0), (0, 1)), constant_values=bit)
-            joined = [
-                ways[count] | bit * e for e in np.eye(count, dtype=np.int16) if count <= state
-            ]
+            bits = bit * np.eye(count, dtype=np.int16)
+            joined = [ways[count] | into for into in bits if count <= state]
             grown.append(np.concatenate([alone, *joined]))
         ways = grown
     return ways[1:]
@@ -98,7 +93,8 @@ def heuristic(rows: np.ndarray, rng: np.random.Generator) -> tuple[Grouped, floa
     It climbs from the best cuts of several trees of alike states, then from perturbed copies of the
     best so far.
     """
-    ceiling = _capacity(rows)
+    noise = entropies(rows)
+    ceiling = _capacity(rows, noise)
     best, spent, idle = Grouped(rows, np.arange(len(rows))), 0, 0
     if best.value > ceiling - _TIE:
         return best, ceiling
@@ -112,7 +108,7 @@ def heuristic(rows: np.ndarray, rng: np.random.Generator) -> tuple[Grouped, floa
             if found.value > best.value + _TIE:
                 found, more = _climb(found, rng, _BUDGET / 2)
                 best, idle, cost = found, -1, cost + more
-                ceiling = min(ceiling, _divergences(rows, 1 / best.sizes[best.labels]).max())
+                ceiling = min(ceiling, _divergences(rows, 1 / best.sizes[best.labels], noise).max())
                 if best.value > ceiling - _TIE:
                     break
             spent, idle = spent + cost, idle + 1
@@ -120,12 +116,12 @@ def heuristic(rows: np.ndarray, rng: np.random.Generator) -> tuple[Grouped, floa
     return best, ceiling
 
 
-def _capacity(rows: np.ndarray, rounds: int = 200) -> float:
+def _capacity(rows: np.ndarray, noise: np.ndarray, rounds: int = 200) -> float:
     """A limit from above on the channel capacity, by Blahut and Arimoto's iteration.
 
     A grouping only reweights the inputs and blurs the outputs, so its EI cannot exceed this.
     """
-    weights, least, noise = np.ones(len(rows)), math.log(len(rows)), entropies(rows)
+    weights, least = np.ones(len(rows)), math.log(len(rows))
     for _ in range(rounds):
         distances = _divergences(rows, weights, noise)
         least = min(least, distances.max())
@@ -134,12 +130,10 @@ def _capacity(rows: np.ndarray, rounds: int = 200) -> float:
     return float(least)
 
 
-def _divergences(
-    rows: np.ndarray, weights: np.ndarray, noise: np.ndarray | None = None
-) -> np.ndarray:
+def _divergences(rows: np.ndarray, weights: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Each row's divergence from a weighted mean row. The largest bounds the capacity."""
     mean = np.maximum(weights @ rows / weights.sum(), 1e-300)
-    return -rows @ np.log(mean) - (entropies(rows) if noise is None else noise)
+    return -rows @ np.log(mean) - noise
 
 
 def _starts(rows: np.ndarray) -> list[np.ndarray]:
@@ -180,8 +174,7 @@ def _climb(current: Grouped, rng: np.random.Generator, allowance: float) -> tupl
     cost = 0
     while cost < allowance:
         cost += current.cost
-        moves = current.state_moves(rng)
-        better = _apply(current, moves, np.arange(len(current.labels)))
+        better = _apply(current, current.state_moves(rng), np.arange(len(current.labels)))
         if better is current:
             better = _apply(current, current.mergers(rng), current.labels)
         if better is current:

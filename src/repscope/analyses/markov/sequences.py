@@ -18,6 +18,7 @@ from repscope.stats.counts import as_classes
 _RUNS = ("trajectory", "traj", "run", "episode", "trial", "session", "subject", "participant")
 TRAJECTORY_COLUMNS = (*_RUNS, *(f"{run}_id" for run in (*_RUNS, "sequence", "user")), "id")
 TIME_COLUMNS = ("time", "t", "step", "time_step", "timestep", "timestamp", "frame")
+ORDERING = (*TIME_COLUMNS, *TRAJECTORY_COLUMNS)
 STATE_COLUMNS = ("state", "states")
 
 
@@ -30,7 +31,9 @@ def from_sequence(value: Any, column: Names, trajectory: Any) -> Chain:
             "column and trajectory name columns of a table, and this is no table. For an array, "
             "give trajectory as an array too, with an id for each step."
         )
-    if isinstance(value, list | tuple) and value and all(map(_is_run, value)):
+    items = value if isinstance(value, list | tuple) else ()
+    # A tuple among the items is no trajectory, but one state of several parts.
+    if items and all(isinstance(item, list) or getattr(item, "ndim", 0) > 0 for item in items):
         if trajectory is not None:
             raise InputError("These are separate trajectories already. Leave trajectory out.")
         runs = [_steps(run) for run in value]
@@ -41,7 +44,7 @@ def from_sequence(value: Any, column: Names, trajectory: Any) -> Chain:
 
 def state_columns(table: pd.DataFrame, trajectory: Any = None) -> list[Any]:
     """The columns that could hold the state, when none is named."""
-    helping = {*TRAJECTORY_COLUMNS, *TIME_COLUMNS, "index", "unnamed:_0"}
+    helping = {*ORDERING, "index", "unnamed:_0"}
     if isinstance(trajectory, str):
         helping.add(column_key(trajectory))
     others = [name for name in table if _key(name) not in helping]
@@ -50,11 +53,6 @@ def state_columns(table: pd.DataFrame, trajectory: Any = None) -> list[Any]:
 
 def _key(name: object) -> str:
     return column_key(str(name))
-
-
-def _is_run(item: Any) -> bool:
-    """A tuple is one state of several parts."""
-    return isinstance(item, list) or getattr(item, "ndim", 0) > 0
 
 
 def _steps(value: Any) -> list[Any]:
@@ -75,17 +73,15 @@ def _steps(value: Any) -> list[Any]:
 
 
 def _from_table(table: pd.DataFrame, column: Names, trajectory: Any) -> Chain:
-    if column is None:
+    if column is not None:
+        parts = [find_column(table, name) for name in (column if np.ndim(column) else [column])]
+    else:
         parts = list(table) if table.shape[1] == 1 else state_columns(table, trajectory)
         if len(parts) != 1:
             raise InputError(
                 f"Name the column that holds the state, with column. The table has "
                 f"{listing(table, 12)}."
             )
-    else:
-        parts = [
-            find_column(table, name) for name in ([column] if np.ndim(column) == 0 else column)
-        ]
     others = {_key(name): table[name] for name in table if name not in parts}
     notes = []
     if isinstance(trajectory, str):
@@ -143,8 +139,15 @@ def _count(steps: list[Any], trajectory: Any, time: pd.Series | None = None) -> 
                 "Give an id for each step."
             )
     order, together = by_trajectory(runs)
-    if time is not None:
-        _check_time(time.iloc[order], together)
+    if time is not None and time.dtype.kind in "iufM":
+        times = time.to_numpy()[order]
+        if (back := together & (times[1:] < times[:-1])).any():
+            at = back.argmax()
+            raise InputError(
+                f"The column {time.name!r} goes back from {times[at]} to {times[at + 1]}, so the "
+                "rows are not one trajectory in order. Name the column that tells trajectories "
+                "apart, with trajectory, or sort the rows."
+            )
     codes = codes[order]
     starts = pair_starts(together & (codes[:-1] >= 0) & (codes[1:] >= 0))
     if not len(starts):
@@ -158,16 +161,3 @@ def _count(steps: list[Any], trajectory: Any, time: pd.Series | None = None) -> 
     if gaps := int((codes < 0).sum()):
         return chain.noting(f"No states were paired across {counted(gaps, 'gap')} in the sequence.")
     return chain
-
-
-def _check_time(time: pd.Series, together: np.ndarray) -> None:
-    if time.dtype.kind not in "iufM":
-        return
-    values = time.to_numpy()
-    if (back := together & (values[1:] < values[:-1])).any():
-        at = back.argmax()
-        raise InputError(
-            f"The column {time.name!r} goes back from {values[at]} to {values[at + 1]}, so the "
-            "rows are not one trajectory in order. Name the column that tells trajectories apart, "
-            "with trajectory, or sort the rows."
-        )

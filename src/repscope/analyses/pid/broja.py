@@ -11,9 +11,9 @@ primal-dual interior-point method finds it, and each step bounds the answer on b
 import numpy as np
 from scipy.special import xlogy
 
-from repscope.analyses.pid.outcomes import Outcomes, adder
+from repscope.analyses.pid.outcomes import Outcomes
 from repscope.core.errors import InputError
-from repscope.stats.counts import joint_codes
+from repscope.stats.counts import indicators, joint_codes
 
 # Each step solves a dense system with an equation for each (a, t) and (b, t) that occurs.
 MOST_EQUATIONS = 3000
@@ -24,34 +24,31 @@ _BATCH = 2**21
 _TO_BOUNDARY = 0.95
 
 
-def redundancy(joint: Outcomes, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each distribution, in nats: a lower bound, and the duality gap that lies above it."""
+def redundancy(joint: Outcomes, tolerance: float) -> tuple[np.ndarray, float]:
+    """In nats: a lower bound for each distribution, and the widest duality gap above any."""
     cells = Support(joint)
     margins = np.hstack([side.shares for side in joint.with_target])
     batches = min(len(margins), 1 + len(margins) * cells.size // _BATCH)
     ends = [_solve(cells, batch, tolerance) for batch in np.array_split(margins, batches)]
     low, high = np.hstack(ends)
     apart = joint.information(joint.a) + joint.information(joint.b)
-    return apart - joint.margin(joint.target).entropy + low, np.maximum(high - low, 0)
+    return apart - joint.margin(joint.target).entropy + low, float((high - low).max(initial=0))
 
 
 def effort(joint: Outcomes) -> float:
     """About how many operations a step takes. Raises if the problem is too large."""
     sizes = [np.bincount(side.lookup(joint.target)) for side in joint.with_target]
     equations = sum(int(size.sum()) for size in sizes)
-    cells = float(sizes[0] @ sizes[1])
-    if equations > MOST_EQUATIONS:
-        raise _too_large(
-            f"{MOST_EQUATIONS:,} pairs of a source's and the target's value", equations
+    _check_size(equations, MOST_EQUATIONS, "pairs of a source's and the target's value")
+    return equations**3 / 10 + 200 * float(sizes[0] @ sizes[1])
+
+
+def _check_size(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise InputError(
+            f"BROJA takes up to {most:,} {what}, and this has {count:,}. Merge classes, or use "
+            "method='williams_beer', which has no limit."
         )
-    return equations**3 / 10 + 200 * cells
-
-
-def _too_large(limit: str, count: int) -> InputError:
-    return InputError(
-        f"BROJA takes up to {limit}, and this has {count:,}. Merge classes, or use "
-        "method='williams_beer', which has no limit."
-    )
 
 
 class Support:
@@ -73,18 +70,17 @@ class Support:
         self.columns = columns + self.split
         self.target = np.concatenate(targets)
         # The values of b are numbered after those of a.
-        self.source = np.r_[first.lookup(joint.a), second.lookup(joint.b) + joint.a.max() + 1]
-        self.pairs = joint_codes(self.source[self.rows], self.source[self.columns])
-        self.by_pair = adder(self.pairs)
-        self.by_margin = adder(self.rows)
+        source = np.r_[first.lookup(joint.a), second.lookup(joint.b) + joint.a.max() + 1]
+        self.pairs = joint_codes(source[self.rows], source[self.columns])
+        self.by_pair, self.by_source = indicators(self.pairs), indicators(source)
+        self.by_margin = indicators(self.rows)
         self.by_margin.resize(len(self.rows), len(self.target))
-        self.by_margin += adder(self.columns)
-        self.by_source = adder(self.source)
-        self._by_target = adder(targets[0])
+        self.by_margin += indicators(self.columns)
+        self._by_target = indicators(targets[0])
         self.ends = np.empty((2, self.pairs.max() + 1), int)
-        self.ends[:, self.pairs] = self.source[self.rows], self.source[self.columns]
-        if (count := int((np.bincount(self.pairs) ** 2).sum())) > _MOST_COUPLINGS:
-            raise _too_large(f"{_MOST_COUPLINGS:,} for |A|·|B|·|T|²", count)
+        self.ends[:, self.pairs] = source[self.rows], source[self.columns]
+        count = int((np.bincount(self.pairs) ** 2).sum())
+        _check_size(count, _MOST_COUPLINGS, "for |A|·|B|·|T|²")
         # The cells of one (a, b) are coupled through its total.
         self.coupled = (self.by_pair @ self.by_pair.T).tocoo().coords
         self.size = len(self.target) ** 2 + count
@@ -120,7 +116,8 @@ def _solve(cells: Support, margins: np.ndarray, tolerance: float) -> np.ndarray:
         # After a short step, get back to the central path before going further along it.
         barrier = (q * slack).sum(1, keepdims=True) * np.maximum((1 - length) ** 2, 0.1)
         pull = np.maximum(barrier, tolerance / 10) * weights / q
-        change, repricing = _newton(cells, margins, q, slack, prices, pull)
+        residual = np.log(q / cells.pair_totals(q)) - cells.spread(prices) - pull
+        change, repricing = _newton(cells, margins, q, slack, residual)
         loosening = pull - slack - slack * change / q
         length = _step(q, change)
         q, prices = q + length * change, prices + length * repricing
@@ -133,12 +130,7 @@ def _step(values: np.ndarray, change: np.ndarray) -> np.ndarray:
 
 
 def _newton(
-    cells: Support,
-    margins: np.ndarray,
-    q: np.ndarray,
-    slack: np.ndarray,
-    prices: np.ndarray,
-    pull: np.ndarray,
+    cells: Support, margins: np.ndarray, q: np.ndarray, slack: np.ndarray, residual: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The change of q and of the prices that meets the optimality conditions to first order."""
     # For each (a, b) the Hessian is diagonal less rank one, so its inverse is diagonal plus one.
@@ -166,7 +158,6 @@ def _newton(
     # Adding to u what is taken from v changes nothing, so the system is singular without this.
     system[:, range(size), range(size)] += 1e-14
 
-    residual = np.log(q / cells.pair_totals(q)) - cells.spread(prices) - pull
     wanted = margins + (inverse(residual) - q) @ cells.by_margin
     repricing = scale * np.linalg.solve(system, (scale * wanted)[..., None])[..., 0]
     return inverse(cells.spread(repricing) - residual), repricing

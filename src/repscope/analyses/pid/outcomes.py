@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 from scipy.special import entr
 
-from repscope.stats.counts import joint_codes
+from repscope.stats.counts import indicators, joint_codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +48,7 @@ class Outcomes:
 
     def margin(self, *variables: np.ndarray) -> Margin:
         codes = variables[0] if len(variables) == 1 else joint_codes(*variables)
-        return Margin(codes, self.shares @ adder(codes))
+        return Margin(codes, self.shares @ indicators(codes))
 
     @cached_property
     def with_target(self) -> tuple[Margin, Margin]:
@@ -59,8 +58,3 @@ class Outcomes:
         """What these sources together tell about the target, in nats."""
         apart = self.margin(*sources).entropy + self.margin(self.target).entropy
         return apart - self.margin(*sources, self.target).entropy
-
-
-def adder(codes: np.ndarray) -> sparse.csr_array:
-    """``values @ adder(codes)`` sums the columns that share a code."""
-    return sparse.csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))

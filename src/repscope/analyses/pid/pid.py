@@ -14,16 +14,8 @@ from repscope.analyses.pid.result import PARTS, Decomposition
 from repscope.core.errors import InputError, UndefinedError, check_choice, check_count
 from repscope.core.progress import track
 from repscope.core.types import ArrayLike
-from repscope.stats.counts import (
-    CORRECTIONS,
-    SPARSE,
-    Correction,
-    as_classes,
-    as_columns,
-    check_same_rows,
-    counted_information,
-    joint_codes,
-)
+from repscope.stats import counts
+from repscope.stats.counts import CORRECTIONS, SPARSE, Correction, joint_codes
 from repscope.stats.distributions import Discrete, as_probabilities, is_distribution
 from repscope.stats.intervals import t_quantile
 
@@ -81,54 +73,48 @@ def pid(
     if b is None and target is None and probabilities is None:
         a, b, target, probabilities = _listed(a)
     given = dict(zip(_NAMES, (a, b, target), strict=True))
-    if missing := [name for name, value in given.items() if value is None]:
-        raise InputError(
-            f"{missing[0]} is missing. Give a, b and target, or one distribution alone."
-        )
-    sides = [as_classes(value, name, _IF_FLOATS) for name, value in given.items()]
-    check_same_rows(*sides)
+    for name, value in given.items():
+        if value is None:
+            raise InputError(f"{name} is missing. Give a, b and target, or one distribution alone.")
+    sides = [counts.as_classes(value, name, _IF_FLOATS) for name, value in given.items()]
+    counts.check_same_rows(*sides)
     codes, n = [side.codes for side in sides], sides[0].n
     meta: dict[str, Any] = {"method": method, "unit": "bits"}
-    notes, intervals = [], None
+    notes, intervals, sampled = [], None, False
     if probabilities is None:
-        joint, counts = _outcomes(codes, np.ones(n))
+        joint, tally = _outcomes(codes, np.ones(n))
         meta["n"] = n
-        sampled = not _is_truth_table(joint, counts, (a, b, target))
-        if not sampled:
+        if _is_truth_table(joint, tally, (a, b, target)):
             notes.append(
                 "The rows list each case equally often, so they were read as a truth table: an "
                 "exact distribution, and not a sample."
             )
-        elif (lone := (counts == 1).sum() / counts.sum()) > SPARSE:
+        elif (lone := (tally == 1).sum() / n) > SPARSE:
             notes.append(_too_few(joint, lone, correction))
-            sampled = False
+        else:
+            sampled = True
     else:
         shares = as_probabilities(probabilities, "probabilities")
         if shares.shape != (n,):
             raise InputError(
                 f"probabilities has shape {shares.shape}. Give one for each of the {n:,} rows."
             )
-        joint, sampled = _outcomes(codes, shares)[0], False
+        joint, tally = _outcomes(codes, shares)
 
     amounts, gap = _amounts(joint, method, _TOLERANCE)
     if sampled:
-        resamples = _resampled(joint, counts, method, np.random.default_rng(seed))
-        counted, amounts = amounts, _corrected(codes, amounts[0], resamples, correction)
-        intervals = _intervals(amounts, counted, resamples, joint, n)
-        amounts = counted if correction == "none" else amounts
+        resamples = _resampled(joint, tally, method, seed)
+        # The redundancy has kinks, which defeat a jackknife, so the bootstrap gives its bias.
+        redundancy = 2 * amounts[0, 3] - resamples[:, 3].mean()
+        corrected = np.array([[*_informations(codes, correction), redundancy]])
+        intervals = _intervals(corrected, amounts, resamples, joint, n)
+        amounts = amounts if correction == "none" else corrected
         meta |= {"correction": correction, "resamples": len(resamples), "seed": seed}
     if gap is not None:
         meta["duality_gap"] = gap
-    parts = dict(zip(PARTS, _parts(amounts)[0].tolist(), strict=False))
-    return Decomposition(
-        **parts,
-        method=method,
-        names=names,
-        intervals=intervals,
-        gap=gap,
-        meta=meta,
-        notes=tuple(notes),
-    )
+    found: dict[str, Any] = dict(zip(PARTS, _parts(amounts)[0].tolist(), strict=False))
+    found |= {"method": method, "names": names, "intervals": intervals, "gap": gap}
+    return Decomposition(**found, meta=meta, notes=tuple(notes))
 
 
 def _names(*variables: Any) -> tuple[str, ...]:
@@ -142,9 +128,7 @@ def _listed(distribution: Any) -> tuple[Any, ...]:
     if isinstance(distribution, Mapping | pd.Series):
         cases = dict(distribution.items())
         if cases and all(isinstance(case, tuple | str) and len(case) == 3 for case in cases):
-            sides = (
-                pd.factorize(pd.Series(side, dtype=object))[0] for side in zip(*cases, strict=True)
-            )
+            sides = [joint_codes(pd.Series(s, dtype=object)) for s in zip(*cases, strict=True)]
             return *sides, as_probabilities(list(cases.values()), "The distribution")
     elif is_distribution(distribution) and not isinstance(distribution, pd.DataFrame):
         table = as_probabilities(distribution, "The distribution")
@@ -167,17 +151,17 @@ def _outcomes(codes: list[np.ndarray], weights: np.ndarray) -> tuple[Outcomes, n
     return Outcomes(a, b, target, totals[kept][None] / totals[kept].sum()), totals[kept]
 
 
-def _is_truth_table(joint: Outcomes, counts: np.ndarray, given: tuple[Any, ...]) -> bool:
+def _is_truth_table(joint: Outcomes, tally: np.ndarray, given: tuple[Any, ...]) -> bool:
     """Whether the rows spell out a function of the sources, each case as often as the others."""
-    if np.ptp(counts) or joint_codes(joint.a, joint.b).max() + 1 < len(counts):
+    if np.ptp(tally) or joint_codes(joint.a, joint.b).max() + 1 < len(tally):
         return False
     # Rows that all differ also come from a sample that is far too small, unless they are every
     # combination of the sources, or one variable three times.
     sizes = joint.a.max() + 1, joint.b.max() + 1
-    if counts[0] > 1 or (min(sizes) > 1 and math.prod(sizes) == len(counts)):
+    if tally[0] > 1 or (min(sizes) > 1 and math.prod(sizes) == len(tally)):
         return True
-    first, *others = (as_columns(value, "").to_numpy() for value in given)
-    return len(counts) > 1 and all(np.array_equal(first, other) for other in others)
+    first, *others = (counts.as_columns(value, "").to_numpy() for value in given)
+    return len(tally) > 1 and all(np.array_equal(first, other) for other in others)
 
 
 def _too_few(joint: Outcomes, lone: float, correction: str) -> str:
@@ -196,18 +180,16 @@ def _too_few(joint: Outcomes, lone: float, correction: str) -> str:
 
 def _amounts(joint: Outcomes, method: str, tolerance: float) -> tuple[np.ndarray, float | None]:
     """For each distribution: I(a), I(b), I(a, b) and the redundancy, in nats. Then the gap."""
-    if method == "broja":
-        redundancy, gaps = broja.redundancy(joint, tolerance)
-        if not gaps.max() <= max(_MOST_GAP, 100 * tolerance):
-            raise UndefinedError(
-                f"BROJA's optimum was located only to within {gaps.max() / _BIT:.2g} bits. Merge "
-                "very rare classes, or use method='williams_beer'."
-            )
-        gap = float(gaps.max() / _BIT)
-    else:
-        redundancy, gap = williams_beer.redundancy(joint), None
-    sources = [joint.a], [joint.b], [joint.a, joint.b]
-    return np.column_stack([*(joint.information(*s) for s in sources), redundancy]), gap
+    informations = [joint.information(*s) for s in ([joint.a], [joint.b], [joint.a, joint.b])]
+    if method != "broja":
+        return np.column_stack([*informations, williams_beer.redundancy(joint)]), None
+    redundancy, gap = broja.redundancy(joint, tolerance)
+    if not gap <= max(_MOST_GAP, 100 * tolerance):
+        raise UndefinedError(
+            f"BROJA's optimum was located only to within {gap / _BIT:.2g} bits. Merge very rare "
+            "classes, or use method='williams_beer'."
+        )
+    return np.column_stack([*informations, redundancy]), gap / _BIT
 
 
 def _parts(amounts: np.ndarray) -> np.ndarray:
@@ -220,32 +202,25 @@ def _parts(amounts: np.ndarray) -> np.ndarray:
     return np.column_stack([parts, parts.sum(1)])
 
 
-def _resampled(
-    joint: Outcomes, counts: np.ndarray, method: str, rng: np.random.Generator
-) -> np.ndarray:
+def _resampled(joint: Outcomes, tally: np.ndarray, method: str, seed: int) -> np.ndarray:
     """The Bayesian bootstrap, in which no outcome drops out, so that all share one structure."""
-    effort = broja.effort(joint) if method == "broja" else len(counts)
+    effort = broja.effort(joint) if method == "broja" else len(tally)
     count = int(np.clip(_EFFORT / effort, _FEWEST_RESAMPLES, _MOST_RESAMPLES))
     # Sampling error is above 1/n, so solving much more finely would be wasted.
-    tolerance = max(_TOLERANCE, 1e-2 / counts.sum())
+    tolerance = max(_TOLERANCE, 1e-2 / tally.sum())
     batches = np.array_split(np.arange(count), min(count, 1 + int(count * effort / 2e7)))
-    found = []
+    rng, found = np.random.default_rng(seed), []
     for batch in track(batches, "Resampling"):
-        shares = np.maximum(rng.dirichlet(counts, len(batch)), _NEGLIGIBLE)
+        shares = np.maximum(rng.dirichlet(tally, len(batch)), _NEGLIGIBLE)
         found.append(_amounts(replace(joint, shares=shares), method, tolerance)[0])
     return np.vstack(found)
 
 
-def _corrected(
-    codes: list[np.ndarray], counted: np.ndarray, resamples: np.ndarray, correction: str
-) -> np.ndarray:
-    """The three informations as elsewhere. The redundancy has kinks, which defeat a jackknife."""
+def _informations(codes: list[np.ndarray], correction: str) -> list[float]:
+    """I(a), I(b) and I(a, b), corrected. An interval needs that even if the parts do not."""
     a, b, target = codes
     correction = "jackknife" if correction == "none" else correction
-    informations = [
-        counted_information(source, target, correction) for source in (a, b, joint_codes(a, b))
-    ]
-    return np.array([[*informations, 2 * counted[3] - resamples[:, 3].mean()]])
+    return [counts.counted_information(s, target, correction) for s in (a, b, joint_codes(a, b))]
 
 
 def _intervals(

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from repscope.analyses.pid.outcomes import Outcomes, adder
+from repscope.analyses.pid.outcomes import Outcomes
+from repscope.stats.counts import indicators
 
 
 def redundancy(joint: Outcomes) -> np.ndarray:
@@ -11,5 +12,5 @@ def redundancy(joint: Outcomes) -> np.ndarray:
     for source, pairs in zip((joint.a, joint.b), joint.with_target, strict=True):
         value, target = pairs.lookup(source), pairs.lookup(joint.target)
         ratios = pairs.shares / targets[:, target] / joint.margin(source).shares[:, value]
-        specific.append((pairs.shares * np.log(ratios)) @ adder(target))
+        specific.append((pairs.shares * np.log(ratios)) @ indicators(target))
     return np.minimum(*specific).sum(1)
