@@ -49,9 +49,23 @@ def auto(sample: PairedSample, k: int, rng: np.random.Generator) -> RawEstimate:
         if readings[-1].low > max(reading.value for reading in fixed):
             two = train(second, bound, rng)
             readings += [held_out_bound(critics, bound, sample) for critics in ([two], [one, two])]
+    best = _strongest(readings)
     if note := too_few_rows(sample):
-        return _strongest(readings).as_bound(few_rows=note)
-    return _judged(readings, fixed, sample)
+        return best.as_bound(few_rows=note)
+
+    nats, share = _AGREEMENT
+    least = best.value - max(nats + share * best.value, best.margin)
+    agreeing = [reading for reading in fixed if not reading.is_bound and reading.value >= least]
+    if exact := next((reading for reading in agreeing if reading.method in FORMULAS), None):
+        return _widened_to(exact, max(max(r.value, 0) + r.margin for r in readings))
+    # A method that ran out of resolution has seen signs of more than any of them found.
+    warnings = {f: note for r in readings for f, note in r.notes.items() if f in _OUT_OF_DEPTH}
+    if warnings or not agreeing:
+        return best.as_bound(**warnings or {"unconfirmed": _UNCONFIRMED})
+    top = max(reading.high for reading in readings if not reading.is_bound)
+    best = _strongest(agreeing) if best.is_bound else best
+    estimation = sum(side.linear.rank for side in sample.points) / sample.group_count
+    return _widened_to(best, top + _ALLOWANCE * max(best.value, 0) + estimation)
 
 
 def too_few_rows(sample: PairedSample) -> str | None:
@@ -67,25 +81,6 @@ def too_few_rows(sample: PairedSample) -> str | None:
         f"There are too few {noun} for the width: {what} cannot show all that the sides may share, "
         "so this is only a lower bound."
     ) + f" {MEASUREMENT_HINT}" * (classes**2 > sample.n)
-
-
-def _judged(
-    readings: list[RawEstimate], fixed: list[RawEstimate], sample: PairedSample
-) -> RawEstimate:
-    best = _strongest(readings)
-    nats, share = _AGREEMENT
-    least = best.value - max(nats + share * best.value, best.margin)
-    agreeing = [reading for reading in fixed if not reading.is_bound and reading.value >= least]
-    if exact := next((reading for reading in agreeing if reading.method in FORMULAS), None):
-        return _widened_to(exact, max(max(r.value, 0) + r.margin for r in readings))
-    # A method that ran out of resolution has seen signs of more than any of them found.
-    warnings = {f: note for r in readings for f, note in r.notes.items() if f in _OUT_OF_DEPTH}
-    if warnings or not agreeing:
-        return best.as_bound(**warnings or {"unconfirmed": _UNCONFIRMED})
-    top = max(reading.high for reading in readings if not reading.is_bound)
-    best = _strongest(agreeing) if best.is_bound else best
-    estimation = sum(side.linear.rank for side in sample.points) / sample.group_count
-    return _widened_to(best, top + _ALLOWANCE * max(best.value, 0) + estimation)
 
 
 def _strongest(readings: list[RawEstimate]) -> RawEstimate:

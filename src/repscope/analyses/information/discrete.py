@@ -20,8 +20,7 @@ from repscope.core.errors import InputError, UndefinedError, check_choice, count
 from repscope.core.estimate import nats_per
 from repscope.core.types import ArrayLike
 from repscope.stats import counts
-from repscope.stats.counts import CORRECTIONS, Correction
-from repscope.stats.distributions import Discrete, as_probabilities, is_distribution
+from repscope.stats.counts import CORRECTIONS, Correction, Discrete, is_distribution
 
 _X, _Y, _Z = range(3)
 _IF_FLOATS = "For measurements, use rs.mutual_information."
@@ -48,7 +47,7 @@ def entropy(x: Discrete, *, correction: Correction = "jackknife", unit: str = "n
         1.5
     """
     if is_distribution(x):
-        x = as_probabilities(x, "x").ravel()
+        x = counts.as_probabilities(x, "x").ravel()
     h, ceiling, _ = _entropies({"x": x}, correction)
     return min(h(_X), ceiling) / nats_per(unit)
 
@@ -177,7 +176,15 @@ def kl_divergence(
     """
     check_choice("correction", correction, CORRECTIONS)
     if is_distribution(p) or is_distribution(q):
-        return _kl_of_distributions(p, q) / nats_per(unit)
+        if isinstance(p, Mapping | pd.Series) and isinstance(q, Mapping | pd.Series):
+            p, q = pd.Series(p).align(pd.Series(q), fill_value=0.0)
+        p, q = counts.as_probabilities(p, "p"), counts.as_probabilities(q, "q")
+        if p.shape != q.shape:
+            raise InputError(
+                f"p has shape {p.shape} and q has {q.shape}. They need a probability for each of "
+                "the same outcomes."
+            )
+        return max(0.0, float(rel_entr(p, q).sum())) / nats_per(unit)
     first, second = counts.as_columns(p, "p", _IF_FLOATS), counts.as_columns(q, "q", _IF_FLOATS)
     if first.shape[1] != second.shape[1]:
         raise InputError(
@@ -209,7 +216,7 @@ def _entropies(given: dict[str, Any], correction: str) -> tuple[Callable[..., fl
     check_choice("correction", correction, CORRECTIONS)
     first, *others = given.values()
     if all(other is None for other in others) and (others or is_distribution(first)):
-        table = as_probabilities(first, "The distribution")
+        table = counts.as_probabilities(first, "The distribution")
         if table.ndim != len(given):
             raise InputError(
                 f"A joint distribution of {', '.join(given)} has {len(given)} axes, and this has "
@@ -230,18 +237,6 @@ def _entropies(given: dict[str, Any], correction: str) -> tuple[Callable[..., fl
     # With no class seen only once, there is no sign of any that the sample missed.
     ceiling = math.log(len(sides[0].counts)) if sides[0].counts.min() > 1 else math.inf
     return joint, ceiling, min(counts.plug_in(side.codes) for side in sides[:2])
-
-
-def _kl_of_distributions(p: Any, q: Any) -> float:
-    if isinstance(p, Mapping | pd.Series) and isinstance(q, Mapping | pd.Series):
-        p, q = pd.Series(p).align(pd.Series(q), fill_value=0.0)
-    first, second = as_probabilities(p, "p"), as_probabilities(q, "q")
-    if first.shape != second.shape:
-        raise InputError(
-            f"p has shape {first.shape} and q has {second.shape}. They need a probability for each "
-            "of the same outcomes."
-        )
-    return max(0.0, float(rel_entr(first, second).sum()))
 
 
 def _between(value: float, most: float) -> float:

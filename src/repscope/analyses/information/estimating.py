@@ -12,22 +12,14 @@ from repscope.analyses.information import bounds, counting, gaussian, neighbours
 from repscope.analyses.information.auto import auto, too_few_rows
 from repscope.analyses.information.permutation import permutation_test
 from repscope.analyses.information.raw_estimate import RawEstimate
-from repscope.analyses.information.sample import PairedSample
-from repscope.analyses.information.settings import (
-    FEWEST_ROWS,
-    FORMULAS,
-    SUBSAMPLE,
-    EstimatorSettings,
-)
+from repscope.analyses.information.sample import PairedSample, check_size, paired
+from repscope.analyses.information.settings import FORMULAS, SUBSAMPLE, EstimatorSettings
 from repscope.analyses.information.training import held_out_bound, linear_critics, train
 from repscope.analyses.information.variables import Points, Variable
-from repscope.core.errors import InputError
 from repscope.core.estimate import Estimate, nats_per
 from repscope.engine.precision import exact_products
 from repscope.stats.counts import Classes, lone_share, plug_in
 
-FEWEST_GROUPS = 4
-_FEWEST_ROWS_OF_CLASSES = 4
 # Information above this share of a discrete side's entropy is at its ceiling.
 _NEARLY_ALL = 0.95
 
@@ -40,8 +32,7 @@ def estimate(
     unit: str = "nats",
 ) -> Estimate:
     scale = nats_per(unit)
-    sample = given = PairedSample.of(x, y, groups)
-    check_size(given)
+    sample = given = paired(x, y, groups)
     # A caller's inference mode would forbid the gradients that critics need.
     with torch.inference_mode(False), exact_products():
         if sample.points and settings.method not in FORMULAS:
@@ -52,8 +43,10 @@ def estimate(
                 sample = sample.with_few_values_as_classes()
             sample = sample.with_repeats_as_groups()
             check_size(sample, " once repeats are dropped")
-        reading, tested = _read(sample, settings), settings.permutations > 0
-        p_value, test_notes = permutation_test(sample, settings) if tested else (None, [])
+        reading = _read(sample, settings)
+        p_value, test_notes = None, list[str]()
+        if settings.permutations:
+            p_value, test_notes = permutation_test(sample, settings)
     reading, low, high = _clipped(reading, given, sample)
     notes = {**reading.notes, **sample.notes}
     return Estimate(
@@ -77,20 +70,6 @@ def estimate(
             "device": given.device.type,
         },
     )
-
-
-def check_size(sample: PairedSample, after: str = "") -> None:
-    fewest = FEWEST_ROWS if sample.points else _FEWEST_ROWS_OF_CLASSES
-    if sample.n < fewest:
-        raise InputError(
-            f"There are too few rows{after}: mutual information needs at least {fewest}, and there "
-            f"are {sample.n}. Rows are samples; add more."
-        )
-    if sample.group_count < FEWEST_GROUPS:
-        raise InputError(
-            f"There are too few groups{after}: mutual information needs at least {FEWEST_GROUPS} "
-            f"independent ones, and there are {sample.group_count}. Add more, or group more finely."
-        )
 
 
 def _read(sample: PairedSample, settings: EstimatorSettings) -> RawEstimate:

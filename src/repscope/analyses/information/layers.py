@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from repscope.analyses.information.estimating import check_size, estimate
-from repscope.analyses.information.sample import PairedSample
+from repscope.analyses.information.estimating import estimate
+from repscope.analyses.information.sample import paired
 from repscope.analyses.information.settings import SUBSAMPLE, EstimatorSettings, MethodName
 from repscope.analyses.information.variables import Points, as_variable
 from repscope.core.devices import pick_device
@@ -125,7 +125,7 @@ def information(
     opened = open_layers(acts, place, names=layers)
     names, first = [layer.name for layer in opened], Points(opened[0], (seed, 0))
     check_same_rows(first, *about.values())
-    check_size(PairedSample.of(first, about[""], codes))
+    paired(first, about[""], codes)  # too few rows is an error, and not a NaN for each layer
 
     def measured(layer: Layer) -> dict[str, Estimate | InputError]:
         points = Points(layer, first.seed)

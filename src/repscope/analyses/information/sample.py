@@ -11,9 +11,11 @@ import torch
 from repscope.analyses.information.settings import FEWEST_ROWS
 from repscope.analyses.information.variables import Points, Variable
 from repscope.core.devices import CPU
-from repscope.core.errors import counted
+from repscope.core.errors import InputError, counted
 from repscope.stats.counts import Classes, joint_codes
 
+_FEWEST_GROUPS = 4
+_FEWEST_ROWS_OF_CLASSES = 4
 # Equal rows are copies if coincidence would explain less than this share of them.
 _COINCIDENCE = 0.07
 # A row this many times as frequent as the median one is a real point mass, as the zeros
@@ -35,11 +37,6 @@ class PairedSample:
     y: Variable
     groups: np.ndarray
     notes: Mapping[str, str] = field(default_factory=dict)
-
-    @staticmethod
-    def of(x: Variable, y: Variable, groups: np.ndarray | None) -> "PairedSample":
-        groups = np.arange(x.n) if groups is None else groups
-        return PairedSample(*_classes_last(x, y), groups)
 
     @property
     def n(self) -> int:
@@ -135,6 +132,26 @@ class PairedSample:
             for column in side.values[distinct, :: max(1, side.dim // _INSPECTED_COLUMNS)].T
         )
         return self.n**2 / 2 * chance < _COINCIDENCE * (self.n - len(distinct))
+
+
+def paired(x: Variable, y: Variable, groups: np.ndarray | None) -> PairedSample:
+    sample = PairedSample(*_classes_last(x, y), np.arange(x.n) if groups is None else groups)
+    check_size(sample)
+    return sample
+
+
+def check_size(sample: PairedSample, after: str = "") -> None:
+    fewest = FEWEST_ROWS if sample.points else _FEWEST_ROWS_OF_CLASSES
+    if sample.n < fewest:
+        raise InputError(
+            f"There are too few rows{after}: mutual information needs at least {fewest}, and there "
+            f"are {sample.n}. Rows are samples; add more."
+        )
+    if (count := sample.group_count) < _FEWEST_GROUPS:
+        raise InputError(
+            f"There are too few groups{after}: mutual information needs at least {_FEWEST_GROUPS}"
+            f" independent ones, and there are {count}. Add more, or group more finely."
+        )
 
 
 def _classes_last(x: Variable, y: Variable) -> tuple[Variable, Variable]:

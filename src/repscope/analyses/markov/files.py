@@ -83,8 +83,7 @@ def _trimmed(rows: list[Cells]) -> list[Cells]:
 
 
 def _is_title(cells: list[str]) -> bool:
-    words = [cell for cell in cells if cell]
-    return len(words) == 1 and _number(words[0]) is None
+    return sum(map(bool, cells)) == 1 and not _all_numbers(cells)
 
 
 def _matrix(rows: list[Cells], file: DecodedText, kind: str) -> Content | None:

@@ -123,7 +123,13 @@ def markov_ei(
     if chain.sampled and correction == "none":
         notes.append("This is the EI of the frequencies. That of the system lies from low to high.")
     if micro.lower_bound:
-        notes.append(_too_few(chain))
+        rarest = np.where(chain.totals > 0, chain.totals, np.inf).argmin()
+        notes.append(
+            f"There are too few steps to know the matrix of {len(chain.states):,} states, so its "
+            f"EI and both parts are only lower bounds. State {chain.states[rarest]!r} was left "
+            f"{counted(int(chain.totals[rarest]), 'time')}, and counts as much as any other. "
+            "Observe more, or relabel rare states as one."
+        )
     sources = (path.absolute(),) if path else ()
     return MarkovEI(**vars(scale), **found, meta=meta, notes=tuple(notes), sources=sources)
 
@@ -191,13 +197,3 @@ def _notes_on_states(chain: Chain) -> Iterator[str]:
             f"{counted(len(chain.states) - len(ends), 'state')}. A state that stays put needs a "
             "step to itself."
         )
-
-
-def _too_few(chain: Chain) -> str:
-    rarest = np.where(chain.totals > 0, chain.totals, np.inf).argmin()
-    return (
-        f"There are too few steps to know the matrix of {len(chain.states):,} states, so its EI "
-        f"and both parts are only lower bounds. State {chain.states[rarest]!r} was left "
-        f"{counted(int(chain.totals[rarest]), 'time')}, and counts as much as any other. Observe "
-        "more, or relabel rare states as one."
-    )

@@ -71,7 +71,9 @@ class Steps:
         plain = exact_scale(self.chain, self.grouping)
         margin = math.hypot(_Z * self.error(self.influence), self.extra_margin)
         if self.too_few:
-            degeneracy = max(0.0, self._degeneracy_at_least() / BIT)
+            mean_entry = self._mean_entry + (self._held_out - self._entry) / self._rows
+            ratios = np.maximum(mean_entry, 0) * len(plain.states)
+            degeneracy = max(0.0, self._bound(ratios, _ONE_SIDED, np.True_) / BIT)
             ei = low = self.at_least(_ONE_SIDED)
             high = self.plug_in + margin
         else:
@@ -97,10 +99,6 @@ class Steps:
         known = checked & (mean_entry > 1e-14)
         ratios = np.divide(self._held_out, mean_entry, np.ones(len(known)), where=known)
         return self._bound(ratios, errors, checked)
-
-    def _degeneracy_at_least(self) -> float:
-        mean_entry = np.maximum(self._mean_entry + (self._held_out - self._entry) / self._rows, 0)
-        return self._bound(mean_entry * len(self.grouping.names), _ONE_SIDED, np.True_)
 
     def _bound(self, ratios: np.ndarray, errors: float, varying: np.ndarray | np.bool) -> float:
         """A divergence is at least the mean log of any guess at its ratio, here blended with 1."""

@@ -41,14 +41,13 @@ def best_grouping(
     rows = chain.tpm.toarray()[order[: left.sum()]][:, order]
     unknown = ~rows.any(1)
     rows[unknown] = rows[~unknown].mean(0)
-    apart = Grouped(rows, np.arange(len(rows)))
     if len(rows) <= MOST_EXHAUSTIVE:
         best = Grouped(rows, exhaustive(rows))
         ceiling = best.value
     else:
         best, ceiling = heuristic(rows, rng)
     labels = np.arange(len(order))
-    if best.value > apart.value + _TIE:
+    if best.value > Grouped(rows, np.arange(len(rows))).value + _TIE:
         labels[: len(rows)] = best.labels
     codes = pd.factorize(labels[np.argsort(order)])[0]
     search = "exact" if best.value > ceiling - 1e-8 else "heuristic"

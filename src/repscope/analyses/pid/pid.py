@@ -15,8 +15,7 @@ from repscope.core.errors import InputError, UndefinedError, check_choice, check
 from repscope.core.progress import track
 from repscope.core.types import ArrayLike
 from repscope.stats import counts
-from repscope.stats.counts import CORRECTIONS, SPARSE, Correction, joint_codes
-from repscope.stats.distributions import Discrete, as_probabilities, is_distribution
+from repscope.stats.counts import CORRECTIONS, Correction, Discrete, is_distribution, joint_codes
 from repscope.stats.intervals import t_quantile
 
 METHODS = ("broja", "williams_beer", "imin")
@@ -89,12 +88,12 @@ def pid(
                 "The rows list each case equally often, so they were read as a truth table: an "
                 "exact distribution, and not a sample."
             )
-        elif (lone := (tally == 1).sum() / n) > SPARSE:
+        elif (lone := (tally == 1).sum() / n) > counts.SPARSE:
             notes.append(_too_few(joint, lone, correction))
         else:
             sampled = True
     else:
-        shares = as_probabilities(probabilities, "probabilities")
+        shares = counts.as_probabilities(probabilities, "probabilities")
         if shares.shape != (n,):
             raise InputError(
                 f"probabilities has shape {shares.shape}. Give one for each of the {n:,} rows."
@@ -129,9 +128,9 @@ def _listed(distribution: Any) -> tuple[Any, ...]:
         cases = dict(distribution.items())
         if cases and all(isinstance(case, tuple | str) and len(case) == 3 for case in cases):
             sides = [joint_codes(pd.Series(s, dtype=object)) for s in zip(*cases, strict=True)]
-            return *sides, as_probabilities(list(cases.values()), "The distribution")
+            return *sides, counts.as_probabilities(list(cases.values()), "The distribution")
     elif is_distribution(distribution) and not isinstance(distribution, pd.DataFrame):
-        table = as_probabilities(distribution, "The distribution")
+        table = counts.as_probabilities(distribution, "The distribution")
         if table.ndim == 3:
             return *table.nonzero(), table[table > 0]
     raise InputError(
