@@ -21,7 +21,7 @@ from repscope.analyses.information.variables import MEASUREMENT_HINT, NARROW, Po
 _ROWS_PER_DIMENSION = 30
 _FEWEST_GROUPS = 100
 # Two readings agree if they are within this many nats, plus this share.
-_AGREEMENT = 0.02, 0.03
+_AGREED_NATS, _AGREED_SHARE = 0.02, 0.03
 # The share that a method may miss although others agree with it. An exact formula misses none.
 _ALLOWANCE = 0.08
 _CLEARLY = 1.5
@@ -53,8 +53,7 @@ def auto(sample: PairedSample, k: int, rng: np.random.Generator) -> RawEstimate:
     if note := too_few_rows(sample):
         return best.as_bound(few_rows=note)
 
-    nats, share = _AGREEMENT
-    least = best.value - max(nats + share * best.value, best.margin)
+    least = best.value - max(_AGREED_NATS + _AGREED_SHARE * best.value, best.margin)
     agreeing = [reading for reading in fixed if not reading.is_bound and reading.value >= least]
     if exact := next((reading for reading in agreeing if reading.method in FORMULAS), None):
         return _widened_to(exact, max(max(r.value, 0) + r.margin for r in readings))
