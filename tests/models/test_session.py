@@ -117,3 +117,13 @@ def test_a_repeated_id_and_an_empty_sample_are_found_in_any_form_of_data(form):
         rs.capture(nn.Identity(), holed)
     found = rs.compare_on_the_fly(nn.Identity(), nn.Tanh(), holed, skip_bad=True)
     assert (found.meta["n"], found.meta["skipped"]) == (39, {"30": "is empty"})
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("wrap", [lambda net: net, nn.Sequential], ids=["whole", "part"])
+def test_torchscript_is_refused_only_where_it_needs_hooks(wrap):
+    model, x = wrap(torch.jit.script(nn.Tanh())), torch.randn(5, 1)
+    with pytest.raises(rs.InputError, match="TorchScript modules take no hooks"):
+        rs.capture(model, x)
+    found, plain = (rs.effective_information(f, dim=1, sigma=1, L=1) for f in (model, torch.tanh))
+    assert found.value == pytest.approx(plain.value, abs=0.02)

@@ -1,11 +1,22 @@
-"""Which axis of an output holds the samples, which the features, and which the positions."""
+"""Which axis of an output holds the samples, which the features, and which the positions.
 
-from collections.abc import Sequence
+Shapes alone cannot tell channels from positions. Operations can: a convolution puts its features
+second and a linear map puts them last, and every other operation inherits from its input.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from repscope.models.hooks import OperationWatcher
 
 Shape = Sequence[int]
+
+_CHANNELS_FIRST = ("conv1d", "conv2d", "conv3d", "batch_norm", "group_norm", "instance_norm")
+_FEATURES_LAST = ("linear", "lstm", "gru", "rnn_tanh", "rnn_relu", "multi_head_attention_forward")
 
 
 @dataclass(frozen=True)
@@ -13,9 +24,9 @@ class Layout:
     """An output's axes. ``feature`` counts within one sample, without the batch axis."""
 
     ndim: int
-    batch: int
-    merged: bool
-    feature: int
+    batch: int = 0
+    merged: bool = False
+    feature: int = 0
 
     def by_sample(self, output: torch.Tensor, count: int) -> torch.Tensor:
         """The output with its samples first, and their own axes as they were."""
@@ -40,20 +51,16 @@ class Layout:
 
 def guess_layout(alone: Shape) -> Layout:
     """With no second batch size to go by, the batch axis is the first of size one."""
-    if 1 in alone:
-        return Layout(len(alone), list(alone).index(1), False, 0)
-    return Layout(len(alone) + 1, 0, False, 0)
+    return Layout(len(alone), list(alone).index(1)) if 1 in alone else Layout(len(alone) + 1)
 
 
 def find_batch_axis(alone: Shape, together: Shape, count: int) -> int | None:
     """The one axis that grows with the batch. Sizes alone cannot tell; two batch sizes can."""
     for axis, size in enumerate(together):
-        if size % count == 0:
-            shrunk = [*together[:axis], size // count, *together[axis + 1 :]]
-            if list(alone) == shrunk or (
-                size == count and list(alone) == shrunk[:axis] + shrunk[axis + 1 :]
-            ):
-                return axis
+        before, after = list(together[:axis]), list(together[axis + 1 :])
+        shrunk = size % count == 0 and list(alone) == [*before, size // count, *after]
+        if shrunk or (size == count and list(alone) == before + after):
+            return axis
     return None
 
 
@@ -67,3 +74,72 @@ def find_feature_axis(shape: Shape, traced: int | None, varying: Sequence[int]) 
         return traced, True
     axes = [axis for axis in axes if shape[axis] > 1] or axes
     return axes[0 if len(shape) > 2 else -1], len(axes) == 1
+
+
+class Dataflow(OperationWatcher):
+    """While active, follows the axis of features through a forward pass.
+
+    Attributes:
+        axes: That of each tensor for which it can be known.
+        packs: Whether the model packs sequences, which ties a sample's shape to its batch.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.axes = WeakTensorKeyDictionary()
+        self._stated = WeakTensorKeyDictionary()  # as opposed to inherited
+        self.packs = False
+
+    def watch(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        self.packs |= name == "_pack_padded_sequence"
+        inputs = list(_tensors([args, list(kwargs.values())]))
+        if (fixed := _convention(name, args)) is not None:
+            # It says as much about what went in as about what came out.
+            read = inputs[:1] if name not in ("addmm", "embedding", "stft") else []
+            for tensor in (*read, *_tensors(result)):
+                if tensor not in self._stated:
+                    self.axes[tensor] = self._stated[tensor] = fixed % max(tensor.ndim, 1)
+        elif known := [tensor for tensor in inputs if tensor in self.axes and tensor.ndim]:
+            source = max(known, key=torch.Tensor.numel)
+            for tensor in (t for t in _tensors(result) if t not in self.axes and t.ndim):
+                if (axis := _inherit(source, self.axes[source], tensor)) is not None:
+                    self.axes[tensor] = axis
+
+
+def _convention(name: str, args: Sequence[Any]) -> int | None:
+    if name in _CHANNELS_FIRST or name.startswith("conv_transpose"):
+        return 1
+    norms_one_axis = name in ("layer_norm", "rms_norm") and len(args) > 1 and len(args[1]) == 1
+    if norms_one_axis or name in (*_FEATURES_LAST, "addmm", "embedding"):
+        return -1
+    return -2 if name == "stft" else None
+
+
+def _inherit(source: torch.Tensor, axis: int, result: torch.Tensor) -> int | None:
+    axis = min(axis, source.ndim - 1)
+    as_wide = [a for a, size in enumerate(result.shape) if size == source.shape[axis]]
+    if result._is_view() and result._base is (source._base if source._is_view() else source):
+        # A transpose keeps each axis's stride, even where two sizes are equal, and a split into
+        # heads leaves it to the inner part.
+        long_axes = (a for a, size in enumerate(result.shape) if size > 1)
+        same_stride = [a for a in long_axes if result.stride(a) == source.stride(axis)]
+        if len(same_stride) == 1 and source.shape[axis] > 1:
+            return same_stride[0]
+    moved = result._is_view() and len(as_wide) == 1 and axis not in as_wide
+    if result.ndim == source.ndim and not moved:
+        return axis
+    was_last = axis == source.ndim - 1
+    if as_wide:
+        return as_wide[-1] if was_last else min(as_wide, key=lambda a: abs(a - axis))
+    if source.ndim <= 2 < result.ndim:  # a vector folded into a map
+        return None
+    return result.ndim - 1 if was_last else min(axis, result.ndim - 1)
+
+
+def _tensors(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        if value.layout == torch.strided and not value.is_nested:
+            yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _tensors(item)

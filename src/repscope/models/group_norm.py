@@ -4,8 +4,7 @@ Their first convolution is normalised over time, padding included, which moves e
 that norm is taken over each clip's own frames. ``Pipeline`` still tests the outcome.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -14,14 +13,12 @@ from torch import nn
 from repscope.models.hooks import ModuleCall, hooked
 
 
-@contextmanager
-def norm_over_real_frames(body: nn.Module, mask: torch.Tensor | None) -> Iterator[None]:
+def norm_over_real_frames(body: Any, mask: torch.Tensor | None) -> AbstractContextManager[None]:
     """``mask`` marks the real samples of each right-padded waveform."""
     features = getattr(getattr(body, "base_model", body), "feature_extractor", None)
     first: Any = getattr(features, "conv_layers", [None])[0]
     if mask is None or not isinstance(getattr(first, "layer_norm", None), nn.GroupNorm):
-        yield
-        return
+        return nullcontext()
     frames = (mask.sum(1) - first.conv.kernel_size[0]) // first.conv.stride[0] + 1
 
     def redo(call: ModuleCall) -> None:
@@ -30,5 +27,4 @@ def norm_over_real_frames(body: nn.Module, mask: torch.Tensor | None) -> Iterato
                 own = call.args[0][clip, None, :, :count]
                 call.output[clip, :, :count] = first.layer_norm.forward(own)[0]
 
-    with hooked({"norm": first.layer_norm}, redo, first=True):
-        yield
+    return hooked({"norm": first.layer_norm}, redo, first=True)

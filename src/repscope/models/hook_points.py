@@ -26,6 +26,7 @@ class HookPoint:
         moment: Its place among all hook points, in the order in which they run.
         path: The keys and indices that lead into its output.
         required: Whether the user asked for it by its exact name.
+        feature_axis: The axis of its output that holds the features, if a forward pass shows it.
     """
 
     name: str
@@ -34,6 +35,7 @@ class HookPoint:
     moment: int = 0
     path: tuple[str, ...] = ()
     required: bool = False
+    feature_axis: int | None = None
 
 
 def named_modules(root: nn.Module) -> dict[str, nn.Module]:
@@ -131,7 +133,6 @@ def _blocks(module: nn.Module, prefix: str, ran: set[int]) -> Iterator[str]:
         else:
             has_stack = any(isinstance(part, nn.ModuleList) for part in inside)
             holds_blocks = not name.isdigit() and (len(children) == 1 or has_stack)
-        opened = (
-            _blocks(child, f"{prefix}{name}.", ran) if holds_blocks or id(child) not in ran else ()
-        )
-        yield from list(opened) or ([prefix + name] if id(child) in ran else [])
+        opens = holds_blocks or id(child) not in ran
+        blocks = list(_blocks(child, f"{prefix}{name}.", ran)) if opens else []
+        yield from blocks or ([prefix + name] if id(child) in ran else [])

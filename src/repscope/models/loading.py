@@ -74,7 +74,7 @@ def unwrapped(module: nn.Module) -> nn.Module:
     """The user's own module, inside any compiled or parallel wrappers."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(module.module)
-    inner = module._modules.get("_orig_mod")
+    inner = dict(module.named_children()).get("_orig_mod")
     return module if inner is None else unwrapped(inner)
 
 
@@ -85,34 +85,29 @@ def call_factory(factory: Factory) -> Any:
         raise InputError(f"There is no file at {path}. Check the path.")
     if not function:
         raise InputError(f"Name the function that builds the model too: {path}:factory.")
-    spec = importlib.util.spec_from_file_location(f"repscope_user_{path.stem}", path)
-    assert spec is not None
-    assert spec.loader is not None
+    spec: Any = importlib.util.spec_from_file_location(f"repscope_user_{path.stem}", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, folder := str(path.resolve().parent))
     try:
         # A factory that draws its weights gives the same ones on each run, so a capture resumes.
         with torch_generators(CPU, 0):
             spec.loader.exec_module(module)
-            found = getattr(module, function, None)
+            if (found := getattr(module, function, None)) is None:
+                names = (n for n, v in vars(module).items() if callable(v) and n[0] != "_")
+                raise unknown(f"function in {path.name} named", function, names)
             if inspect.isfunction(found) and _needs_arguments(found):
                 raise InputError(
                     f"{path}:{function} takes arguments. Name a function that takes none, and "
                     f"returns the model or map, such as: def make(): return {function}"
                 )
-            made = found if isinstance(found, nn.Module | None) else found()
+            return found if isinstance(found, nn.Module) else found()
     except InputError:
         raise
     except Exception as error:
-        raise InputError(
-            f"{path}:{function} failed with {type(error).__name__}: {error}"
-        ) from error
+        reason = f"{type(error).__name__}: {error}"
+        raise InputError(f"{path}:{function} failed with {reason}") from error
     finally:
         sys.path.remove(folder)
-    if found is None:
-        names = (n for n, v in vars(module).items() if callable(v) and not n.startswith("_"))
-        raise unknown(f"function in {path.name} named", function, names)
-    return made
 
 
 def _needs_arguments(function: Any) -> bool:
@@ -135,20 +130,16 @@ def _from_pretrained(name: str, trust_remote_code: bool, head: bool) -> nn.Modul
     if path.is_dir() and not (path / "config.json").is_file():
         raise InputError(f"{name} has no config.json, so it is not a transformers model's folder.")
     name = str(path) if path.exists() else name
+    trust = {"trust_remote_code": trust_remote_code}
     with _quiet() as transformers, torch_generators(CPU, 0):
         try:
-            config = transformers.AutoConfig.from_pretrained(
-                name, trust_remote_code=trust_remote_code
-            )
+            config = transformers.AutoConfig.from_pretrained(name, **trust)
             declared = getattr(transformers, (config.architectures or [""])[0], None)
             # AutoModel leaves the head out, but for some checkpoints it builds another body.
             bare = [] if declared and head else [transformers.AutoModel]
             for loader in [*bare, *filter(None, [declared])]:
                 module, report = loader.from_pretrained(
-                    name,
-                    dtype=torch.float32,
-                    trust_remote_code=trust_remote_code,
-                    output_loading_info=True,
+                    name, dtype=torch.float32, output_loading_info=True, **trust
                 )
                 missing = sorted(k for k in report["missing_keys"] if not _IDLE_WEIGHTS.search(k))
                 if not missing:

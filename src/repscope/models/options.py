@@ -8,7 +8,7 @@ from repscope.core.errors import InputError, check_choice, check_count
 from repscope.models.pooling import POOLINGS
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Options:
     """The arguments of ``capture`` that decide the values.
 

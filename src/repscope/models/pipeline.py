@@ -15,7 +15,7 @@ from repscope.models.checking import CheckedSamples
 from repscope.models.feed import Feed
 from repscope.models.hook_points import find_body
 from repscope.models.options import Options
-from repscope.models.session import ModelError, ModelSession, Trace
+from repscope.models.session import ModelError, ModelSession
 
 T = TypeVar("T")
 Outputs = dict[str, torch.Tensor]
@@ -44,8 +44,8 @@ class Pipeline:
         self, session: ModelSession, samples: CheckedSamples, options: Options, whole: bool = False
     ) -> None:
         def adapt(example: Any) -> Adapter:
-            body = None if whole else find_body(session.module, kind_of(example), options.layers)
-            session.choose_body(session.module if body is None else body)
+            module, kind = session.module, kind_of(example)
+            session.choose_body(module if whole else find_body(module, kind, options.layers))
             return choose_adapter(session, example, options)
 
         self.session, self.feed = session, Feed(samples, adapt)
@@ -58,23 +58,18 @@ class Pipeline:
         self.session.sequence_first = False
         self.notes: list[str] = []
         self._padded_safely: tuple[int, int] | None = None
-        # Trials are cheapest on a short window, and tell most when a second has its shape.
         ordered = sorted(self.feed.trial, key=lambda window: window.length)
-        window = ordered[0]
-        twin = next((w for w in ordered if w.shape == window.shape and w.differs(window)), None)
-        # Beside louder company, a faint sample shows any statistic that is taken over the batch.
-        trio = [twin or window.reversed(), window, window.faint()]
-        trace = self.session.trace(self.adapter.collate([window]), options.layers)
-        self.hook_points = trace.hook_points
+        window, trio = ordered[0], _trio(ordered)
+        self.hook_points, packs = self.session.trace(self.adapter.collate([window]), options.layers)
         self.layouts: dict[str, Layout] = {}
 
         clean = self._batches_cleanly(trio) or self._batches_sequence_first(trio)
-        if not clean or trace.packs:
+        if not clean or packs:
             self._go_one_by_one(trio)
         self._drop_batchless()
         self.sample_shapes = {name: self._sample_shape(name, self._alone) for name in self.layouts}
         longest = ordered[-1] if ordered[-1].shape != window.shape else None
-        self._find_features(longest, options, trace)
+        self._find_features(longest, options)
         self.example = window, {n: self.arranged(n, t, [window]) for n, t in self._alone.items()}
 
     def record(
@@ -130,7 +125,9 @@ class Pipeline:
         for name, output in together.items():
             axis = find_batch_axis(self._alone[name].shape, output.shape, len(trio))
             if axis is not None:
-                layout = self.layouts[name] = Layout(output.ndim, axis, output.shape[axis] > 3, 0)
+                layout = self.layouts[name] = Layout(
+                    output.ndim, axis, merged=output.shape[axis] > 3
+                )
                 _, *in_batch = layout.by_sample(output, 3)
                 for found, alone in zip(in_batch, (self._alone[name], faint[name]), strict=True):
                     fits = alone.numel() == found.numel()
@@ -185,7 +182,7 @@ class Pipeline:
     def _sample_shape(self, name: str, outputs: Outputs) -> tuple[int, ...]:
         return tuple(self.layouts[name].by_sample(outputs[name], 1).shape[1:])
 
-    def _find_features(self, other: Window | None, options: Options, trace: Trace) -> None:
+    def _find_features(self, other: Window | None, options: Options) -> None:
         given = options.feature_axis
         for name in given if isinstance(given, Mapping) else ():
             check_choice("layer, for feature_axis,", name, self.layouts)
@@ -200,7 +197,7 @@ class Pipeline:
             varying = [at for at, size in enumerate(shape) if second[at : at + 1] != (size,)]
             axis = given.get(name) if isinstance(given, Mapping) else given
             if axis is None or len(shape) == 1:
-                seen = layout.without_batch(trace.feature_axes[name], self._alone[name].ndim)
+                seen = layout.without_batch(point.feature_axis, self._alone[name].ndim)
                 if point.module is None and len(shape) == 2:  # hidden states are tokens by features
                     seen = 1
                 axis, sure = find_feature_axis(shape, seen, varying)
@@ -248,3 +245,17 @@ class Pipeline:
             return False
         found, expected = (t.cpu().double().nan_to_num(0, 0, 0) for t in (found, expected))
         return bool((found - expected).norm() <= tolerance * expected.norm())
+
+
+def _trio(ordered: Sequence[Window]) -> list[Window]:
+    """For trials: other content of the shortest window's shape, that window, and it far weaker.
+
+    Beside louder company, a faint sample shows any statistic that is taken over the batch.
+    """
+    window = ordered[0]
+    name, main = next(iter(window.inputs.items()))
+    flipped = main.flatten().flip(0).view(main.shape)
+    changes = flipped, main / 64 if main.is_floating_point() else flipped
+    other, faint = (replace(window, inputs=window.inputs | {name: new}) for new in changes)
+    twins = (twin for twin in ordered if twin.shape == window.shape and twin.differs(window))
+    return [next(twins, other), window, faint]

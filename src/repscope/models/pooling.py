@@ -1,7 +1,7 @@
 """From a sample's positions (tokens, frames, pixels) to its row or rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -10,8 +10,7 @@ from repscope.core.errors import InputError
 Rows = Sequence[torch.Tensor]
 
 
-@dataclass(frozen=True)
-class Pooling:
+class Pooling(NamedTuple):
     """One way to pool.
 
     Attributes:

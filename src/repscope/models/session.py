@@ -6,11 +6,13 @@ import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from itertools import chain
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import parametrize
 
 from repscope.core.devices import CPU, pick_device
@@ -18,7 +20,7 @@ from repscope.core.errors import InputError
 from repscope.core.randomness import private_generators, torch_generators
 from repscope.core.types import Device, ModelLike
 from repscope.distributed.group import ALONE, ProcessGroup
-from repscope.models.dataflow import Dataflow
+from repscope.models.axes import Dataflow
 from repscope.models.group_norm import norm_over_real_frames
 from repscope.models.hook_points import HookPoint, choose_hook_points, named_modules
 from repscope.models.hooks import Hook, ModuleCall, hooked
@@ -31,19 +33,6 @@ T = TypeVar("T")
 
 class ModelError(InputError, RuntimeError):
     """The model itself failed on its input."""
-
-
-class Trace(NamedTuple):
-    """What one pass shows.
-
-    Attributes:
-        feature_axes: By layer, the axis of its output that holds the features, where known.
-        packs: Whether the model packs sequences.
-    """
-
-    hook_points: list[HookPoint]
-    feature_axes: dict[str, int | None]
-    packs: bool
 
 
 class ModelSession:
@@ -202,8 +191,11 @@ class ModelSession:
                 "prepare each sample, and a lower batch_size saves memory."
             ) from error
 
-    def trace(self, inputs: Inputs, patterns: Sequence[str] | None) -> Trace:
-        """Find the hook points that the patterns name, by watching every module for one pass."""
+    def trace(self, inputs: Inputs, patterns: Sequence[str] | None) -> tuple[list[HookPoint], bool]:
+        """The hook points that the patterns name, and whether the model packs sequences.
+
+        It watches every module for one pass.
+        """
         calls: list[str] = []
         # What a tensor is fed to can be what shows its axes, so they are looked up at the end.
         tensors = defaultdict[str | None, list[torch.Tensor]](list)
@@ -218,8 +210,8 @@ class ModelSession:
         if is_transformers(self.body):
             tensors[None] += getattr(output, "hidden_states", None) or ()
         points = choose_hook_points(self.modules, calls, len(tensors[None]), patterns)
-        axes = {p.name: None if p.path else flow.axis(tensors[p.module][p.call]) for p in points}
-        return Trace(points, axes, flow.packs)
+        axes = (None if p.path else flow.axes.get(tensors[p.module][p.call]) for p in points)
+        return [replace(p, feature_axis=a) for p, a in zip(points, axes, strict=True)], flow.packs
 
     def record(
         self, inputs: Inputs, points: Sequence[HookPoint], keep: Callable[[str, torch.Tensor], T]
@@ -264,8 +256,8 @@ class ModelSession:
             self._undo.callback(vars(part).update, dict(vars(part)))
             self._undo.callback(vars(part).clear)
             part._buffers = {n: None if b is None else b.clone() for n, b in part._buffers.items()}
-        for buffer, value in _first_ranks_buffers(self._given, group):
-            self._set(buffer, "data", value.to(buffer))
+        if group.size > 1:
+            self._take_first_ranks_buffers(group)
         for part in self._given.modules():
             self._set(part, "training", False)
             if isinstance(part, nn.DataParallel):
@@ -283,16 +275,14 @@ class ModelSession:
             # cuDNN convolves in TF32 by default, which would move vectors by 1e-3.
             self._set(torch.backends.cudnn.conv, "fp32_precision", "ieee")  # type: ignore[attr-defined]
 
+    def _take_first_ranks_buffers(self, group: ProcessGroup) -> None:
+        """Give each buffer rank 0's value, which ``DistributedDataParallel`` itself would run with.
 
-def _first_ranks_buffers(model: nn.Module, group: ProcessGroup) -> Iterable[tuple[Any, Any]]:
-    """Each buffer with rank 0's value, which ``DistributedDataParallel`` itself would run with.
-
-    After a training step, each rank's batch norm has statistics of its own.
-    """
-    parts = model.modules() if group.size > 1 else ()
-    wrappers = (p for p in parts if isinstance(p, nn.parallel.DistributedDataParallel))
-    own = [buffer for part in wrappers if part.broadcast_buffers for buffer in part.buffers()]
-    sent = [buffer.detach().to("cpu", copy=True) for buffer in own if group.rank == 0]
-    first = group.gather(sent)[0]
-    alike = [value.shape for value in first] == [buffer.shape for buffer in own]
-    return zip(own, first, strict=True) if alike else ()
+        After a training step, each rank's batch norm has statistics of its own.
+        """
+        wrappers = (p for p in self._given.modules() if isinstance(p, DistributedDataParallel))
+        own = [buffer for part in wrappers if part.broadcast_buffers for buffer in part.buffers()]
+        first = group.gather([b.detach().to("cpu", copy=True) for b in own if group.rank == 0])[0]
+        if [value.shape for value in first] == [buffer.shape for buffer in own]:
+            for buffer, value in zip(own, first, strict=True):
+                self._set(buffer, "data", value.to(buffer))

@@ -30,12 +30,10 @@ class Signature:
         self._any_keyword = inspect.Parameter.VAR_KEYWORD in kinds and not self._is_transformers
         self._only_keywords = kinds == {inspect.Parameter.VAR_KEYWORD}
         self.takes_dict = False
+        required = [p.name for p in named if p.default is p.empty]
         if self._is_transformers:
-            main = getattr(module, "main_input_name", None)
-            self.required = [str(main) if main in self.names else self.names[0]]
-        else:
-            self.required = [p.name for p in named if p.default is p.empty] or self.names[:1]
-        self.required = self.required or ["input"]
+            required = [n for n in self.names if n == getattr(module, "main_input_name", None)]
+        self.required = required or self.names[:1] or ["input"]
 
     @property
     def takes_any_name(self) -> bool:

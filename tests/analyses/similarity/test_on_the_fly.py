@@ -55,7 +55,7 @@ def test_samples_longer_than_a_chunk_run_four_times_and_no_more(monkeypatch):
 
 
 def test_the_rows_held_do_not_grow_with_the_data_and_each_model_runs_twice(monkeypatch):
-    alive, most, assemble = weakref.WeakValueDictionary(), [], job.Job._assemble
+    alive, most, assemble = weakref.WeakValueDictionary(), [], job.Job.block
 
     def watched(*arguments):
         block = assemble(*arguments)
@@ -63,7 +63,7 @@ def test_the_rows_held_do_not_grow_with_the_data_and_each_model_runs_twice(monke
         most.append(sum(map(len, alive.values())))
         return block
 
-    monkeypatch.setattr(job.Job, "_assemble", watched)
+    monkeypatch.setattr(job.Job, "block", watched)
     a = Tokens(0)
     result = rs.compare_on_the_fly(a, Tokens(1), sequences(600), pool="none")
     assert max(most) < result.meta["n"] / 8

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import repscope as rs
 from examples import stop_gradient
-from repscope.train.monitor.pace import Pace
+from repscope.train.monitor.schedule import Pace
 from tests import plain
 
 

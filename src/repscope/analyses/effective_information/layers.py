@@ -16,30 +16,22 @@ from repscope.analyses.effective_information.effective_information import (
 )
 from repscope.analyses.effective_information.maps import open_map
 from repscope.analyses.effective_information.noise import Noise
-from repscope.analyses.effective_information.result import (
-    EffectiveInformation,
-    LayerEffectiveInformation,
-)
-from repscope.analyses.effective_information.stages import (
-    TRACE_ROWS,
-    Alone,
-    Stage,
-    UpTo,
-    find_stages,
-)
+from repscope.analyses.effective_information.result import LayerEffectiveInformation
+from repscope.analyses.effective_information.stages import TRACE_ROWS, Alone, UpTo, find_stages
 from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.factories import parse_factory
 from repscope.core.globs import layer_patterns
 from repscope.core.progress import track
-from repscope.core.types import (
-    Device,
-    Layers,
-    ModelLike,
-)
+from repscope.core.types import Device, Layers, ModelLike
 from repscope.engine.precision import exact_products
 from repscope.models.session import ModelSession
 
-_COLUMNS = ("value", "low", "high", "per_dimension")
+_FIGURES = ("value", "low", "high", "per_dimension")
+_COLUMNS = ("modules", "inputs", "outputs", *_FIGURES, "note")
+_NOTES = {
+    "wide": "The bounds are wide: quote low and high, not their midpoint. More effort helps.",
+    "constant": "It gave one output for every input that was tried.",
+}
 
 
 def layer_effective_information(
@@ -100,17 +92,22 @@ def layer_effective_information(
     with exact_products(), session.open(device):
         x = settings.L * (2 * torch.rand(TRACE_ROWS, *shape) - 1).to(session.device, session.dtype)
         for stage in track(find_stages(session, x, patterns), "Layers"):
-            row = rows[stage.hook_point.name] = _blank_row(stage)
+            row: dict[str, Any] = {"modules": stage.description}
+            rows[stage.hook_point.name] = row
             try:
                 f = Alone(stage) if intervene == "layer" else UpTo(stage, session, x.shape[1:])
-                found = _measure(f, row, settings, session.device)
+                row["inputs"] = math.prod(f.shape)
+                check_width(row["inputs"], "inputs")
+                with open_map(f, row["inputs"], settings.L, session.device) as opened:
+                    row["outputs"] = opened.outputs
+                    settings.check_fits(opened)
+                    found = estimates[stage.hook_point.name] = by_sampling(opened, settings, {})
             except InputError as reason:  # one layer that cannot be measured stops no other
                 row["note"] = str(reason)
                 continue
-            estimates[stage.hook_point.name] = found
-            row |= {column: getattr(found, column) for column in _COLUMNS}
+            row |= {column: getattr(found, column) for column in _FIGURES}
             row["note"] = "; ".join(_NOTES[flag] for flag in found.flags)
-    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("layer")
+    table = pd.DataFrame(rows.values(), pd.Index(rows, name="layer"), _COLUMNS)
     if not estimates:
         raise InputError(f"No layer can be measured. {table.index[0]!r}: {table.note.iloc[0]}")
     return LayerEffectiveInformation(
@@ -127,25 +124,3 @@ def layer_effective_information(
         unit=unit,
         estimates=estimates,
     )
-
-
-_NOTES = {
-    "wide": "The bounds are wide: quote low and high, not their midpoint. More effort helps.",
-    "constant": "It gave one output for every input that was tried.",
-}
-
-
-def _blank_row(stage: Stage) -> dict[str, Any]:
-    sizes = {"modules": stage.description, "inputs": None, "outputs": None}
-    return sizes | dict.fromkeys(_COLUMNS, math.nan) | {"note": ""}
-
-
-def _measure(
-    f: Alone | UpTo, row: dict[str, Any], settings: SamplingSettings, device: torch.device
-) -> EffectiveInformation:
-    row["inputs"] = math.prod(f.shape)
-    check_width(row["inputs"], "inputs")
-    with open_map(f, row["inputs"], settings.L, device) as found:
-        row["outputs"] = found.outputs
-        settings.check_fits(found)
-        return by_sampling(found, settings, {})

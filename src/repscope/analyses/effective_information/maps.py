@@ -3,9 +3,9 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -66,17 +66,12 @@ class Map:
     epsilon: float = torch.finfo(torch.float64).eps
     widest: int = 1
 
-    @property
-    def rows_at_once(self) -> int:
-        return max(256, _CALL_SIZE.get(self.home.type, 2**18) // self.widest)
-
     def __call__(self, u: Tensor) -> Tensor:
+        rows_at_once = max(256, _CALL_SIZE.get(self.home.type, 2**18) // self.widest)
         try:
-            parts = [self.rows(part) for part in u.split(self.rows_at_once)]
-        except InputError:
-            raise
+            parts = [self.rows(part) for part in u.split(rows_at_once)]
         except Exception as error:
-            raise _failure(error, self.dim) from error
+            _fail(error, self.dim)
         out = parts[0] if len(parts) == 1 else torch.cat(parts)
         if not out.detach().sum().isfinite():
             row = out.detach().abs().nan_to_num(math.inf, math.inf).amax(1).argmax()
@@ -104,10 +99,7 @@ class Map:
         # The walls are left out, since a map such as atanh is infinite there and nowhere else.
         inset = 1 - (2**-51 if self.dtype == torch.float64 else 2**-22)
         x = (self.L * inset * u).to(self.home, self.dtype)  # a fresh tensor, which f may overwrite
-        if self.widened:
-            with _InDouble():
-                out = self.f(x)
-        else:
+        with _InDouble() if self.widened else nullcontext():
             out = self.f(x.detach().numpy() if self.numpy else x)
         if isinstance(out, np.ndarray | np.generic) and out.dtype.kind in "biufc":
             out = torch.from_numpy(np.array(out))
@@ -211,10 +203,7 @@ def _first_form(blank: Map, module: nn.Module) -> Map:
             working = working[-1:]
             break
     if not working:
-        cause = max(errors, key=_telling)
-        if isinstance(cause, InputError):
-            raise cause
-        raise _failure(cause, blank.dim) from cause
+        _fail(max(errors, key=_telling), blank.dim)
     outputs = working[0](u).shape[1]
     return replace(working[0], outputs=outputs, widest=max(working[0].widest, outputs, blank.dim))
 
@@ -244,8 +233,10 @@ def _check_function(found: Map) -> None:
         )
 
 
-def _failure(error: Exception, dim: int) -> InputError:
-    return InputError(
+def _fail(error: Exception, dim: int) -> NoReturn:
+    if isinstance(error, InputError):
+        raise error
+    raise InputError(
         f"The map failed on an input of shape (batch, {dim}) with {type(error).__name__}: {error}\n"
         f"Check that dim={dim} is the number of its inputs."
-    )
+    ) from error

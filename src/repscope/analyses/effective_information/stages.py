@@ -37,14 +37,8 @@ class Call:
     @property
     def tensors(self) -> list[Tensor]:
         """Its distinct inputs. Self-attention takes one three times."""
-        given = (*self.args, *self.kwargs.values())
-        parts = (main_tensor(value) for value in given)
+        parts = map(main_tensor, (*self.args, *self.kwargs.values()))
         return list({id(part): part for part in parts if part is not None}.values())
-
-    @property
-    def has_weights(self) -> bool:
-        """As opposed to an activation, a norm, a pooling or a reshaping."""
-        return any(weight.ndim > 1 for weight in self.module.parameters())
 
     def on(self, x: Tensor) -> Any:
         args = (x if isinstance(value, Tensor) else value for value in self.args)
@@ -76,7 +70,8 @@ def find_stages(session: ModelSession, x: Tensor, patterns: Sequence[str] | None
     joined: list[Stage] = []
     for stage in alone:
         (call,) = stage.calls
-        if call.has_weights:
+        # An activation, a norm, a pooling or a reshaping has no matrix of weights.
+        if any(weight.ndim > 1 for weight in call.module.parameters()):
             joined.append(stage)
         elif joined and len(call.tensors) == 1 and joined[-1].calls[-1] in call.fed_by:
             joined[-1] = Stage(stage.hook_point, (*joined[-1].calls, call))
@@ -89,13 +84,9 @@ def _trace(session: ModelSession, x: Tensor) -> list[Call]:
     running: list[Call] = []
 
     def before(call: ModuleCall) -> None:
-        tensors = [value for value in call.args if isinstance(value, Tensor)]
         # The version counter shows a change made in place, such as += of a residual.
-        fed_by = [
-            earlier
-            for earlier in calls
-            if any(t is earlier.output and t._version == earlier.version for t in tensors)
-        ]
+        given = {(id(value), value._version) for value in call.args if isinstance(value, Tensor)}
+        fed_by = [earlier for earlier in calls if (id(earlier.output), earlier.version) in given]
         module = session.modules[call.name]
         running.append(Call(call.name, module, call.args, dict(call.kwargs), fed_by))
 
@@ -168,8 +159,7 @@ class UpTo(nn.Module):
 
 
 def _flat(output: Any, hook_point: HookPoint, rows: int) -> Tensor:
-    tensor = pick(output, hook_point.path, hook_point.name)
-    if tensor is None:
+    if (tensor := pick(output, hook_point.path, hook_point.name)) is None:
         raise InputError("It gives no tensor.")
     return torch.reshape(tensor, (rows, math.prod(_row_shape(tensor, rows, "output"))))
 

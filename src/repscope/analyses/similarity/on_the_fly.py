@@ -14,6 +14,7 @@ from repscope.analyses.similarity.comparison import ComparisonJob, ComparisonSet
 from repscope.analyses.similarity.result import Comparison
 from repscope.analyses.similarity.scoring import score_comparison
 from repscope.analyses.similarity.tabulating import comparison_result, grid_pairs
+from repscope.core.devices import CPU
 from repscope.core.errors import InputError, checks_options, listing
 from repscope.core.globs import layer_patterns
 from repscope.core.registry import Measure
@@ -34,7 +35,7 @@ from repscope.engine.layer import measuring_device
 from repscope.engine.precision import exact_products
 from repscope.models.capture.capture import agree_on, in_memory
 from repscope.models.capture.job import Job
-from repscope.models.capture.replay import expected_sources, first_run, steady
+from repscope.models.capture.replay import Replay, first_run, steady
 from repscope.models.checking import open_data
 from repscope.models.options import Options
 from repscope.models.session import ModelSession
@@ -137,18 +138,9 @@ def compare_on_the_fly(
     sides = [(a, layers, processor)]
     if b is not None:
         sides += [(b, layers if layers_b is None else layers_b, processor_b or processor)]
-    own = Options(
-        pool=pool,
-        batch_size=batch_size,
-        window=window,
-        sample_rate=sample_rate,
-        feature_axis=feature_axis,
-    )
-    with (
-        roll_call(f"compare_on_the_fly of {len(sides)} models") as present,
-        exact_products(),
-        ExitStack() as stack,
-    ):
+    options = Options(None, pool, batch_size, window, sample_rate, feature_axis)
+    call = f"compare_on_the_fly of {len(sides)} models"
+    with roll_call(call) as present, exact_products(), ExitStack() as stack:
         samples, jobs = steady(open_data(data, skip_bad, column=column, root=root)), []
         for model, patterns, prepare in sides:
             session = ModelSession(model, prepare, trust_remote_code=trust_remote_code)
@@ -156,19 +148,15 @@ def compare_on_the_fly(
             # Each model rejects samples of its own, on top of those that cannot be read.
             reasons = cast(dict[str, str], ChainMap({}, samples.rejects.reasons))
             its_samples = replace(samples, rejects=Rejects(skip_bad, reasons))
-            jobs.append(Job(session, its_samples, replace(own, layers=layer_patterns(patterns))))
+            its_options = replace(options, layers=layer_patterns(patterns))
+            jobs.append(Job(session, its_samples, its_options))
         asked = [m.name for m in chosen], replace(settings, device="auto", kernel=None), keep
         stack.enter_context(working_in(agree_on(jobs, present, asked)))
-        if keep and _may_keep(jobs):
-            held = [in_memory(job) for job in jobs]
-        else:
+        needed = sum(job.nbytes for job in jobs)
+        if not keep or samples.count is None or needed > memory_budget(CPU):
             return replace(_streamed(jobs, chosen, settings), sources=samples.files)
+        held = [in_memory(job) for job in jobs]
     return compare(held[0], held[1] if held[1:] else None, measures, **vars(settings))
-
-
-def _may_keep(jobs: Sequence[Job]) -> bool:
-    counted = jobs[0].samples.count is not None
-    return counted and sum(job.nbytes for job in jobs) <= memory_budget(torch.device("cpu"))
 
 
 def _check_streams(measures: Sequence[Measure], settings: ComparisonSettings) -> None:
@@ -187,9 +175,11 @@ def _streamed(
 ) -> Comparison:
     _check_streams(measures, settings)
     settings, device = replace(settings, route="covariance"), measuring_device(settings.device)
-    pairs, expected = grid_pairs([len(job.widths) for job in jobs]), expected_sources(jobs, device)
+    pairs, n = grid_pairs([len(job.widths) for job in jobs]), max(2, round(jobs[0].rows))
+    # Layers of about the size that the jobs will give, to plan with.
+    expected = [source for job in jobs for source in Replay(job, [0, n], ()).sources(device)]
     for measure in measures:
-        measure.needs.check_size(measure.name, expected[0].n, max(s.dim for s in expected))
+        measure.needs.check_size(measure.name, n, max(s.dim for s in expected))
         measure.needs.check_memory(expected, pairs, settings)
     for job in jobs:
         if not job.pipeline.repeatable:

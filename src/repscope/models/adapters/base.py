@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -46,18 +46,6 @@ class Window:
     def differs(self, other: "Window") -> bool:
         return not all(map(torch.equal, self.inputs.values(), other.inputs.values()))
 
-    def reversed(self) -> "Window":
-        """Other content of the same shape, for trials."""
-        name, main = next(iter(self.inputs.items()))
-        return replace(self, inputs=self.inputs | {name: main.flatten().flip(0).view(main.shape)})
-
-    def faint(self) -> "Window":
-        """The same, far weaker, for trials."""
-        name, main = next(iter(self.inputs.items()))
-        if not main.is_floating_point():
-            return self.reversed()
-        return replace(self, inputs=self.inputs | {name: main / 64})
-
 
 class Adapter(ABC):
     """Turns samples into input for one model.
@@ -93,19 +81,15 @@ class Adapter(ABC):
 
     def collate(self, windows: Sequence[Window]) -> Inputs:
         """Stack windows, padding on the right, which leaves every real position's index alone."""
-        names = windows[0].inputs
-        if all(window.shape == windows[0].shape for window in windows):
-            return {
-                name: torch.stack([window.inputs[name] for window in windows]) for name in names
-            }
-        return {
-            name: pad_sequence(
-                [torch.atleast_1d(window.inputs[name]) for window in windows],
-                batch_first=True,
-                padding_value=self.pad_id if name == "input_ids" else 0,
-            ).view(len(windows), *([-1, *example.shape[1:]] if example.ndim else []))
-            for name, example in names.items()
-        }
+        alike, batch = all(window.shape == windows[0].shape for window in windows), {}
+        for name in windows[0].inputs:
+            values = [window.inputs[name] for window in windows]
+            if alike or not values[0].ndim:
+                batch[name] = torch.stack(values)
+            else:
+                padding = self.pad_id if name == "input_ids" else 0
+                batch[name] = pad_sequence(values, batch_first=True, padding_value=padding)
+        return batch
 
     def real(self, windows: Sequence[Window], positions: int) -> torch.Tensor | None:
         """Which of a layer's positions belong to each window. None stands for all of them."""

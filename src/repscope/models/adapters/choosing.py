@@ -1,6 +1,5 @@
 """The adapter for a model and a kind of data."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,9 +15,8 @@ from repscope.models.adapters.base import Adapter, kind_of
 from repscope.models.adapters.padding import is_mask
 from repscope.models.adapters.registry import ADAPTERS, UsersAdapter
 from repscope.models.adapters.speech import speech_adapter
-from repscope.models.adapters.tensors import Tensors, only_sample, processed
+from repscope.models.adapters.tensors import Decode, Tensors, Waveforms, only_sample, processed
 from repscope.models.adapters.text import Text
-from repscope.models.adapters.waveforms import Waveforms
 from repscope.models.options import Options
 from repscope.models.session import ModelSession
 
@@ -64,16 +62,13 @@ def _built_in(session: ModelSession, example: Any, options: Options) -> Adapter:
         )
 
     if processor is not None and not callable(processor):
-        raise InputError(
-            f"processor must be a function or a name, not a {type(processor).__name__}."
-        )
+        what = type(processor).__name__
+        raise InputError(f"processor must be a function or a name, not a {what}.")
     if kind == "text" and hasattr(processor, "pad_token_id"):
         return Text(session, processor, options.window)
     if kind == "audio" and hasattr(processor, "model_input_names"):
-        if options.sample_rate not in (None, processor.sampling_rate):
-            raise InputError(
-                f"{session.name} needs {processor.sampling_rate} Hz. Leave out sample_rate."
-            )
+        if options.sample_rate not in (None, rate := processor.sampling_rate):
+            raise InputError(f"{session.name} needs {rate} Hz. Leave out sample_rate.")
         return speech_adapter(session, processor, options.window)
     prepare = None if processor is None else partial(processed, processor)
     if kind == "image" and hasattr(processor, "preprocess"):
@@ -82,11 +77,7 @@ def _built_in(session: ModelSession, example: Any, options: Options) -> Adapter:
 
 
 def _through(
-    prepare: Callable[[Any], Any] | None,
-    kind: str,
-    session: ModelSession,
-    example: Any,
-    options: Options,
+    prepare: Decode | None, kind: str, session: ModelSession, example: Any, options: Options
 ) -> Adapter:
     """The adapter that decodes each sample, and feeds the model that or what ``prepare`` gives."""
     if kind == "audio":

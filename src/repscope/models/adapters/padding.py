@@ -20,7 +20,9 @@ def real_positions(inputs: Inputs, config: Any) -> torch.Tensor | None:
         if "mask" in name and is_mask(value, main):
             return _by_content(main, value != 0, marks_padding="pad" in name)
     if config is not None and "input_ids" in inputs:
-        return _between_ends(main != _padding_only_id(config))
+        pad, *marks = (getattr(config, f"{role}_token_id", None) for role in ("pad", "bos", "eos"))
+        # A pad token that also starts or ends a text, as in GPT-2, shows nothing.
+        return _between_ends(main != (-1 if pad is None or pad in marks else pad))
     return None
 
 
@@ -44,9 +46,3 @@ def _is_padding(entries: torch.Tensor) -> bool:
 
 def _between_ends(real: torch.Tensor) -> torch.Tensor:
     return real.cumsum(0).bool() & real.flip(0).cumsum(0).flip(0).bool()
-
-
-def _padding_only_id(config: Any) -> int:
-    """The pad token, unless it also starts or ends a text, as in GPT-2. Otherwise no token."""
-    pad, *marks = (getattr(config, f"{role}_token_id", None) for role in ("pad", "bos", "eos"))
-    return -1 if pad is None or pad in marks else pad

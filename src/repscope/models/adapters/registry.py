@@ -1,8 +1,7 @@
 """``repscope.extend.adapter``: users' own adapters."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
@@ -13,8 +12,7 @@ from repscope.models.adapters.base import Adapter, Window
 Prepare = TypeVar("Prepare", bound=Callable[[Any, Any], Any])
 
 
-@dataclass(frozen=True)
-class AdapterDeclaration:
+class AdapterDeclaration(NamedTuple):
     name: str
     prepare: Callable[[Any, Any], Any]
     when: Callable[[Any, Any], bool]

@@ -1,7 +1,6 @@
 """Recordings, through a transformers feature extractor."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,9 +33,9 @@ class Speech(Adapter):
         self.most_per_batch = 2 * _LONGEST_SECONDS * self.rate
         self._limit = WindowLimit(window, self.limit(), "s", self.rate)
 
-    @abstractmethod
     def limit(self) -> int:
         """The most audio samples that the model takes at once."""
+        return _LONGEST_SECONDS * self.rate
 
     def size(self, value: Any) -> int:
         length = self._clip(value).length(self.rate)
@@ -67,11 +66,11 @@ class Wav2Vec2(Speech):
 
     can_pad = True
 
-    def limit(self) -> int:
-        config = self.config
-        for kernel, stride in zip(config.conv_kernel[::-1], config.conv_stride[::-1], strict=True):
+    def __init__(self, session: ModelSession, extractor: Any, window: bool | float) -> None:
+        super().__init__(session, extractor, window)
+        self._convs = list(zip(self.config.conv_kernel, self.config.conv_stride, strict=True))
+        for kernel, stride in reversed(self._convs):
             self.shortest = (self.shortest - 1) * stride + kernel
-        return _LONGEST_SECONDS * self.rate
 
     def collate(self, windows: Sequence[Window]) -> Inputs:
         inputs = {"input_values": super().collate(windows)["input_values"]}
@@ -81,8 +80,8 @@ class Wav2Vec2(Speech):
         return inputs
 
     def real(self, windows: Sequence[Window], positions: int) -> torch.Tensor | None:
-        config, frames = self.config, [window.length for window in windows]
-        for kernel, stride in zip(config.conv_kernel, config.conv_stride, strict=True):
+        frames = [window.length for window in windows]
+        for kernel, stride in self._convs:
             frames = [(count - kernel) // stride + 1 for count in frames]
             if max(frames) == positions:
                 return leading(frames, positions)
@@ -96,9 +95,8 @@ class Whisper(Speech):
         return int(self.extractor.n_samples)
 
     def real(self, windows: Sequence[Window], positions: int) -> torch.Tensor:
-        return leading(
-            [-(-window.length * positions // self.limit()) for window in windows], positions
-        )
+        frames = [-(-window.length * positions // self.limit()) for window in windows]
+        return leading(frames, positions)
 
 
 class Spectrogram(Speech):
@@ -137,7 +135,7 @@ class AnyLength(Speech):
                 "frames are real is not known for this model. Pass a function as processor= that "
                 "prepares one waveform."
             )
-        return _LONGEST_SECONDS * self.rate
+        return super().limit()
 
 
 def speech_adapter(session: ModelSession, extractor: Any, window: bool | float) -> Speech:

@@ -1,19 +1,24 @@
-"""Arrays, and anything that a function turns into arrays."""
+"""Arrays, and anything that a function turns into arrays, recordings included."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from repscope.core.errors import InputError, listing
 from repscope.data.arrays import as_tensor
+from repscope.data.readers.audio import Clip
 from repscope.data.readers.records import is_scalar
 from repscope.data.readers.samples import BadSampleError
-from repscope.models.adapters.base import Adapter, Window, leading
+from repscope.models.adapters.base import Adapter, Window, WindowLimit, leading
 from repscope.models.adapters.padding import LENGTHS, is_mask, real_positions
+from repscope.models.options import Options
 from repscope.models.session import ModelError, ModelSession
 from repscope.models.signature import MASK, Inputs
+
+Decode = Callable[[Any], Any]
 
 # What the model predicts is never its input, though forward may accept it to compute a loss.
 _TARGETS = ("label", "labels", "target", "targets")
@@ -29,16 +34,17 @@ class Tensors(Adapter):
         decode: From a sample's value to an array, or a tuple or a dict of them.
     """
 
-    def __init__(
-        self, session: ModelSession, example: Any, decode: Callable[[Any], Any] = lambda v: v
-    ) -> None:
+    def __init__(self, session: ModelSession, example: Any, decode: Decode) -> None:
         self._session, self._decode = session, decode
         self.pad_id = getattr(session.config, "pad_token_id", None) or 0
         self.is_whisper = getattr(session.inner_config, "model_type", None) == "whisper"
         self._trim = not self.is_whisper
         signature = session.signature
-        if isinstance(example, Mapping) and signature.required[0] not in example:
-            signature.takes_dict = not session.is_transformers and self._needs_dict(example)
+        takes_one = len(signature.required) == 1 and not signature.takes_any_name
+        lacks_it = isinstance(example, Mapping) and signature.required[0] not in example
+        if takes_one and lacks_it and not session.is_transformers:
+            signature.takes_dict = True  # on trial: it may want all the fields in its one argument
+            signature.takes_dict = self._runs(self.windows(example)[0])
         window = self.windows(example)[0]
         if self._trim and MASK in window.inputs:
             self.position = "token"
@@ -67,14 +73,6 @@ class Tensors(Adapter):
         except ModelError:
             return False
         return True
-
-    def _needs_dict(self, example: Mapping[str, Any]) -> bool:
-        """Whether ``forward`` wants all the fields in its one argument."""
-        signature = self._session.signature
-        if signature.takes_any_name or len(signature.required) > 1:
-            return False
-        signature.takes_dict = True
-        return self._runs(self.windows(example)[0])
 
     def _bind(self, value: Any) -> Inputs:
         signature = self._session.signature
@@ -125,12 +123,43 @@ class Tensors(Adapter):
         return Window(inputs, len(main) if main.ndim else 1)
 
 
+class Waveforms(Tensors):
+    """Feeds what ``decode`` makes of each float32 waveform."""
+
+    def __init__(self, session: ModelSession, clip: Clip, decode: Decode, options: Options) -> None:
+        rate = options.sample_rate or getattr(session.body, "sample_rate", None)
+        self._rate, self._resamples = int(rate or clip.header[1]), rate is not None
+        self._limit = WindowLimit(options.window, None, "s", self._rate)
+        self.most_per_batch = 240 * self._rate
+        super().__init__(session, clip, decode)
+        self.position, self.sample_rate = "frame", self._rate
+
+    def size(self, value: Clip) -> int:
+        if not self._resamples and value.header[1] != self._rate:
+            raise InputError(
+                f"The recordings differ in rate ({self._rate} and {value.header[1]} Hz), and the "
+                "model does not say which it needs. Give it with sample_rate= (--sample-rate)."
+            )
+        return value.length(self._rate)
+
+    def windows(self, value: Clip) -> list[Window]:
+        self.size(value)
+        wave = torch.from_numpy(value.read(self._rate))
+        # The module's shortest input is not known, so no window is left as a sliver.
+        spans = self._limit.spans(len(wave), shortest=(self._limit.size or 0) // 4)
+        return [
+            window if self.is_whisper else replace(window, length=span.stop - span.start)
+            for span in spans
+            for window in Tensors.windows(self, wave[span])
+        ]
+
+
 def only_sample(batch: Mapping[str, torch.Tensor]) -> Inputs:
     """A processor's output for one sample, without its batch axis."""
     return {name: values[0] for name, values in batch.items()}
 
 
-def processed(processor: Callable[[Any], Any], value: Any, what: str = "the processor") -> Any:
+def processed(processor: Decode, value: Any, what: str = "the processor") -> Any:
     """What a user's function makes of one sample."""
     try:
         made = processor(value)

@@ -49,11 +49,8 @@ class Text(Adapter):
             text.encode()
         except UnicodeEncodeError as error:
             raise BadSampleError("holds half of a surrogate pair, which is not text") from error
-        encoded = dict(
-            self._tokenizer(
-                text, return_attention_mask=True, return_special_tokens_mask=True, verbose=False
-            )
-        )
+        masks = {"return_attention_mask": True, "return_special_tokens_mask": True}
+        encoded = dict(self._tokenizer(text, verbose=False, **masks))
         special = encoded.pop("special_tokens_mask")
         if not special:
             raise BadSampleError("has no tokens")
@@ -63,10 +60,7 @@ class Text(Adapter):
         start, stop = special.index(0), len(special) - special[::-1].index(0)
         spans = self._limit.spans(stop - start, overhead=len(special) - (stop - start))
         return [
-            {
-                name: ids[:start] + ids[start + span.start : start + span.stop] + ids[stop:]
-                for name, ids in encoded.items()
-            }
+            {name: x[:start] + x[start:stop][span] + x[stop:] for name, x in encoded.items()}
             for span in spans
         ]
 

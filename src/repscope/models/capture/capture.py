@@ -2,8 +2,7 @@
 
 import os
 import socket
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ from repscope.data.block import Block
 from repscope.distributed.group import ProcessGroup, current_group, working_in
 from repscope.distributed.roll_call import roll_call
 from repscope.models.capture.job import Job
-from repscope.models.capture.sharding import gather_blocks, merge_remarks, run_shard, work_shards
+from repscope.models.capture.sharding import gather_blocks, run_shards, work_shards
 from repscope.models.capture.storing import into_store
 from repscope.models.checking import open_data
 from repscope.models.options import Options
@@ -109,14 +108,7 @@ def capture(
         >>> len(rs.capture(model, torch.ones(20, 1, 8, 8), "1", pool="none"))  # 6 by 6 for each
         720
     """
-    options = Options(
-        layers=layer_patterns(layers),
-        pool=pool,
-        batch_size=batch_size,
-        window=window,
-        sample_rate=sample_rate,
-        feature_axis=feature_axis,
-    )
+    options = Options(layer_patterns(layers), pool, batch_size, window, sample_rate, feature_axis)
     folder = None if out is None else Path(out).expanduser()
     if folder and not os.path.isfile(folder):  # noqa: PTH113
         check_writable(folder / MANIFEST)
@@ -125,11 +117,12 @@ def capture(
         session = ModelSession(model, processor, trust_remote_code=trust_remote_code)
         with session.open(device, seed, group=present):
             job = Job(session, samples, options)
-            rivalled = _rivalled(present, resolved := str(folder.resolve()) if folder else None)
+            resolved = folder and str(folder.resolve())
+            stores = [x for x in present.gather(folder and (socket.gethostname(), resolved)) if x]
             # Sharing reads the data twice, which a stream may not allow. A store does so anyway.
             shareable = folder is not None or samples.count is not None
             group = agree_on([job], present, resolved, overwrite, shareable=shareable)
-            if rivalled and group.size == 1:
+            if group.size == 1 and len(set(stores)) < len(stores):
                 raise InputError(
                     "The ranks were given different data, options, weights or buffers (such as "
                     "batch norm's statistics) for one store. Give every rank the same model and "
@@ -150,7 +143,7 @@ def agree_on(
     def describe() -> Any:
         if not shareable or any(job.session.is_sharded for job in jobs):
             return None
-        return [(job.fingerprint, job.options, job.rejects.skip) for job in jobs], more
+        return [(job.fingerprint, job.options, job.samples.rejects.skip) for job in jobs], more
 
     return present.agree(describe, jobs[0].session.device)
 
@@ -161,20 +154,10 @@ def in_memory(job: Job) -> Activations:
     on_this_machine = group.gather(host := socket.gethostname()).count(host)
     memory.require(job.nbytes * on_this_machine, "The result", way_out)
     own: dict[int, Block] = {}
-    with job.progress(0) as advance:
-        runs: Iterable[Iterable[tuple[Block, int]]] = [job.blocks(0, None, advance)]
-        if group.size > 1:
-            shards = work_shards(job, 0, job.fingerprint.count)
-            runs = (run_shard(job, shard, advance) for shard in shards)
-        for block, done in chain.from_iterable(runs):
+    with job.progress():
+        for block, done in run_shards(job, work_shards(job)):
             own[done] = block
             if job.samples.count is None and len(own) % 64 == 0:
                 memory.require(256 * block.nbytes, "Going on with this stream", way_out)
-    merge_remarks(job)
+    job.take_remarks(group.gather(job.remarks))
     return Activations.from_block(Block.join(gather_blocks(own)), job.describe())
-
-
-def _rivalled(present: ProcessGroup, folder: str | None) -> bool:
-    """Whether two ranks name the same store."""
-    places = [place for place in present.gather(folder and (socket.gethostname(), folder)) if place]
-    return len(set(places)) < len(places)

@@ -1,7 +1,6 @@
 """``rs.gather``."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,29 +17,21 @@ from repscope.distributed.roll_call import roll_call, share_work
 _ROUNDING = 1e-2
 
 
-@dataclass(frozen=True)
 class _RankRows:
-    """One rank's activations, but for their numbers."""
+    """One rank's activations, but for their numbers.
 
-    widths: dict[str, int]
-    ids: list[Any]
-    has_ids: bool
-    labels: pd.DataFrame
-    meta: dict[str, Any]
-    nbytes: int
+    Attributes:
+        numbered: Whether the ids only count this rank's samples, skipped ones included.
+    """
 
-    @staticmethod
-    def of(acts: Activations) -> "_RankRows":
+    def __init__(self, acts: Activations) -> None:
+        self.ids, self.has_ids = acts.ids, acts.has_ids
+        self.labels, self.meta = acts.labels, acts.meta
         matrices = {name: acts.matrix(name) for name in acts.layers}
-        widths = {name: matrix.shape[1] for name, matrix in matrices.items()}
-        nbytes = len(acts) * sum(m.shape[1] * m.dtype.itemsize for m in matrices.values())
-        return _RankRows(widths, acts.ids, acts.has_ids, acts.labels, acts.meta, nbytes)
-
-    @property
-    def numbered(self) -> bool:
-        """Whether the ids only count this rank's samples, skipped ones included."""
+        self.widths = {name: matrix.shape[1] for name, matrix in matrices.items()}
+        self.nbytes = len(acts) * sum(m.shape[1] * m.dtype.itemsize for m in matrices.values())
         named = {*map(str, self.ids), *self.meta.get("skipped", ())}
-        return named == set(map(str, range(len(named))))
+        self.numbered = named == set(map(str, range(len(named))))
 
 
 def gather(acts: ActivationsLike | None) -> Activations:
@@ -63,7 +54,7 @@ def gather(acts: ActivationsLike | None) -> Activations:
     """
     with share_work(), roll_call("gather") as group:
         own = None if _is_empty(acts) else as_activations(acts)
-        parts = [part for part in group.gather(None if own is None else _RankRows.of(own)) if part]
+        parts = [part for part in group.gather(None if own is None else _RankRows(own)) if part]
         _check(parts)
         ids, kept, original = _ids(parts)
         layers, all_alike = {}, len(parts) > 1 and bool(kept.all())

@@ -7,95 +7,104 @@ of the finished one, and any number of ranks can go on from there.
 
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from repscope.core.errors import InputError
 from repscope.core.files import PARTIAL, write_atomically
 from repscope.data.activations import Activations, StoredActivations
 from repscope.data.block import Block
 from repscope.data.store.manifest import Manifest
+from repscope.data.store.reader import Shards, StoredLayer
 from repscope.data.store.shards import Buffer, write_shard
 from repscope.data.store.writer import Writer, writing
 from repscope.distributed.collectives import DistributedGroup
 from repscope.distributed.group import current_group
 from repscope.distributed.roll_call import in_a_job
 from repscope.models.capture.job import Job
-from repscope.models.capture.resuming import reproduces
-from repscope.models.capture.sharding import remarks, run_shard, take_remarks, work_shards
+from repscope.models.capture.sharding import run_shards, work_shards
+
+_RECHECKED = 8
 
 
 def into_store(job: Job, folder: Path, overwrite: bool) -> Activations:
-    if isinstance(group := current_group(), DistributedGroup):
-        _store_together(job, group, folder, overwrite)
-    else:
-        _store_alone(job, folder, overwrite)
-    return StoredActivations(folder)
-
-
-def _store_alone(job: Job, folder: Path, overwrite: bool) -> None:
-    with _opened(job, folder, overwrite) as writer:
-        manifest = writer.manifest
-        if not manifest.complete:
-            with job.progress(manifest.samples_done) as advance:
-                rest = range(manifest.samples_done, job.fingerprint.count)
-                blocks = (
-                    run_shard(job, rest, advance) if rest.start else job.blocks(advance=advance)
-                )
-                for block, done in blocks:
+    group = current_group()
+    with _opened(job, folder, overwrite) if group.rank == 0 else nullcontext() as writer:
+        if isinstance(group, DistributedGroup):
+            _write_together(job, group, writer)
+        elif writer and not (manifest := writer.manifest).complete:
+            with job.progress(manifest.samples_done):
+                for block, done in run_shards(job, work_shards(job, manifest.samples_done)):
                     manifest.meta = job.describe()
                     writer.add(block, done)
             manifest.meta = job.describe()
-
-
-def _store_together(job: Job, group: DistributedGroup, folder: Path, overwrite: bool) -> None:
-    count = job.fingerprint.count
-    with ExitStack() as stack:
-        writer = stack.enter_context(_opened(job, folder, overwrite)) if group.rank == 0 else None
-        target, start = _agree_on_place(group, writer, count)
-
-        def commit() -> bool:
-            return writer is None or _commit(job, group, writer) == count
-
-        if start < count:
-            with job.progress(start) as advance:
-                for work in work_shards(job, start, count):
-                    parts = _Parts(job, group, target, work.start)
-                    for block, done in run_shard(job, work, advance):
-                        parts.add(block, done)
-                        commit()
-                    parts.close(work.stop)
-                group.wait(commit)
     group.gather(None)  # no rank opens the store before it is complete
+    return StoredActivations(folder)
 
 
 @contextmanager
 def _opened(job: Job, folder: Path, overwrite: bool) -> Iterator[Writer]:
     fresh = Manifest(meta=job.describe(), recipe=job.fingerprint.recipe)
-    check = partial(reproduces, job)
+    check, files = partial(_reproduces, job), job.samples.files
     # A rank that came too late to join the others finds them writing, and waits for their store.
-    with writing(
-        folder, fresh, job.nbytes, overwrite, job.samples.files, check, wait=in_a_job()
-    ) as writer:
+    with writing(folder, fresh, job.nbytes, overwrite, files, check, wait=in_a_job()) as writer:
         if not writer.manifest.complete:
-            job.rejects.reasons |= writer.manifest.meta.get("skipped") or {}
-            job.rejects.settle()
+            job.samples.rejects.reasons |= writer.manifest.meta.get("skipped") or {}
+            job.samples.rejects.settle()
         yield writer
+
+
+def _reproduces(job: Job, shards: Shards) -> bool:
+    """Whether the model still gives the stored rows, for a few samples from all over the store.
+
+    Code, settings, hooks and processors all change a model's output without touching its weights.
+    """
+    edges = accumulate(shards.samples("counts"), initial=0)
+    spans = dict(zip(shards.samples("ids"), pairwise(edges), strict=True))
+    done = shards.manifest.samples_done
+    if job.samples.count is None or not done:
+        items = list(islice(job.feed.prepared(0), _RECHECKED))
+    else:
+        starts = np.unique(np.linspace(0, done - 1, _RECHECKED).astype(int)).tolist()
+        items = [item for start in starts for item in islice(job.feed.prepared(start), 1)]
+    for item in items:
+        if job.pipeline.repeatable and (span := spans.get(item.sample.id)):
+            for index, found in enumerate(job.block([item]).layers.values()):
+                stored = StoredLayer(shards, index)[slice(*span), :]
+                # Another machine, or another batch size, rounds differently.
+                if not job.pipeline.close(found, stored, slack=10):
+                    return False
+    return True
+
+
+def _write_together(job: Job, group: DistributedGroup, writer: Writer | None) -> None:
+    folder, start = _agree_on_place(group, writer, job.fingerprint.count)
+    if start < job.fingerprint.count:
+        commit = partial(_commit, job, group, writer)
+        with job.progress(start):
+            for shard in work_shards(job, start):
+                parts = _Parts(job, group, folder, shard.start)
+                for block, done in run_shards(job, [shard]):
+                    parts.add(block, done)
+                    commit()
+                parts.close(shard.stop)
+            group.wait(commit)
 
 
 def _agree_on_place(group: DistributedGroup, writer: Writer | None, count: int) -> tuple[Path, int]:
     """The folder that is being filled, and the first sample that it lacks."""
-    said = None
-    if writer:
-        start = count if writer.manifest.complete else writer.manifest.samples_done
-        said = writer.folder / f".{uuid.uuid4().hex}{PARTIAL}", start
-        if start < count:
-            write_atomically(said[0], b"")
-    marker, start = group.gather(said)[0] or (Path(), count)
+    marker, start = Path(), count
+    if writer and not writer.manifest.complete and (start := writer.manifest.samples_done) < count:
+        marker = writer.folder / f".{uuid.uuid4().hex}{PARTIAL}"
+        write_atomically(marker, b"")
+    marker, start = group.gather((marker, start))[0]
     seen = group.gather(start == count or marker.exists())
-    if writer:
+    if writer and start < count:
         marker.unlink(missing_ok=True)
     if not all(seen):
         raise InputError(
@@ -114,9 +123,8 @@ class _Parts(Buffer):
 
     def save(self, block: Block, samples_done: int) -> None:
         name = uuid.uuid4().hex
-        self._announce(
-            samples_done, name=name, shard=write_shard(block, _paths(self._folder, name))
-        )
+        shard = write_shard(block, _paths(self._folder, name))
+        self._announce(samples_done, name=name, shard=shard)
 
     def close(self, stop: int) -> None:
         self.flush()
@@ -124,23 +132,25 @@ class _Parts(Buffer):
             self._announce(stop)
 
     def _announce(self, stop: int, **files: Any) -> None:
-        self._group.post(str(self._start), {"stop": stop, **files, **remarks(self._job)})
+        self._group.post(str(self._start), {"stop": stop, "remarks": self._job.remarks, **files})
         self._start = stop
 
 
-def _commit(job: Job, group: DistributedGroup, writer: Writer) -> int:
-    """Add to the manifest every part that continues it, and say how far it then reaches."""
+def _commit(job: Job, group: DistributedGroup, writer: Writer | None) -> bool:
+    """Add to the manifest every part that continues it, and say whether none is left to add."""
+    if writer is None:
+        return True
     manifest = writer.manifest
     before = manifest.samples_done
     while part := group.take(str(manifest.samples_done)):
         if "shard" in part:
             writer.adopt(part["shard"], _paths(writer.folder, part["name"]))
         manifest.samples_done = part["stop"]
-        take_remarks(job, part)
+        job.take_remarks([part["remarks"]])
     if manifest.samples_done > before:
         manifest.meta = job.describe()
         writer.publish()
-    return manifest.samples_done
+    return manifest.samples_done == job.fingerprint.count
 
 
 def _paths(folder: Path, name: str) -> dict[str, Path]:

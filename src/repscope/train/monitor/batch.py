@@ -1,6 +1,7 @@
 """The fixed batch, and running a model on it without leaving a trace."""
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn.parameter import is_lazy
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 from repscope.core.devices import CPU
 from repscope.core.errors import InputError, counted
@@ -63,6 +64,15 @@ class FixedBatch:
                 f"{FEWEST_ROWS}. Give it more; a few hundred is best."
             )
         self.samples = open_data(samples.only(kept), self._skip_bad)
+
+    def collate_from(self, loader: Any) -> None:
+        """Keep one large batch, if one can be had. Iterating the loader would change training."""
+        dataset = loader.dataset
+        if hasattr(dataset, "__len__") and not isinstance(dataset, IterableDataset):
+            chosen = np.random.default_rng(self.seed).permutation(len(dataset))[: self.size]
+            with private_generators(CPU, self.seed):
+                batch = loader.collate_fn([dataset[int(index)] for index in chosen])
+            self.keep_call((), dict(batch) if isinstance(batch, Mapping) else {})
 
     def keep_call(self, args: Any, kwargs: Any) -> None:
         """Keep the tensors that the model was called with, if they make a large enough batch."""

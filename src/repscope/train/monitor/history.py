@@ -3,11 +3,9 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 from torch import nn
 
 from repscope.analyses.geometry.geometry import geometry
@@ -18,6 +16,7 @@ from repscope.distributed.roll_call import share_work
 from repscope.engine.precision import exact_products
 from repscope.losses import cka
 from repscope.train.monitor.alarms import RULES, Alarm, Peaks
+from repscope.train.monitor.batch import FixedBatch
 
 Scalars = dict[str, float]
 Row = dict[str, Any]
@@ -88,30 +87,33 @@ class Journal:
         }
         return found | {f"alarm/{row['layer']}": float(bool(row["alarm"])) for row in self.latest}
 
-    def result(self, meta: dict[str, Any], sources: tuple[Path, ...]) -> MonitorHistory:
-        n, notes = len(self._start or ()), []
+    def result(self, batch: FixedBatch, pace: str) -> MonitorHistory:
+        n = len(self._start or ())
+        notes: tuple[str, ...] = ()
         if self._start and any(self._start.matrix(name).shape[1] >= n for name in self._start):
-            notes.append(
+            notes = (
                 f"The fixed batch has {n:,} rows, which caps the rank of wider layers at "
-                f"{n - 1:,}. More data, and a larger size=, would raise the cap."
+                f"{n - 1:,}. More data, and a larger size=, would raise the cap.",
             )
-        return MonitorHistory(
-            table=pd.DataFrame(self._rows, columns=list(COLUMNS)),
-            meta=meta
-            | {
-                "n": n,
-                "row_unit": "position" if meta["pooling"] == "none" else "sample",
-                "layers": [row["layer"] for row in self.latest],
-                "mode": "eval",
-                "centring": "column means removed, except for cosine_mean",
-                "spectrum": "singular values",
-                "cka": "linear, debiased",
-                "alarm_rules": RULES,
-            },
-            notes=tuple(notes),
-            sources=sources,
-            alarms=tuple(self.alarms),
-        )
+        samples, pool = batch.samples, batch.options.pool
+        meta = {
+            "model": batch.session.name,
+            "data": samples and samples.name,
+            "pooling": pool,
+            "pace": pace,
+            "seed": batch.seed,
+            "n": n,
+            "row_unit": "position" if pool == "none" else "sample",
+            "layers": [row["layer"] for row in self.latest],
+            "mode": "eval",
+            "centring": "column means removed, except for cosine_mean",
+            "spectrum": "singular values",
+            "cka": "linear, debiased",
+            "alarm_rules": RULES,
+        }
+        table = pd.DataFrame(self._rows, columns=list(COLUMNS))
+        files, alarms = samples.files if samples else (), tuple(self.alarms)
+        return MonitorHistory(table=table, meta=meta, notes=notes, sources=files, alarms=alarms)
 
     def _enter(self, step: int, rows: list[Row], verdicts: list[tuple[str, str]]) -> list[Alarm]:
         before = {row["layer"]: row["alarm"] for row in self.latest}
@@ -142,25 +144,21 @@ def _measure(now: Activations, start: Activations, last: Activations | None) -> 
         spread = row["variance"] * (len(now) - 1) / len(now)
         if square := spread + float((found.mean(layer) ** 2).sum()):
             row["variance_share"] = spread / square
+        earlier = {"cka_start": start, "cka_last": last}
         if row["collapse"] == "total":
             notes.append("all rows are alike, so the figures of their spread are undefined")
-        else:
-            row["cka_start"] = _cka(now[layer], start[layer], "cka_start", notes)
-            if last is None:
-                notes.append("there is no earlier measurement for cka_last")
-            else:
-                row["cka_last"] = _cka(now[layer], last[layer], "cka_last", notes)
+            earlier = {}
+        for name, then in earlier.items():
+            if then is None:
+                notes.append(f"there is no earlier measurement for {name}")
+                continue
+            try:
+                with exact_products():
+                    row[name] = float(cka(now[layer], then[layer]))
+            except UndefinedError:
+                notes.append(f"{name} is undefined: the rows hardly differ at one of its two steps")
         row["note"] = "; ".join(notes)
     return rows
-
-
-def _cka(now: torch.Tensor, then: torch.Tensor, name: str, notes: list[str]) -> float:
-    try:
-        with exact_products():
-            return float(cka(now, then))
-    except UndefinedError:
-        notes.append(f"{name} is undefined: the rows hardly differ at one of its two steps")
-        return math.nan
 
 
 def _norms_have_settled(model: nn.Module) -> bool:

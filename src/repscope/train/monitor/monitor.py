@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 from torch import nn
 
-from repscope.core.errors import InputError, check_count, counted
+from repscope.core.errors import InputError, check_count, counted, optional
 from repscope.core.globs import layer_patterns
 from repscope.core.text import printable
 from repscope.core.types import DataLike, FilePath, Layers, Processor
@@ -15,10 +15,8 @@ from repscope.models.options import Options
 from repscope.models.session import ModelSession
 from repscope.train.monitor import batch
 from repscope.train.monitor.alarms import Alarm, announce
-from repscope.train.monitor.callback import batch_from, trainer_callback
 from repscope.train.monitor.history import Journal, MonitorHistory, Scalars
-from repscope.train.monitor.hooks import OnCall, OnStep
-from repscope.train.monitor.pace import Pace
+from repscope.train.monitor.schedule import OnCall, OnStep, Pace
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -88,13 +86,8 @@ class Monitor:
         check_count("size", size, least=batch.FEWEST_ROWS)
         check_count("start", start, least=0)
         check_count("seed", seed, least=0)
-        options = Options(
-            layers=layer_patterns(layers),
-            pool=pool,
-            batch_size=batch_size,
-            sample_rate=sample_rate,
-            feature_axis=feature_axis,
-        )
+        patterns, window = layer_patterns(layers), False
+        options = Options(patterns, pool, batch_size, window, sample_rate, feature_axis)
         session = ModelSession(model, processor)
         self._batch = batch.FixedBatch(session, options, skip_bad, size, seed)
         self._journal = Journal(session.module)
@@ -120,15 +113,7 @@ class Monitor:
     @property
     def history(self) -> MonitorHistory:
         """All measurements so far, as a result to print, plot or save."""
-        samples = self._batch.samples
-        meta = {
-            "model": self._batch.session.name,
-            "data": samples and samples.name,
-            "pooling": self._batch.options.pool,
-            "pace": str(self._pace),
-            "seed": self._batch.seed,
-        }
-        return self._journal.result(meta, samples.files if samples else ())
+        return self._journal.result(self._batch, str(self._pace))
 
     @property
     def table(self) -> pd.DataFrame:
@@ -235,7 +220,27 @@ class Monitor:
         Returns:
             A ``TrainerCallback``, for ``trainer.add_callback``.
         """
-        return trainer_callback(begin=self._join_trainer, step=self.step, end=self.close, log=log)
+        monitor, base = self, optional("transformers", "models").TrainerCallback
+
+        def report(scalars: Scalars, control: Any) -> None:
+            if scalars and log:
+                # Trainer.log clears this flag, which would cost the Trainer its own entry.
+                due = control.should_log
+                log(scalars)
+                control.should_log = due
+
+        # The class is made here because its base may not be installed.
+        class MonitorCallback(base):  # type: ignore[misc, valid-type]
+            def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+                report(monitor._join_trainer(state.global_step, given["train_dataloader"]), control)
+
+            def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+                report(monitor.step(state.global_step), control)
+
+            def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+                report(monitor.close(), control)
+
+        return MonitorCallback()
 
     def __enter__(self) -> Self:
         return self
@@ -268,7 +273,7 @@ class Monitor:
         self._on_step.remove()
         self._step = self._told = step
         if self._batch.samples is None:
-            self._batch.keep_call((), batch_from(loader, self._batch.size, self._batch.seed))
+            self._batch.collate_from(loader)
         return self._begin()
 
     def _detach(self) -> None:

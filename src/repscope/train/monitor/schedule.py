@@ -1,13 +1,48 @@
-"""How a monitor learns of batches and steps, with no change to the training loop."""
+"""When a monitor measures: its pace, and the hooks by which it learns of batches and steps."""
 
 import functools
+import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch import nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
+
+# The default pace: at multiples of this many steps, and for at most this share of the time.
+STRIDE = 50
+SHARE = 0.01
+
+
+class Pace:
+    """Every so many steps; or, given None, once early and then as often as time allows."""
+
+    def __init__(self, every: int | None, clock: Callable[[], float] = time.perf_counter) -> None:
+        self._every, self._clock = every, clock
+        self._rested_at = clock()
+        self._early = True
+
+    def __str__(self) -> str:
+        default = f"at multiples of {STRIDE} steps, for about {SHARE:.0%} of the time"
+        return f"every {self._every:,} steps" if self._every else default
+
+    def is_due(self, before: int, now: int) -> bool:
+        """Whether going from one step to another has passed a measurement."""
+        stride = self._every or STRIDE
+        if now // stride == before // stride:
+            return False
+        # Collapse often comes before the time rule would allow a measurement.
+        early, self._early = self._early, False
+        return bool(self._every) or early or self._clock() >= self._rested_at
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        began = self._clock()
+        yield
+        # A measurement that came before its time is paid for by a longer rest.
+        self._rested_at = max(began, self._rested_at) + (self._clock() - began) / SHARE
 
 
 class OnCall:
