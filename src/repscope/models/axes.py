@@ -28,6 +28,11 @@ class Layout:
     merged: bool = False
     feature: int = 0
 
+    @staticmethod
+    def guess(alone: Shape) -> "Layout":
+        """With no second batch size to go by, the batch axis is the first of size one."""
+        return Layout(len(alone), alone.index(1)) if 1 in alone else Layout(len(alone) + 1)
+
     def by_sample(self, output: torch.Tensor, count: int) -> torch.Tensor:
         """The output with its samples first, and their own axes as they were."""
         if output.ndim < self.ndim:  # a squeeze() took the batch of one away
@@ -42,16 +47,6 @@ class Layout:
         if axis is None or self.merged or ndim < self.ndim:
             return axis
         return None if axis == self.batch else axis - (axis > self.batch)
-
-    def arrange(self, output: torch.Tensor, count: int) -> torch.Tensor:
-        """Samples by positions by features."""
-        moved = self.by_sample(output, count).movedim(self.feature + 1, -1)
-        return moved.reshape(count, -1, moved.shape[-1])
-
-
-def guess_layout(alone: Shape) -> Layout:
-    """With no second batch size to go by, the batch axis is the first of size one."""
-    return Layout(len(alone), list(alone).index(1)) if 1 in alone else Layout(len(alone) + 1)
 
 
 def find_batch_axis(alone: Shape, together: Shape, count: int) -> int | None:

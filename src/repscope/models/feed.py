@@ -32,12 +32,14 @@ class Feed:
 
     Attributes:
         total_length: The sum of all samples' lengths, where that is cheap to know.
+        chunk_bytes: The most that a chunk holds, with ``output_bytes`` for each of its windows.
         trial: The windows of the first few samples.
     """
 
     def __init__(self, samples: CheckedSamples, adapt: Callable[[Any], Adapter]) -> None:
         self.samples, self.rejects = samples, samples.rejects
         self.chunk_bytes, self.kind, self.total_length = _CHUNK_BYTES, "", 0
+        self.output_bytes: Callable[[Window], float] = lambda _: 0
         self.trial: list[Window] = []
         if first := next(self._each(adapt), None):
             self.kind, self.adapter = kind_of(first[0].value), first[1]
@@ -55,11 +57,7 @@ class Feed:
         return map(Prepared._make, self._each(self.adapter.windows, start, stop))
 
     def chunks(
-        self,
-        batch_size: int,
-        start: int = 0,
-        stop: int | None = None,
-        output_bytes: Callable[[Window], float] = lambda _: 0,
+        self, batch_size: int, start: int = 0, stop: int | None = None
     ) -> Iterator[list[Prepared]]:
         """Where a chunk ends depends only on where it starts, so a resumed run has the same."""
         chunk: list[Prepared] = []
@@ -67,7 +65,7 @@ class Feed:
         for item in self.prepared(start, stop):
             self._settle(item.done)
             chunk.append(item)
-            held += sum(output_bytes(window) + window.nbytes for window in item.windows)
+            held += sum(self.output_bytes(window) + window.nbytes for window in item.windows)
             if held > self.chunk_bytes or len(chunk) % batch_size == 0:
                 uniform = all(other.windows[0].shape == item.windows[0].shape for other in chunk)
                 most = min(max(2 * batch_size, start), CHUNK_BATCHES * batch_size)

@@ -19,9 +19,9 @@ class Options:
     layers: Sequence[str] | None = None
     pool: str = "mean"
     batch_size: int = 32
-    window: bool | float = False
     sample_rate: int | None = None
     feature_axis: int | Mapping[str, int] | None = None
+    window: bool | float = False
     prepared: bool = False
 
     def __post_init__(self) -> None:
@@ -29,8 +29,7 @@ class Options:
         check_count("batch_size", self.batch_size)
         if self.sample_rate is not None:
             check_count("sample_rate", self.sample_rate)
-        window = self.window
-        if not isinstance(window, bool) and not (isinstance(window, Real) and 0 < window < 1e12):
+        if not (self.window is False or (isinstance(self.window, Real) and 0 < self.window < 1e12)):
             raise InputError(
-                f"window must be True, or a number of tokens or seconds, not {window!r}."
+                f"window must be True, or a number of tokens or seconds, not {self.window!r}."
             )

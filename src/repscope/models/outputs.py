@@ -28,8 +28,7 @@ def main_tensor(output: Any) -> torch.Tensor | None:
 def pick(output: Any, path: Sequence[str], layer: str) -> torch.Tensor | None:
     """Follow keys, fields and indices into an output, and take the main tensor from there."""
     for step in path:
-        parts = _parts(output)
-        if step not in parts:
+        if step not in (parts := _parts(output)):
             raise unknown(f"part of the output of {layer!r} called", step, parts)
         output = parts[step]
     return main_tensor(output)

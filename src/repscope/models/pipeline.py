@@ -1,6 +1,7 @@
 """A model made ready for one kind of data: its layers found, and its batching put to the test."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import Any, TypeVar
@@ -10,12 +11,12 @@ import torch
 from repscope.core.errors import InputError, check_choice, listing
 from repscope.models.adapters.base import Adapter, Window, kind_of
 from repscope.models.adapters.choosing import choose_adapter
-from repscope.models.axes import Layout, find_batch_axis, find_feature_axis, guess_layout
+from repscope.models.axes import Layout, find_batch_axis, find_feature_axis
 from repscope.models.checking import CheckedSamples
 from repscope.models.feed import Feed
 from repscope.models.hook_points import find_body
 from repscope.models.options import Options
-from repscope.models.session import ModelError, ModelSession
+from repscope.models.session import Keep, ModelError, ModelSession
 
 T = TypeVar("T")
 Outputs = dict[str, torch.Tensor]
@@ -72,9 +73,7 @@ class Pipeline:
         self._find_features(longest, options)
         self.example = window, {n: self.arranged(n, t, [window]) for n, t in self._alone.items()}
 
-    def record(
-        self, windows: Sequence[Window], keep: Callable[[str, torch.Tensor], T]
-    ) -> dict[str, T]:
+    def record(self, windows: Sequence[Window], keep: Keep[T]) -> dict[str, T]:
         """``ModelSession.record`` of the chosen layers, with these windows as one batch."""
         return self.session.record(self.adapter.collate(windows), self.hook_points, keep)
 
@@ -82,7 +81,9 @@ class Pipeline:
         self, name: str, output: torch.Tensor, windows: Sequence[Window]
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """An output as samples by positions by features, and which positions are real."""
-        values = self.layouts[name].arrange(output, len(windows))
+        layout = self.layouts[name]
+        values = layout.by_sample(output, len(windows)).movedim(layout.feature + 1, -1)
+        values = values.reshape(len(windows), -1, values.shape[-1])
         values = values if values.dtype == torch.float64 else values.float()
         real = self.adapter.real(windows, values.shape[1])
         if real is None:
@@ -116,7 +117,7 @@ class Pipeline:
     def _batches_cleanly(self, trio: list[Window]) -> bool:
         """Find the batch axes, and whether the last two windows are unchanged by batching."""
         self._alone = self._raw(trio[1:2])
-        self.layouts = {name: guess_layout(output.shape) for name, output in self._alone.items()}
+        self.layouts = {name: Layout.guess(output.shape) for name, output in self._alone.items()}
         try:
             together, faint = self._raw(trio), self._raw(trio[2:])
         except ModelError:
@@ -125,9 +126,7 @@ class Pipeline:
         for name, output in together.items():
             axis = find_batch_axis(self._alone[name].shape, output.shape, len(trio))
             if axis is not None:
-                layout = self.layouts[name] = Layout(
-                    output.ndim, axis, merged=output.shape[axis] > 3
-                )
+                layout = self.layouts[name] = Layout(output.ndim, axis, output.shape[axis] > 3)
                 _, *in_batch = layout.by_sample(output, 3)
                 for found, alone in zip(in_batch, (self._alone[name], faint[name]), strict=True):
                     fits = alone.numel() == found.numel()
@@ -144,15 +143,13 @@ class Pipeline:
             return False
         before = self._alone, self.layouts
         self.session.sequence_first = True
-        try:
-            self.session.sequence_first = self._batches_cleanly(trio)
-        except ModelError:
-            self.session.sequence_first = False
-        if self.session.sequence_first:
-            self.notes.append("The model is sequence-first, so it was fed positions by samples.")
-        else:
-            self._alone, self.layouts = before
-        return self.session.sequence_first
+        with suppress(ModelError):
+            if self._batches_cleanly(trio):
+                self.notes += ["The model is sequence-first, so it was fed positions by samples."]
+                return True
+        self._alone, self.layouts = before
+        self.session.sequence_first = False
+        return False
 
     def _go_one_by_one(self, trio: list[Window]) -> None:
         again = self._raw(trio[1:2])
@@ -163,18 +160,15 @@ class Pipeline:
                 "keeps a state. These values are from one run."
             )
         elif self.batch_size > 1:
-            self.notes.append(
-                "Samples ran one at a time: in a batch, the model mixes them or fails."
-            )
+            self.notes += ["Samples ran one at a time: in a batch, the model mixes them or fails."]
         self.batch_size = 1
 
     def _drop_batchless(self) -> None:
-        if dropped := [point for point in self.hook_points if point.name not in self.layouts]:
-            what = f"No axis of {listing(point.name for point in dropped)} follows the batch"
-            if not self.layouts or any(point.required for point in dropped):
-                raise InputError(
-                    f"{what}, so there is no row for each sample. Choose other layers."
-                )
+        dropped = [point for point in self.hook_points if point.name not in self.layouts]
+        what = f"No axis of {listing(point.name for point in dropped)} follows the batch"
+        if dropped and (not self.layouts or any(point.required for point in dropped)):
+            raise InputError(f"{what}, so there is no row for each sample. Choose other layers.")
+        if dropped:
             self.notes.append(f"{what}, so it was left out.")
         self.hook_points = [point for point in self.hook_points if point.name in self.layouts]
         self._alone = {name: self._alone[name] for name in self.layouts}
@@ -257,5 +251,7 @@ def _trio(ordered: Sequence[Window]) -> list[Window]:
     flipped = main.flatten().flip(0).view(main.shape)
     changes = flipped, main / 64 if main.is_floating_point() else flipped
     other, faint = (replace(window, inputs=window.inputs | {name: new}) for new in changes)
-    twins = (twin for twin in ordered if twin.shape == window.shape and twin.differs(window))
-    return [next(twins, other), window, faint]
+    for twin in (candidate for candidate in ordered if candidate.shape == window.shape):
+        if not all(map(torch.equal, twin.inputs.values(), window.inputs.values())):
+            return [twin, window, faint]
+    return [other, window, faint]

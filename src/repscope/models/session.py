@@ -21,14 +21,15 @@ from repscope.core.randomness import private_generators, torch_generators
 from repscope.core.types import Device, ModelLike
 from repscope.distributed.group import ALONE, ProcessGroup
 from repscope.models.axes import Dataflow
-from repscope.models.group_norm import norm_over_real_frames
 from repscope.models.hook_points import HookPoint, choose_hook_points, named_modules
 from repscope.models.hooks import Hook, ModuleCall, hooked
 from repscope.models.loading import is_transformers, load_model, load_processor, unwrapped
 from repscope.models.outputs import main_tensor, pick
+from repscope.models.padding import norm_over_real_frames
 from repscope.models.signature import MASK, Inputs, Signature
 
 T = TypeVar("T")
+Keep = Callable[[str, torch.Tensor], T]
 
 
 class ModelError(InputError, RuntimeError):
@@ -213,9 +214,7 @@ class ModelSession:
         axes = (None if p.path else flow.axes.get(tensors[p.module][p.call]) for p in points)
         return [replace(p, feature_axis=a) for p, a in zip(points, axes, strict=True)], flow.packs
 
-    def record(
-        self, inputs: Inputs, points: Sequence[HookPoint], keep: Callable[[str, torch.Tensor], T]
-    ) -> dict[str, T]:
+    def record(self, inputs: Inputs, points: Sequence[HookPoint], keep: Keep[T]) -> dict[str, T]:
         """By layer, what ``keep`` makes of its name and its tensor in one forward pass.
 
         It is called inside the hook, before a later in-place operation can change the tensor.

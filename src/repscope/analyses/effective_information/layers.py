@@ -110,17 +110,9 @@ def layer_effective_information(
     table = pd.DataFrame(rows.values(), pd.Index(rows, name="layer"), _COLUMNS)
     if not estimates:
         raise InputError(f"No layer can be measured. {table.index[0]!r}: {table.note.iloc[0]}")
+    meta = {"model": session.name, "layers": list(rows), "dim": list(x.shape[1:])}
+    meta |= {"intervene": intervene, **settings.describe(), "device": session.device.type}
+    table = table.astype({"inputs": "Int64", "outputs": "Int64"})
     return LayerEffectiveInformation(
-        table=table.astype({"inputs": "Int64", "outputs": "Int64"}),
-        meta={
-            "model": session.name,
-            "layers": list(rows),
-            "dim": list(x.shape[1:]),
-            "intervene": intervene,
-            **settings.describe(),
-            "device": session.device.type,
-        },
-        intervene=intervene,
-        unit=unit,
-        estimates=estimates,
+        table=table, meta=meta, intervene=intervene, unit=unit, estimates=estimates
     )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -46,8 +46,7 @@ class Call:
         return self.module(*args, **kwargs)
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     """The calls that make one layer. ``hook_point`` is where the last one's output is found."""
 
     hook_point: HookPoint
@@ -68,13 +67,12 @@ def find_stages(session: ModelSession, x: Tensor, patterns: Sequence[str] | None
     if patterns is not None:
         return alone
     joined: list[Stage] = []
-    for stage in alone:
-        (call,) = stage.calls
+    for point, (call,) in alone:
         # An activation, a norm, a pooling or a reshaping has no matrix of weights.
         if any(weight.ndim > 1 for weight in call.module.parameters()):
-            joined.append(stage)
+            joined.append(Stage(point, (call,)))
         elif joined and len(call.tensors) == 1 and joined[-1].calls[-1] in call.fed_by:
-            joined[-1] = Stage(stage.hook_point, (*joined[-1].calls, call))
+            joined[-1] = Stage(point, (*joined[-1].calls, call))
     return joined or alone
 
 

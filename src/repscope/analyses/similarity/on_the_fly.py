@@ -138,7 +138,7 @@ def compare_on_the_fly(
     sides = [(a, layers, processor)]
     if b is not None:
         sides += [(b, layers if layers_b is None else layers_b, processor_b or processor)]
-    options = Options(None, pool, batch_size, window, sample_rate, feature_axis)
+    options = Options(None, pool, batch_size, sample_rate, feature_axis, window)
     call = f"compare_on_the_fly of {len(sides)} models"
     with roll_call(call) as present, exact_products(), ExitStack() as stack:
         samples, jobs = steady(open_data(data, skip_bad, column=column, root=root)), []
@@ -193,12 +193,10 @@ def _streamed(
     runs = sizes if len(sizes) < layers[0].n else None
     comparison = ComparisonJob(layers, pairs, runs, settings, ranks=current_group().record)
     scores = score_comparison(comparison, measures)
-    described = [job.describe() for job in jobs]
-    notes = dict.fromkeys(note for meta in described for note in meta.pop("notes"))
-    samples = {"samples": len(sizes)} if len(sizes) < comparison.n else {}
-    records = [
-        meta | samples | {"n": comparison.n, "layers": list(job.widths), "on_the_fly": True}
-        for meta, job in zip(described, jobs, strict=True)
-    ]
+    records = [job.describe() for job in jobs]
+    notes = dict.fromkeys(note for meta in records for note in meta.pop("notes"))
+    samples = {} if runs is None else {"samples": len(sizes)}
+    for meta, job in zip(records, jobs, strict=True):
+        meta |= samples | {"n": comparison.n, "layers": list(job.widths), "on_the_fly": True}
     result = comparison_result(records, comparison, measures, scores)
     return replace(result, notes=(*notes, *result.notes))

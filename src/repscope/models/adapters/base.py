@@ -43,9 +43,6 @@ class Window:
     def nbytes(self) -> int:
         return sum(value.nbytes for value in self.inputs.values())
 
-    def differs(self, other: "Window") -> bool:
-        return not all(map(torch.equal, self.inputs.values(), other.inputs.values()))
-
 
 class Adapter(ABC):
     """Turns samples into input for one model.
@@ -111,17 +108,15 @@ class WindowLimit:
 
     Args:
         window: As the user gave it: whether to split, or a size in ``unit``.
-        limit: The model's own, in tokens or audio samples, of which ``per_unit`` make one ``unit``.
+        limit: The model's own, in tokens or audio samples, of which ``rate`` make one ``unit``.
     """
 
-    def __init__(
-        self, window: bool | float, limit: int | None, unit: str, per_unit: float = 1
-    ) -> None:
-        self.split, self.unit, self.per_unit = bool(window), unit, per_unit
-        self.size = limit if isinstance(window, bool) else round(window * per_unit)
+    def __init__(self, window: bool | float, limit: int | None, unit: str, rate: int = 1) -> None:
+        self.split, self.unit, self.rate = bool(window), unit, rate
+        self.size = limit if isinstance(window, bool) else round(window * rate)
         if limit and self.size and self.size > limit:
             raise InputError(
-                f"window={window} is over the model's limit of {limit / per_unit:g} {unit}."
+                f"window={window} is over the model's limit of {limit / rate:g} {unit}."
             )
 
     def spans(self, length: int, shortest: int = 1, overhead: int = 0) -> list[slice]:
@@ -130,8 +125,8 @@ class WindowLimit:
             return [slice(0, length)]
         if not self.split:
             raise BadSampleError(
-                f"is too long: {(length + overhead) / self.per_unit:,.6g} {self.unit}, and the "
-                f"model's window is {self.size / self.per_unit:g}; window=True (--window) runs it "
+                f"is too long: {(length + overhead) / self.rate:,.6g} {self.unit}, and the "
+                f"model's window is {self.size / self.rate:g}; window=True (--window) runs it "
                 "in windows"
             )
         step = self.size - overhead

@@ -12,12 +12,12 @@ from repscope.core.errors import InputError, optional
 from repscope.data.readers.audio import Clip
 from repscope.data.readers.images import Picture
 from repscope.models.adapters.base import Adapter, kind_of
-from repscope.models.adapters.padding import is_mask
 from repscope.models.adapters.registry import ADAPTERS, UsersAdapter
 from repscope.models.adapters.speech import speech_adapter
 from repscope.models.adapters.tensors import Decode, Tensors, Waveforms, only_sample, processed
 from repscope.models.adapters.text import Text
 from repscope.models.options import Options
+from repscope.models.padding import is_mask
 from repscope.models.session import ModelSession
 
 _TAKES = {
@@ -70,9 +70,10 @@ def _built_in(session: ModelSession, example: Any, options: Options) -> Adapter:
         if options.sample_rate not in (None, rate := processor.sampling_rate):
             raise InputError(f"{session.name} needs {rate} Hz. Leave out sample_rate.")
         return speech_adapter(session, processor, options.window)
-    prepare = None if processor is None else partial(processed, processor)
     if kind == "image" and hasattr(processor, "preprocess"):
-        prepare = partial(_preprocessed, processor)
+        tensors = partial(processor, return_tensors="pt")
+        return _through(lambda image: only_sample(tensors(image)), kind, session, example, options)
+    prepare = None if processor is None else partial(processed, processor)
     return _through(prepare, kind, session, example, options)
 
 
@@ -115,10 +116,6 @@ def _picture(value: Any) -> Picture:
     pixels = np.asarray(value[0]).squeeze()
     pixels = np.moveaxis(pixels, 0, -1) if pixels.ndim == 3 and pixels.shape[-1] > 4 else pixels
     return Picture(optional("PIL.Image", "models").fromarray(pixels))
-
-
-def _preprocessed(processor: Any, image: Any) -> Any:
-    return only_sample(processor(image, return_tensors="pt"))
 
 
 def _pixels(image: Any) -> np.ndarray:

@@ -27,8 +27,7 @@ class Speech(Adapter):
     shortest = 1
 
     def __init__(self, session: ModelSession, extractor: Any, window: bool | float) -> None:
-        self.config = session.inner_config
-        self.extractor = extractor
+        self.config, self.extractor = session.inner_config, extractor
         self.rate = self.sample_rate = int(extractor.sampling_rate)
         self.most_per_batch = 2 * _LONGEST_SECONDS * self.rate
         self._limit = WindowLimit(window, self.limit(), "s", self.rate)

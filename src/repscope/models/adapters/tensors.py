@@ -13,8 +13,8 @@ from repscope.data.readers.audio import Clip
 from repscope.data.readers.records import is_scalar
 from repscope.data.readers.samples import BadSampleError
 from repscope.models.adapters.base import Adapter, Window, WindowLimit, leading
-from repscope.models.adapters.padding import LENGTHS, is_mask, real_positions
 from repscope.models.options import Options
+from repscope.models.padding import LENGTHS, is_mask, real_positions
 from repscope.models.session import ModelError, ModelSession
 from repscope.models.signature import MASK, Inputs
 
@@ -99,13 +99,12 @@ class Tensors(Adapter):
             named[first] = fields[main[0]]
             arrays.remove(main[0])
         named |= {name: fields[name] for name in arrays if signature.accepts(name)}
-        return {name: self._tensor(name, named[name]) for name in dict.fromkeys([first, *named])}
-
-    def _tensor(self, name: str, value: Any) -> torch.Tensor:
-        tensor = as_tensor(value, f"The input {name!r}").cpu()
-        if tensor.is_floating_point() and not tensor.isfinite().all() and "mask" not in name:
-            raise BadSampleError(f"holds NaN or infinity in {name!r}")
-        return tensor
+        inputs = {}
+        for name in dict.fromkeys([first, *named]):
+            inputs[name] = tensor = as_tensor(named[name], f"The input {name!r}").cpu()
+            if tensor.is_floating_point() and not tensor.isfinite().all() and "mask" not in name:
+                raise BadSampleError(f"holds NaN or infinity in {name!r}")
+        return inputs
 
     def _window(self, inputs: Inputs) -> Window:
         main = next(iter(inputs.values()))

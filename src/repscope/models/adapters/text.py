@@ -59,10 +59,8 @@ class Text(Adapter):
         # Every window gets the marks that the tokenizer put around the whole.
         start, stop = special.index(0), len(special) - special[::-1].index(0)
         spans = self._limit.spans(stop - start, overhead=len(special) - (stop - start))
-        return [
-            {name: x[:start] + x[start:stop][span] + x[stop:] for name, x in encoded.items()}
-            for span in spans
-        ]
+        cuts = [slice(start + span.start, start + span.stop) for span in spans]
+        return [{name: x[:start] + x[at] + x[stop:] for name, x in encoded.items()} for at in cuts]
 
 
 def _limit(session: ModelSession, tokenizer: Any) -> int | None:

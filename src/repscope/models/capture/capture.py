@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,12 @@ from repscope.data.block import Block
 from repscope.distributed.group import ProcessGroup, current_group, working_in
 from repscope.distributed.roll_call import roll_call
 from repscope.models.capture.job import Job
-from repscope.models.capture.sharding import gather_blocks, run_shards, work_shards
 from repscope.models.capture.storing import into_store
 from repscope.models.checking import open_data
 from repscope.models.options import Options
 from repscope.models.session import ModelSession
+
+_PARCEL_BYTES = 2**24
 
 
 def capture(
@@ -108,7 +110,7 @@ def capture(
         >>> len(rs.capture(model, torch.ones(20, 1, 8, 8), "1", pool="none"))  # 6 by 6 for each
         720
     """
-    options = Options(layer_patterns(layers), pool, batch_size, window, sample_rate, feature_axis)
+    options = Options(layer_patterns(layers), pool, batch_size, sample_rate, feature_axis, window)
     folder = None if out is None else Path(out).expanduser()
     if folder and not os.path.isfile(folder):  # noqa: PTH113
         check_writable(folder / MANIFEST)
@@ -155,9 +157,23 @@ def in_memory(job: Job) -> Activations:
     memory.require(job.nbytes * on_this_machine, "The result", way_out)
     own: dict[int, Block] = {}
     with job.progress():
-        for block, done in run_shards(job, work_shards(job)):
+        for block, done in chain.from_iterable(map(job.run, job.shards())):
             own[done] = block
             if job.samples.count is None and len(own) % 64 == 0:
                 memory.require(256 * block.nbytes, "Going on with this stream", way_out)
     job.take_remarks(group.gather(job.remarks))
-    return Activations.from_block(Block.join(gather_blocks(own)), job.describe())
+    return Activations.from_block(Block.join(_gather_blocks(own)), job.describe())
+
+
+def _gather_blocks(own: dict[int, Block]) -> list[Block]:
+    """All ranks' blocks, in the order of their keys. Sending copies them, so a few go at a time."""
+    blocks: dict[int, Block] = {}
+    while True:
+        parcel, size = {}, 0
+        while own and size < _PARCEL_BYTES:
+            key, block = own.popitem()
+            parcel[key] = block
+            size += block.nbytes
+        if not any(parcels := current_group().gather(parcel)):
+            return [blocks[key] for key in sorted(blocks)]
+        blocks.update(item for each in parcels for item in each.items())

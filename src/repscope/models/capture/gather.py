@@ -56,20 +56,24 @@ def gather(acts: ActivationsLike | None) -> Activations:
         own = None if _is_empty(acts) else as_activations(acts)
         parts = [part for part in group.gather(None if own is None else _RankRows(own)) if part]
         _check(parts)
-        ids, kept, original = _ids(parts)
-        layers, all_alike = {}, len(parts) > 1 and bool(kept.all())
+        rows = _row_table(parts)
+        layers, all_alike = {}, len(parts) > 1 and bool(rows.kept.all())
         for name in parts[0].widths:
             # A copy, since pickle would send the whole storage behind a view.
             sent = group.gather(None if own is None else own[name].to("cpu", copy=True))
             blocks = [block for block in sent if block is not None]
             all_alike &= all(torch.equal(blocks[0], block) for block in blocks[1:])
-            layers[name] = _without_repeats(name, torch.cat(blocks), ids, kept, original)
+            layers[name] = _without_repeats(name, torch.cat(blocks), rows)
     if all_alike:
         raise InputError("Every rank has the same rows. Use them as they are, without rs.gather.")
-    meta = _merged_meta(parts, dropped=len({ids[row] for row in np.flatnonzero(~kept)}))
-    labels = pd.concat([part.labels for part in parts])[kept]
-    named = [id_ for id_, keep in zip(ids, kept, strict=True) if keep]
-    return Activations(layers, labels, named if parts[0].has_ids else None, meta=meta)
+    first = parts[0].meta
+    meta = {key: v for key, v in first.items() if all(p.meta.get(key) == v for p in parts)}
+    meta["notes"] = list(dict.fromkeys(note for p in parts for note in p.meta.get("notes", ())))
+    if repeats := rows.id[~rows.kept].nunique():
+        meta["notes"].append(f"Kept once: {counted(repeats, 'sample')} that two ranks had.")
+    labels = pd.concat([part.labels for part in parts])[rows.kept.to_numpy()]
+    ids = rows.id[rows.kept].tolist() if parts[0].has_ids else None
+    return Activations(layers, labels, ids, meta=meta)
 
 
 def _is_empty(acts: Any) -> bool:
@@ -92,39 +96,28 @@ def _check(parts: list[_RankRows]) -> None:
     memory.require(2 * sum(part.nbytes for part in parts), "All ranks' rows", way_out)
 
 
-def _ids(parts: list[_RankRows]) -> tuple[list[Any], np.ndarray, np.ndarray]:
-    """Each row's id, whether it is kept, and the kept row that it stands for."""
+def _row_table(parts: list[_RankRows]) -> pd.DataFrame:
+    """Each row's ``id``, whether it is ``kept``, and the ``original`` row that it stands for."""
     if all(part.numbered for part in parts):
         offsets = np.cumsum([0] + [max(map(int, part.ids)) + 1 for part in parts]).tolist()
         ids = [int(id_) + offsets[rank] for rank, part in enumerate(parts) for id_ in part.ids]
     else:
         ids = [id_ for part in parts for id_ in part.ids]
-    rows = pd.DataFrame({"id": list(map(str, ids)), "row": range(len(ids))})
+    rows = pd.DataFrame({"id": pd.Series(ids, dtype=object), "key": map(str, ids)}).reset_index()
     rows["rank"] = np.repeat(range(len(parts)), [len(part.ids) for part in parts])
-    rows["place"] = rows.groupby(["rank", "id"]).cumcount()
-    kept = rows["rank"] == rows.groupby("id")["rank"].transform("min")
-    return ids, kept.to_numpy(), rows.groupby(["id", "place"])["row"].transform("min").to_numpy()
+    rows["place"] = rows.groupby(["rank", "key"]).cumcount()
+    rows["kept"] = rows["rank"] == rows.groupby("key")["rank"].transform("min")
+    return rows.assign(original=rows.groupby(["key", "place"])["index"].transform("min"))
 
 
-def _without_repeats(
-    name: str, rows: torch.Tensor, ids: list[Any], kept: np.ndarray, original: np.ndarray
-) -> torch.Tensor:
-    if kept.all():
-        return rows
-    dropped = np.flatnonzero(~kept)
-    again, first = rows[dropped].double(), rows[original[dropped]].double()
+def _without_repeats(name: str, values: torch.Tensor, rows: pd.DataFrame) -> torch.Tensor:
+    if (dropped := rows[~rows.kept]).empty:
+        return values
+    again, first = (values[at.tolist()].double() for at in (dropped.index, dropped.original))
     differ = ((again - first).norm(dim=1) > _ROUNDING * first.norm(dim=1)).numpy()
-    if len(clashes := dropped[differ | ~kept[original[dropped]]]):
+    if len(clashes := dropped.id[differ | dropped.original.isin(dropped.index)]):
         raise InputError(
-            f"Two ranks have different rows in layer {name!r} under the id {ids[clashes[0]]!r}. "
+            f"Two ranks have different rows in layer {name!r} under the id {clashes.iloc[0]!r}. "
             "Give each sample an id of its own, across all ranks."
         )
-    return rows[np.flatnonzero(kept)]
-
-
-def _merged_meta(parts: list[_RankRows], dropped: int) -> dict[str, Any]:
-    first = parts[0].meta
-    meta = {key: v for key, v in first.items() if all(p.meta.get(key) == v for p in parts)}
-    notes = dict.fromkeys(note for part in parts for note in part.meta.get("notes", ()))
-    repeats = [f"Kept once: {counted(dropped, 'sample')} that two ranks had."] * bool(dropped)
-    return meta | {"notes": [*notes, *repeats]}
+    return values[np.flatnonzero(rows.kept)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import torch
@@ -17,13 +17,16 @@ from repscope.distributed.group import alone, current_group
 from repscope.models.adapters.base import Window
 from repscope.models.capture.fingerprint import Fingerprint
 from repscope.models.checking import CheckedSamples
-from repscope.models.feed import Prepared
+from repscope.models.feed import CHUNK_BATCHES, Prepared
 from repscope.models.hook_points import running_order
 from repscope.models.options import Options
 from repscope.models.pipeline import Pipeline
 from repscope.models.pooling import POOLINGS
 from repscope.models.session import ModelSession
 
+# A shard of work is at most one chunk, which is as far as samples are sorted by length, or else
+# this share of a rank's work, which is what a kill can cost.
+_MOST_SHARE = 1 / 64
 # One window in each layer: its rows, and how many positions went into them.
 Pooled = dict[str, tuple[torch.Tensor, int]]
 
@@ -44,12 +47,11 @@ class Job:
         rows = _row_count(example)
         self.widths = {name: matrix.shape[1] for name, matrix in example.items()}
         self.dtypes = {name: matrix.dtype for name, matrix in example.items()}
-        self._example_length = window.length
-        self._example_bytes = sum(matrix.nbytes for matrix in example.values())
-        times: float = samples.count or 0
-        if options.pool == "none" and self.feed.total_length:
-            times = self.feed.total_length / window.length
-        self.rows, self.nbytes = times * rows, times * self._example_bytes
+        nbytes, grows = sum(matrix.nbytes for matrix in example.values()), options.pool == "none"
+        self.feed.output_bytes = lambda w: nbytes * (w.length / window.length if grows else 1)
+        total = self.feed.total_length
+        times = total / window.length if grows and total else samples.count or 0
+        self.rows, self.nbytes = times * rows, times * nbytes
         self._home = CPU
         self._advance: Callable[[float], None] | None = None
 
@@ -101,7 +103,7 @@ class Job:
 
     @contextmanager
     def progress(self, done: int = 0) -> Iterator[None]:
-        """A bar for the samples that run in the block, which takes all ranks to keep this pace."""
+        """A bar for the samples that run in the block. It counts each once for every rank."""
         name, ranks = self.session.name.rsplit("/", 1)[-1], current_group().size
         with task(f"Running {name:.36}", self.samples.count) as advance:
             advance(done)
@@ -109,9 +111,39 @@ class Job:
             yield
         self._advance = None
 
+    def shards(self, start: int = 0) -> Iterable[slice]:
+        """This rank's shards of work: whichever is next when it is free. A lone process has one."""
+        ranks = current_group().size
+        if ranks == 1:  # from the start, the data needs no counting and may come in any order
+            return [slice(start, self.fingerprint.count if start else None)]
+        count, shards = self.fingerprint.count, []
+        # With whole batches, samples of one size run in the same company as in a single process.
+        step = min(self.options.batch_size, -(-(count - start) // ranks))
+        most = max(CHUNK_BATCHES * step, int(count * _MOST_SHARE / ranks))
+        if self.samples.count is None:  # each shard reads a stream from its beginning
+            step = most = -(-(count - start) // (4 * ranks))
+        while start < count:  # shards shrink towards the end, so that the ranks finish together
+            size = max(1, min(most, (count - start) // (2 * ranks)) // step) * step
+            shards.append(slice(start, min(count, start + size)))
+            start += size
+        return (shards[n] for n in takewhile(lambda n: n < len(shards), current_group().claims()))
+
+    def run(self, shard: slice) -> Iterator[tuple[Block, int]]:
+        """``blocks`` for a shard of work. A part of a stream must hold the same ids as before."""
+        expected = shard.stop and set(self.fingerprint.order[shard])
+        for block, done in self.blocks(shard.start, shard.stop):
+            if expected and not expected.issuperset(map(str, block.ids)):
+                raise InputError(
+                    "The stream came in another order when it was read again, so it can be neither "
+                    "shared among ranks nor resumed. Turn off its shuffling, or capture it afresh "
+                    "in one process, with overwrite=True (--overwrite)."
+                )
+            yield block, done
+            current_group().check()
+
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[Block, int]]:
         """Blocks of these samples, each with the number of samples that are then done."""
-        for chunk in self.feed.chunks(self.pipeline.batch_size, start, stop, self._output_bytes):
+        for chunk in self.feed.chunks(self.pipeline.batch_size, start, stop):
             with alone():  # the model may call repscope itself
                 block = self.block(chunk)
             yield block, chunk[-1].done
@@ -144,10 +176,6 @@ class Job:
                     "sample and the weights, or run the model in a wider dtype."
                 )
         return Block(layers, ids, counts, labels)
-
-    def _output_bytes(self, window: Window) -> float:
-        grows = self.options.pool == "none"
-        return self._example_bytes * (window.length / self._example_length if grows else 1)
 
     def _pool(self, batch: list[Window], name: str, output: torch.Tensor) -> Iterable[Any]:
         """Each window's entry of ``Pooled``, for one layer."""

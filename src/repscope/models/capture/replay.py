@@ -20,7 +20,6 @@ from repscope.engine.column_statistics import RunningColumnStatistics
 from repscope.engine.layer import Layer, layers_from
 from repscope.engine.source import Replayed, Source, model_rounding
 from repscope.models.capture.job import Job
-from repscope.models.capture.sharding import work_shards
 from repscope.models.checking import CheckedSamples
 
 _CHANGED = (
@@ -67,7 +66,7 @@ def first_run(jobs: Sequence[Job], device: torch.device) -> tuple[list[Layer], t
     group, statistics = current_group(), RunningColumnStatistics(widths, device)
     own = []  # for each block, the number of the sample after it, and its samples' row counts
     with jobs[0].progress():
-        for shard in work_shards(jobs[0]):
+        for shard in jobs[0].shards():
             for side, block, done in _in_step(jobs, shard):
                 measured = [statistics.measure(x.to(device)) for x in block.layers.values()]
                 statistics.add(measured, firsts[side])

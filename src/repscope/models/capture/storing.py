@@ -27,7 +27,6 @@ from repscope.distributed.collectives import DistributedGroup
 from repscope.distributed.group import current_group
 from repscope.distributed.roll_call import in_a_job
 from repscope.models.capture.job import Job
-from repscope.models.capture.sharding import run_shards, work_shards
 
 _RECHECKED = 8
 
@@ -38,8 +37,8 @@ def into_store(job: Job, folder: Path, overwrite: bool) -> Activations:
         if isinstance(group, DistributedGroup):
             _write_together(job, group, writer)
         elif writer and not (manifest := writer.manifest).complete:
-            with job.progress(manifest.samples_done):
-                for block, done in run_shards(job, work_shards(job, manifest.samples_done)):
+            with job.progress(start := manifest.samples_done):
+                for block, done in job.run(*job.shards(start)):
                     manifest.meta = job.describe()
                     writer.add(block, done)
             manifest.meta = job.describe()
@@ -83,21 +82,8 @@ def _reproduces(job: Job, shards: Shards) -> bool:
 
 
 def _write_together(job: Job, group: DistributedGroup, writer: Writer | None) -> None:
-    folder, start = _agree_on_place(group, writer, job.fingerprint.count)
-    if start < job.fingerprint.count:
-        commit = partial(_commit, job, group, writer)
-        with job.progress(start):
-            for shard in work_shards(job, start):
-                parts = _Parts(job, group, folder, shard.start)
-                for block, done in run_shards(job, [shard]):
-                    parts.add(block, done)
-                    commit()
-                parts.close(shard.stop)
-            group.wait(commit)
-
-
-def _agree_on_place(group: DistributedGroup, writer: Writer | None, count: int) -> tuple[Path, int]:
-    """The folder that is being filled, and the first sample that it lacks."""
+    # Rank 0 tells of the first sample that the store lacks, and leaves a file for all to find.
+    count = job.fingerprint.count
     marker, start = Path(), count
     if writer and not writer.manifest.complete and (start := writer.manifest.samples_done) < count:
         marker = writer.folder / f".{uuid.uuid4().hex}{PARTIAL}"
@@ -111,7 +97,15 @@ def _agree_on_place(group: DistributedGroup, writer: Writer | None, count: int) 
             f"Rank {seen.index(False)} does not see rank 0's folder {marker.parent}. Put the store "
             "on a file system that all machines share, at the same path."
         )
-    return marker.parent, start
+    if start < count:
+        with job.progress(start):
+            for shard in job.shards(start):
+                parts = _Parts(job, group, marker.parent, shard.start)
+                for block, done in job.run(shard):
+                    parts.add(block, done)
+                    _commit(job, group, writer)
+                parts.close(shard.stop)
+            group.wait(partial(_commit, job, group, writer))
 
 
 class _Parts(Buffer):

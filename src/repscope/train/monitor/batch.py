@@ -81,7 +81,7 @@ class FixedBatch:
         call = {n: _copied(v) for n, v in given.items() if isinstance(v, torch.Tensor) and v.ndim}
         if call and len(next(iter(call.values()))) >= FEWEST_ROWS:
             self._call, self.options = call, replace(self.options, prepared=True)
-            self.samples = self._unbatched(call)
+            self._unbatch(call)
 
     def capture(self) -> Activations:
         with self.session.open(None, self.seed, training=True), exact_products():
@@ -94,15 +94,14 @@ class FixedBatch:
         if self._call is None or not self.session.sequence_first:
             return job
         # The call's first axis has turned out to hold positions, not samples.
-        swapped = {name: v.transpose(0, 1) if v.ndim > 1 else v for name, v in self._call.items()}
-        self.samples = self._unbatched(swapped)
+        self._unbatch({n: v.transpose(0, 1) if v.ndim > 1 else v for n, v in self._call.items()})
         return Job(self.session, self.samples, self.options)
 
-    def _unbatched(self, call: Inputs) -> CheckedSamples:
+    def _unbatch(self, call: Inputs) -> None:
         count = len(next(iter(call.values())))
         rows = {name: values for name, values in call.items() if len(values) == count}
         kept = [Sample(i, {n: v[i] for n, v in rows.items()}) for i in range(min(count, self.size))]
-        return open_data(Samples.of(kept), self._skip_bad)
+        self.samples = open_data(Samples.of(kept), self._skip_bad)
 
 
 def _copied(value: Any) -> Any:

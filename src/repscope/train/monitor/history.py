@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from torch import nn
 
 from repscope.analyses.geometry.geometry import geometry
-from repscope.core.errors import UndefinedError
+from repscope.core.errors import InputError, UndefinedError
 from repscope.core.results import Result
 from repscope.data.activations import Activations
 from repscope.distributed.roll_call import share_work
@@ -49,34 +48,40 @@ class MonitorHistory(Result):
 
 
 class Journal:
-    """Turns each measurement's activations into rows. It keeps the first and the latest.
+    """Turns each measurement into rows. It keeps the activations of the first and the latest.
 
     Attributes:
         step: That of the latest measurement, if there has been one.
         latest: That measurement's rows.
     """
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, batch: FixedBatch) -> None:
         self.step: int | None = None
         self.latest: list[Row] = []
         self.alarms: list[Alarm] = []
-        self._model = model
+        self._batch = batch
         self._rows: list[Row] = []
         self._peaks: defaultdict[str, Peaks] = defaultdict(Peaks)
         self._start: Activations | None = None
         self._last: Activations | None = None
 
-    def add(self, step: int, now: Activations) -> list[Alarm]:
-        """Record a measurement, and give the alarms that are new."""
-        first, settled = self._start is None, _norms_have_settled(self._model)
-        rows = _measure(now, self._start or now, self._last)
+    def measure(self, step: int) -> list[Alarm]:
+        """Run the fixed batch, record its figures, and give the alarms that are new."""
+        try:
+            now = self._batch.capture()
+            rows = _figures(now, self._start or now, self._last)
+        except InputError as error:
+            if self.step is None:
+                raise
+            # Training has made a model that ran before give NaN. That is news, not misuse.
+            rows = [{"layer": r["layer"], "collapse": "", "note": str(error)} for r in self.latest]
+            return self._enter(step, rows, [("failed", str(error))] * len(rows))
         self._start, self._last = self._start or now, now
+        first, parts = self.step is None, self._batch.session.module.modules()
+        counts = (getattr(part, "num_batches_tracked", None) for part in parts)
+        settled = all(count is None or count >= _BATCHES_TO_SETTLE for count in counts)
         verdicts = [self._peaks[row["layer"]].judge(row, first, settled) for row in rows]
         return self._enter(step, rows, verdicts)
-
-    def add_failure(self, step: int, reason: str) -> list[Alarm]:
-        rows = [{"layer": row["layer"], "collapse": "", "note": reason} for row in self.latest]
-        return self._enter(step, rows, [("failed", reason)] * len(rows))
 
     def scalars(self) -> Scalars:
         found = {
@@ -87,8 +92,8 @@ class Journal:
         }
         return found | {f"alarm/{row['layer']}": float(bool(row["alarm"])) for row in self.latest}
 
-    def result(self, batch: FixedBatch, pace: str) -> MonitorHistory:
-        n = len(self._start or ())
+    def result(self, pace: str) -> MonitorHistory:
+        batch, n = self._batch, len(self._start or ())
         notes: tuple[str, ...] = ()
         if self._start and any(self._start.matrix(name).shape[1] >= n for name in self._start):
             notes = (
@@ -121,11 +126,10 @@ class Journal:
         for row, (kind, reason) in zip(rows, verdicts, strict=True):
             row |= {"step": step, "alarm": kind}
             if kind in RULES and kind != row["collapse"]:
-                why = (
+                row["note"] = (
                     f"the alarm is {kind} because {reason}; collapse is {row['collapse']} because "
-                    "it judges this measurement alone"
-                )
-                row["note"] = "; ".join(filter(None, [why, row["note"]]))
+                    f"it judges this measurement alone; {row['note']}"
+                ).removesuffix("; ")
             if kind and kind != before.get(row["layer"]):
                 fresh.append(Alarm(step, row["layer"], kind, reason))
         self.step, self.latest = step, rows
@@ -134,7 +138,7 @@ class Journal:
         return fresh
 
 
-def _measure(now: Activations, start: Activations, last: Activations | None) -> list[Row]:
+def _figures(now: Activations, start: Activations, last: Activations | None) -> list[Row]:
     # No column that compares pairs of rows is kept, so those get as few rows as they accept.
     with share_work(False):  # each rank watches its own batch, at its own pace
         found = geometry(now, subsample=2, device="cpu")
@@ -159,8 +163,3 @@ def _measure(now: Activations, start: Activations, last: Activations | None) -> 
                 notes.append(f"{name} is undefined: the rows hardly differ at one of its two steps")
         row["note"] = "; ".join(notes)
     return rows
-
-
-def _norms_have_settled(model: nn.Module) -> bool:
-    counts = (getattr(part, "num_batches_tracked", None) for part in model.modules())
-    return all(count is None or count >= _BATCHES_TO_SETTLE for count in counts)

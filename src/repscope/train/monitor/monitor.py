@@ -86,11 +86,10 @@ class Monitor:
         check_count("size", size, least=batch.FEWEST_ROWS)
         check_count("start", start, least=0)
         check_count("seed", seed, least=0)
-        patterns, window = layer_patterns(layers), False
-        options = Options(patterns, pool, batch_size, window, sample_rate, feature_axis)
+        options = Options(layer_patterns(layers), pool, batch_size, sample_rate, feature_axis)
         session = ModelSession(model, processor)
         self._batch = batch.FixedBatch(session, options, skip_bad, size, seed)
-        self._journal = Journal(session.module)
+        self._journal = Journal(self._batch)
         self._pace, self._log = Pace(every), log
         self._first = self._step = self._told = start
         self._on_call = model.register_forward_pre_hook(OnCall(self._catch), with_kwargs=True)
@@ -113,7 +112,7 @@ class Monitor:
     @property
     def history(self) -> MonitorHistory:
         """All measurements so far, as a result to print, plot or save."""
-        return self._journal.result(self._batch, str(self._pace))
+        return self._journal.result(str(self._pace))
 
     @property
     def table(self) -> pd.DataFrame:
@@ -187,13 +186,7 @@ class Monitor:
                 f"{batch.FEWEST_ROWS} samples. Give it data: rs.Monitor(model, data=...)."
             )
         with self._pace.measuring():
-            try:
-                fresh = self._journal.add(self._step, self._batch.capture())
-            except InputError as error:
-                if self._journal.step is None:
-                    raise
-                # Training has made a model that ran before give NaN. That is news, not misuse.
-                fresh = self._journal.add_failure(self._step, str(error))
+            fresh = self._journal.measure(self._step)
         if self._log:
             self._log(self.scalars(), self._step)
         if fresh:

@@ -73,7 +73,7 @@ class OnStep:
     def hear(self, optimizer: Optimizer) -> None:
         if optimizer not in self._ours:
             held = {id(p) for group in optimizer.param_groups for p in group["params"]}
-            if not any(id(p) in held for p in self._model.parameters()):
+            if held.isdisjoint(map(id, self._model.parameters())):
                 return
             self._ours.add(optimizer)
         self._notify()

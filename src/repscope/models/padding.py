@@ -1,9 +1,11 @@
-"""Finding the padding in arrays that a user has padded."""
+"""Padding: finding it in arrays that a user has padded, and keeping it out of a model's norm."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 
+from repscope.models.hooks import ModuleCall, hooked
 from repscope.models.signature import MASK, Inputs
 
 LENGTHS = ("length", "lengths", "lens", "seq_len", "seq_lens", "seq_lengths", "input_lengths")
@@ -30,6 +32,27 @@ def is_mask(value: Any, main: Any) -> bool:
     if not (hasattr(value, "shape") and hasattr(main, "shape") and value.ndim == 1):
         return False
     return tuple(value.shape) == tuple(main.shape[:1]) and bool(((value == 0) | (value == 1)).all())
+
+
+def norm_over_real_frames(body: Any, mask: torch.Tensor | None) -> AbstractContextManager[None]:
+    """Let right-padded clips, whose real samples ``mask`` marks, share a batch in wav2vec2-base.
+
+    Its first convolution is normalised over time, padding included, which moves every frame. Here
+    that norm is taken over each clip's own frames. ``Pipeline`` still tests the outcome.
+    """
+    features = getattr(getattr(body, "base_model", body), "feature_extractor", None)
+    first: Any = getattr(features, "conv_layers", [None])[0]
+    if mask is None or not isinstance(getattr(first, "layer_norm", None), torch.nn.GroupNorm):
+        return nullcontext()
+    frames = (mask.sum(1) - first.conv.kernel_size[0]) // first.conv.stride[0] + 1
+
+    def redo(call: ModuleCall) -> None:
+        for clip, count in enumerate(frames.tolist()):
+            if count < call.output.shape[-1]:
+                own = call.args[0][clip, None, :, :count]
+                call.output[clip, :, :count] = first.layer_norm.forward(own)[0]
+
+    return hooked({"norm": first.layer_norm}, redo, first=True)
 
 
 def _by_content(main: torch.Tensor, marked: torch.Tensor, marks_padding: bool) -> torch.Tensor:
