@@ -1,6 +1,7 @@
 """Assigning rows to cross-validation folds, with each independent group kept whole."""
 
 import numpy as np
+from numpy.random import Generator
 from scipy.sparse import csr_array
 
 from repscope.core.errors import InputError, counted
@@ -12,7 +13,7 @@ _ATTEMPTS = 20
 
 
 def assign_folds(
-    groups: np.ndarray, strata: np.ndarray | None, folds: int, rng: np.random.Generator | None
+    groups: np.ndarray, strata: np.ndarray | None, folds: int, rng: Generator | None
 ) -> np.ndarray:
     """A fold for each row, with groups whole and each stratum spread as evenly as they allow.
 
@@ -49,11 +50,7 @@ def assign_folds(
 
 
 def assign_class_folds(
-    groups: IndependentGroups,
-    strata: np.ndarray | None,
-    target: Target,
-    folds: int,
-    rng: np.random.Generator,
+    groups: IndependentGroups, strata: np.ndarray | None, target: Target, folds: int, rng: Generator
 ) -> np.ndarray:
     """Folds with each class of ``target`` in two or more of them. Unusable rows get −1."""
     rows = groups.usable

@@ -77,10 +77,9 @@ def find_groups(acts: Activations, layers: Sequence[Layer], groups: Any) -> Inde
     if repeated := int(samples.max() - copies.max()):
         together.append(f"the copies of repeated samples ({counted(repeated, 'repeat')})")
     if groups is None:
-        noun = "distinct " * bool(repeated) + ("row" if acts.samples is None else "sample")
-        return IndependentGroups(
-            copies, samples, copies, np.ones(len(acts), bool), noun, _rule(together)
-        )
+        kind = "row" if acts.samples is None else "sample"
+        noun, usable = f"distinct {kind}" if repeated else kind, np.ones(len(acts), bool)
+        return IndependentGroups(copies, samples, copies, usable, noun, _rule(together))
 
     column = acts.column(groups, "groups")
     given = _whole_samples(encode(column, "groups")[0], acts.samples)
@@ -124,9 +123,8 @@ def _whole_samples(labels: np.ndarray, samples: np.ndarray | None) -> np.ndarray
 
 
 def left_out_note(kept: np.ndarray) -> tuple[str, ...]:
-    if not (count := int((~kept).sum())):
-        return ()
-    return (f"Left out {counted(count, 'row')} with a repeated copy across the split.",)
+    note = f"Left out {counted(int((~kept).sum()), 'row')} with a repeated copy across the split."
+    return () if kept.all() else (note,)
 
 
 def _rule(together: list[str]) -> str:

@@ -95,17 +95,14 @@ def jackknife_interval(
     values: np.ndarray, left_out: np.ndarray, limits: tuple[float, float]
 ) -> tuple[np.ndarray, np.ndarray]:
     """95% intervals from the values with each block left out in turn: blocks by cells."""
-
-    def around(centre: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        margin = jackknife_margin(draws)
-        return np.stack([centre - margin, centre + margin])
-
-    low, high = around(values, left_out)
+    margin = jackknife_margin(left_out)
+    low, high = values - margin, values + margin
     if limits[1] == 1:
         # Near 1 a score's spread shrinks with its distance from 1, which Fisher's z undoes.
         centre, draws = (np.arctanh(v.clip(-1 + 1e-12, 1 - 1e-12)) for v in (values, left_out))
-        z_low, z_high = np.tanh(around(centre, draws))
-        low, high = np.minimum(low, z_low), np.maximum(high, z_high)
+        margin = jackknife_margin(draws)
+        low = np.minimum(low, np.tanh(centre - margin))
+        high = np.maximum(high, np.tanh(centre + margin))
     return np.minimum(low.clip(*limits), values), np.maximum(high.clip(*limits), values)
 
 

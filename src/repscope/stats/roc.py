@@ -35,9 +35,8 @@ class Ranking:
             return np.nan
         misses, alarms = rejected / rejected[-1], accepted / accepted[0]
         # ASVspoof compares rounded rates, and that decides between two equally close thresholds.
-        at = (
-            np.abs(misses - alarms).argmin() if self._through_ties else crossing(rejected, accepted)
-        )
+        gaps = np.abs(misses - alarms)
+        at = gaps.argmin() if self._through_ties else crossing(rejected, accepted)
         return float(misses[at] + alarms[at]) / 2
 
 

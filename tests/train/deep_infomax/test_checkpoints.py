@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.data import Dataset
 
 import repscope as rs
-from repscope.train.deep_infomax.files import Saved
+from repscope.train.deep_infomax.checkpoints import Saved
 
 
 class Trap(nn.Module):

@@ -59,8 +59,7 @@ def eer(
         0.25
     """
     check_choice("convention", convention, CONVENTIONS)
-    ranking = _ranked(positive_scores, negative_scores, through_ties=convention == "asvspoof")
-    return ranking.eer()
+    return _ranked(positive_scores, negative_scores, through_ties=convention == "asvspoof").eer()
 
 
 def det(positive_scores: ArrayLike, negative_scores: ArrayLike) -> Det:
@@ -86,16 +85,9 @@ def det(positive_scores: ArrayLike, negative_scores: ArrayLike) -> Det:
     ranking = _ranked(positive_scores, negative_scores, through_ties=False)
     rejected, accepted = ranking.errors()
     positives, negatives = int(rejected[-1]), int(accepted[0])
-    table = pd.DataFrame(
-        {
-            "threshold": ranking.thresholds,
-            "false_rejection": rejected / positives,
-            "false_acceptance": accepted / negatives,
-            "note": "",
-        }
-    )
+    rates = {"false_rejection": rejected / positives, "false_acceptance": accepted / negatives}
     return Det(
-        table=table,
+        table=pd.DataFrame({"threshold": ranking.thresholds, **rates, "note": ""}),
         meta={"n": positives + negatives, "positives": positives, "negatives": negatives},
         eer=ranking.eer(),
         threshold=float(ranking.thresholds[crossing(rejected, accepted)]),

@@ -1,11 +1,14 @@
 """What a kind of probe provides, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 import torch
+
+from repscope.core.devices import sent
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +18,12 @@ class Inputs:
     rows: torch.Tensor
     owners: torch.Tensor | None = None
     samples: int = 0
+
+    @staticmethod
+    def of(rows: torch.Tensor, owners: np.ndarray | None) -> "Inputs":
+        if owners is None:
+            return Inputs(rows)
+        return Inputs(rows, sent(owners, rows.device), int(owners.max()) + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +41,8 @@ class Problem:
     components: int | None = None
 
 
-class Readout(ABC):
-    """A fitted probe, from scaled rows to scores."""
-
-    converged = True
-
-    @abstractmethod
-    def __call__(self, inputs: Inputs) -> torch.Tensor: ...
+# A fitted probe, from scaled rows to scores.
+Readout = Callable[[Inputs], torch.Tensor]
 
 
 @dataclass(frozen=True)

@@ -74,14 +74,9 @@ class FittedProbe:
             )
         if self.pools and ids is None:
             raise InputError("An attentive probe pools each sample's rows. Name them with ids=.")
+        owners = pd.factorize(pd.Series(acts.ids))[0] if self.pools else None
         with exact_products():
-            inputs = Inputs(self.scaler.read(layer))
-            if self.pools:
-                owners, samples = pd.factorize(pd.Series(acts.ids))
-                inputs = Inputs(
-                    inputs.rows, torch.tensor(owners, device=layer.device), len(samples)
-                )
-            return self.read(inputs).cpu().numpy()
+            return self.read(Inputs.of(self.scaler.read(layer), owners)).cpu().numpy()
 
     def predict(self, rows: ArrayLike, ids: ArrayLike | None = None) -> np.ndarray:
         """Predict the target for some rows.

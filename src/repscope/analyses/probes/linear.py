@@ -1,12 +1,12 @@
 """The affine probe: logistic regression for classes, ridge regression for numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 import torch
 
-from repscope.analyses.probes.family import Family, Inputs, Problem, Readout
+from repscope.analyses.probes.family import Family, Inputs, Problem
 from repscope.analyses.probes.logistic import DesignMatrix, solve
 from repscope.engine.source import spans
 from repscope.stats.scaling import principal_axes
@@ -17,12 +17,12 @@ _TOLERANCE, _ROUGH_TOLERANCE = 1e-5, 1e-2
 
 
 @dataclass(frozen=True, eq=False)
-class Affine(Readout):
+class Affine:
     """``weight`` is outputs by features."""
 
     weight: torch.Tensor
     bias: torch.Tensor
-    converged: bool = True
+    converged: bool
 
     def __call__(self, inputs: Inputs) -> torch.Tensor:
         return torch.addmm(self.bias.to(inputs.rows), inputs.rows, self.weight.to(inputs.rows).T)
@@ -52,25 +52,22 @@ class LinearProbe(Family):
                 design = DesignMatrix(inputs.rows @ basis, kept)
             # Components keep their own sizes, so strengths are relative to a typical one.
             scale = float(kept.median()) if components and len(kept) else 1.0
-            for weights, converged in self._solve(design, list(alike), scale, rough):
-                fitted.append(Affine(weights[:, :-1] @ basis.T, weights[:, -1].clone(), converged))
+            batch = list(alike)
+            for part in spans(len(batch), _BATCH_NUMBERS // (self.outputs * len(design.rows))):
+                weights, converged = self._solve(design, batch[part], scale, rough)
+                for own, done in zip(weights, converged, strict=True):
+                    fitted.append(Affine(own[:, :-1] @ basis.T, own[:, -1].clone(), done))
         return fitted
 
     def _solve(
         self, design: DesignMatrix, problems: list[Problem], scale: float, rough: bool
-    ) -> Iterator[tuple[torch.Tensor, bool]]:
-        for part in spans(len(problems), _BATCH_NUMBERS // (self.outputs * len(design.rows))):
-            labels = torch.stack([problem.labels for problem in problems[part]])
-            strengths = design.rows.new_tensor([scale * p.strength for p in problems[part]])
-            if self.numeric:
-                yield from ((weights, True) for weights in _ridge(design, labels, strengths))
-            else:
-                tolerance = _ROUGH_TOLERANCE if rough else _TOLERANCE
-                weights, converged = solve(design, labels, strengths, self.outputs, tolerance)
-                yield from zip(weights, converged.tolist(), strict=True)
-
-
-def _ridge(design: DesignMatrix, labels: torch.Tensor, strengths: torch.Tensor) -> torch.Tensor:
-    weights = design.adjoint(labels[:, None].to(design.rows))
-    weights[..., :-1] /= design.variances + strengths[:, None, None] / len(design.rows)
-    return weights
+    ) -> tuple[torch.Tensor, list[bool]]:
+        labels = torch.stack([problem.labels for problem in problems])
+        strengths = design.rows.new_tensor([scale * problem.strength for problem in problems])
+        if not self.numeric:
+            tolerance = _ROUGH_TOLERANCE if rough else _TOLERANCE
+            return solve(design, labels, strengths, self.outputs, tolerance)
+        # Along uncorrelated axes, ridge regression is one division.
+        weights = design.adjoint(labels[:, None].to(design.rows))
+        weights[..., :-1] /= design.variances + strengths[:, None, None] / len(design.rows)
+        return weights, [True] * len(problems)

@@ -6,9 +6,10 @@ as its first guess. A fit then needs tens of steps, not hundreds, and each step 
 products for the whole batch.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 _MEMORY = 5
 _MOST_STEPS = 1000
@@ -27,17 +28,17 @@ class DesignMatrix:
     With many rows it is cheaper to rotate the weights at each step than the rows once.
     """
 
-    rows: torch.Tensor
-    variances: torch.Tensor
-    rotation: torch.Tensor | None = None
+    rows: Tensor
+    variances: Tensor
+    rotation: Tensor | None = None
 
-    def scores(self, weights: torch.Tensor) -> torch.Tensor:
+    def scores(self, weights: Tensor) -> Tensor:
         """From (problems, outputs, axes + 1), the bias last, to (problems, outputs, rows)."""
         slopes = weights[..., :-1].flatten(0, 1)
         slopes = slopes if self.rotation is None else slopes @ self.rotation.T
         return (slopes @ self.rows.T).unflatten(0, weights.shape[:2]).add_(weights[..., -1:])
 
-    def adjoint(self, residuals: torch.Tensor) -> torch.Tensor:
+    def adjoint(self, residuals: Tensor) -> Tensor:
         """The transpose of ``scores``, over the number of rows."""
         slopes = residuals @ self.rows
         slopes = slopes if self.rotation is None else slopes @ self.rotation
@@ -45,33 +46,26 @@ class DesignMatrix:
 
 
 @dataclass
-class _RunningProblems:
+class _Running:
     """The problems that are still running. Each field has one entry for each."""
 
-    index: torch.Tensor
-    labels: torch.Tensor
-    penalty: torch.Tensor
-    weights: torch.Tensor
-    scores: torch.Tensor
-    value: torch.Tensor
-    gradient: torch.Tensor
-    curvature: torch.Tensor
-
-    def take(self, kept: torch.Tensor) -> "_RunningProblems":
-        return _RunningProblems(*(getattr(self, field.name)[kept] for field in fields(self)))
+    index: Tensor
+    labels: Tensor
+    penalty: Tensor
+    weights: Tensor
+    scores: Tensor
+    value: Tensor
+    gradient: Tensor
+    curvature: Tensor
 
 
 # A step, the change in the gradient that it made, and one over their product.
-_Pair = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+_Pair = tuple[Tensor, Tensor, Tensor]
 
 
 def solve(
-    design: DesignMatrix,
-    labels: torch.Tensor,
-    strengths: torch.Tensor,
-    outputs: int,
-    tolerance: float,
-) -> tuple[torch.Tensor, torch.Tensor]:
+    design: DesignMatrix, labels: Tensor, strengths: Tensor, outputs: int, tolerance: float
+) -> tuple[Tensor, list[bool]]:
     """Minimise Σ cross-entropy + strength·‖w‖²/2, for each row of ``labels`` and its strength.
 
     Args:
@@ -90,9 +84,7 @@ def solve(
     value, probabilities = _cross_entropy(scores, labels)
     curvature, gradient = _derivatives(design, probabilities, labels)
     index = torch.arange(count, device=labels.device)
-    batch = _RunningProblems(
-        index, labels, penalty, solution.clone(), scores, value, gradient, curvature
-    )
+    batch = _Running(index, labels, penalty, solution.clone(), scores, value, gradient, curvature)
 
     history: list[_Pair] = []
     for _ in range(_MOST_STEPS):
@@ -102,18 +94,17 @@ def solve(
         running = (decrement > 2 * tolerance * batch.value).flatten()
         if len(kept := running.nonzero()[:, 0]) < len(running):
             solution[batch.index] = batch.weights
-            batch, direction, decrement = batch.take(kept), direction[kept], decrement[kept]
+            batch = _Running(*(field[kept] for field in vars(batch).values()))
+            direction, decrement = direction[kept], decrement[kept]
             history = [(s[kept], y[kept], rho[kept]) for s, y, rho in history]
             if not len(batch.index):
                 break
         history = [*history[1 - _MEMORY :], _advance(design, batch, direction, decrement)]
     solution[batch.index] = batch.weights
-    return solution, ~torch.isin(index, batch.index)
+    return solution, (~torch.isin(index, batch.index)).tolist()
 
 
-def _direction(
-    gradient: torch.Tensor, diagonal: torch.Tensor, history: list[_Pair]
-) -> torch.Tensor:
+def _direction(gradient: Tensor, diagonal: Tensor, history: list[_Pair]) -> Tensor:
     direction, alphas = -gradient, []
     for step, change, rho in reversed(history):
         alphas.append(rho * _dot(step, direction))
@@ -127,9 +118,7 @@ def _direction(
     return direction
 
 
-def _advance(
-    design: DesignMatrix, batch: _RunningProblems, direction: torch.Tensor, decrement: torch.Tensor
-) -> _Pair:
+def _advance(design: DesignMatrix, batch: _Running, direction: Tensor, decrement: Tensor) -> _Pair:
     """Move each problem as far along its direction as lowers its objective."""
     along, length = design.scores(direction), torch.ones_like(decrement)
     # Near the minimum, a true gain can be smaller than the rounding of the objective.
@@ -152,7 +141,7 @@ def _advance(
     return step, change, torch.where(product > 1e-30, 1 / product, 0)
 
 
-def _cross_entropy(scores: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _cross_entropy(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Each problem's mean loss, and the probabilities."""
     if scores.shape[1] == 1:
         losses = torch.nn.functional.softplus(scores * (1 - 2 * labels))
@@ -163,8 +152,8 @@ def _cross_entropy(scores: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Te
 
 
 def _derivatives(
-    design: DesignMatrix, probabilities: torch.Tensor, labels: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
+    design: DesignMatrix, probabilities: Tensor, labels: Tensor
+) -> tuple[Tensor, Tensor]:
     """The loss's mean curvature in the scores, and its gradient. Overwrites ``probabilities``."""
     _, outputs, n = probabilities.shape
     curvature = _dot(probabilities, 1 - probabilities) / (n * max(1, outputs - 1))
@@ -174,5 +163,5 @@ def _derivatives(
     return curvature, design.adjoint(probabilities.scatter_add_(1, labels, minus_one))
 
 
-def _dot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+def _dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum((1, 2), keepdim=True)

@@ -25,7 +25,7 @@ def table(rows: list[dict[str, Any]], targets: list[Target], keys: Sequence[str]
     names = list(dict.fromkeys(chain(map(headline, targets), *own.values())))
     for row in rows:
         if foreign := ", ".join(name for name in names if name not in own[row["target"]]):
-            row["note"] += "; " * bool(row["note"]) + f"not for this target: {foreign}"
+            row["note"] = "; ".join(filter(None, [row["note"], f"not for this target: {foreign}"]))
     leading = ["layer", *(["target"] if len(targets) > 1 else []), *keys]
     return pd.DataFrame(rows, columns=[*leading, *names, "strength", "note"]).set_index("layer")
 
@@ -35,11 +35,6 @@ def _columns(target: Target) -> list[str]:
     if target.is_numeric:
         return shared
     return [*shared, "balanced_accuracy", "auc", *(["eer"] if target.outputs == 1 else [])]
-
-
-def chance(target: Target) -> float:
-    """What the best constant answer scores."""
-    return 0.0 if target.is_numeric else np.bincount(target.values).max() / len(target.values)
 
 
 def score(scores: np.ndarray, target: Target) -> float:
@@ -70,8 +65,8 @@ def measure(
     hits, present = predicted == truth, np.unique(truth)
     # A label that is constant over a group was drawn once, however many rows repeat it.
     labels = count_distinct(truth, groups)
-    low, high = share_interval(hits, groups, most=labels.sum() if labels.max() == 1 else math.inf)
-    row |= {"low": low, "high": high}
+    most = labels.sum() if labels.max() == 1 else math.inf
+    row["low"], row["high"] = share_interval(hits, groups, most=most)
     if len(present) < 2:
         notes.append("the test rows are all of one class, so only accuracy is defined")
         return row

@@ -5,8 +5,8 @@ Every weight has a leading axis of problems, so that one Adam run trains them al
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import torch
@@ -25,21 +25,10 @@ _EPOCHS = 10
 _LEARNING_RATE = 0.02
 
 
-@dataclass(frozen=True, eq=False)
-class TrainedNetwork(Readout):
-    forward: Callable[[Weights, Inputs], torch.Tensor]
-    weights: Weights
-
-    def __call__(self, inputs: Inputs) -> torch.Tensor:
-        return self.forward([weight.to(inputs.rows) for weight in self.weights], inputs)[0]
-
-
 class Network(Family):
     """A strength is the weight of ‖w‖²/2 beside the mean loss."""
 
-    @property
-    def strengths(self) -> tuple[float, ...]:
-        return (1e-1, 1e-2, 1e-3)
+    strengths = (1e-1, 1e-2, 1e-3)
 
     @abstractmethod
     def shapes(self, dim: int) -> list[tuple[int, int]]:
@@ -50,9 +39,7 @@ class Network(Family):
     def forward(weights: Weights, inputs: Inputs) -> torch.Tensor:
         """Problems by samples by outputs."""
 
-    def fit(
-        self, inputs: Inputs, problems: Sequence[Problem], *, rough: bool
-    ) -> list[TrainedNetwork]:
+    def fit(self, inputs: Inputs, problems: Sequence[Problem], *, rough: bool) -> list[Readout]:
         generator = torch.Generator().manual_seed(self.seed)
         labels = torch.stack([problem.labels for problem in problems])
         strengths = inputs.rows.new_tensor([problem.strength for problem in problems])
@@ -73,10 +60,11 @@ class Network(Family):
                     assert weight.grad is not None
                     weight.grad.addcmul_(weight.detach(), strengths[:, None, None])
                 optimiser.step()
-        return [
-            TrainedNetwork(self.forward, [weight.detach()[index, None] for weight in weights])
-            for index in range(len(problems))
-        ]
+        trained = zip(*(weight.detach().split(1) for weight in weights), strict=True)
+        return [partial(self._read, own) for own in trained]
+
+    def _read(self, weights: Sequence[torch.Tensor], inputs: Inputs) -> torch.Tensor:
+        return self.forward([weight.to(inputs.rows) for weight in weights], inputs)[0]
 
     def _loss(self, scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """The sum of the problems' mean losses."""

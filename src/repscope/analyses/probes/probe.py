@@ -1,5 +1,6 @@
 """``rs.probe`` and ``rs.probe_components``."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from repscope.analyses.probes.networks import HIDDEN
@@ -65,9 +66,9 @@ def probe(
     job = ProbeJob(acts, target, groups, split, layers, task, folds, seed, device, kind, hidden)
     rows, outcomes = [], {}
     for name, probe_task in job.tasks.items():
-        found = job.run(probe_task)
+        found = {layer: own[None] for layer, own in job.run(probe_task, [None]).items()}
         outcomes[name] = {layer: real for layer, (real, _) in found.items()}
-        rows += [job.row(probe_task, x.name, found.get(x.name, [])) for x in job.layers]
+        rows += [job.row(probe_task, layer.name, found.get(layer.name)) for layer in job.layers]
     ids = [job.acts.ids[row] for row in job.items]
     return Probes(**job.fields(rows), ids=ids, probe_tasks=job.tasks, outcomes=outcomes)
 
@@ -136,11 +137,10 @@ def probe_components(
         counts = sorted({min(int(count), max(limits.values())) for count in asked})
         found = job.run(probe_task, counts)
         for name, limit in limits.items():
-            for index, count in enumerate(counts):
-                row = job.row(probe_task, name, found.get(name, [])[2 * index : 2 * index + 2])
+            # Up to the first count that takes all of the layer's components.
+            for count in counts[: bisect_left(counts, limit) + 1]:
+                row = job.row(probe_task, name, found.get(name, {}).get(count))
                 rows.append(row | {"components": min(count, limit)})
-                if count >= limit:
-                    break
     fields = job.fields(rows, "components")
     fields["meta"]["centring"] = "each training set's own means; features are not rescaled"
     return ComponentProbes(**fields)

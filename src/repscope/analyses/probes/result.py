@@ -9,8 +9,7 @@ import pandas as pd
 
 from repscope.analyses.detection.eer import Det, det
 from repscope.analyses.probes.fitted import FittedProbe
-from repscope.analyses.probes.tasks import ProbeTask
-from repscope.analyses.probes.validation import Outcome
+from repscope.analyses.probes.validation import Outcome, ProbeTask
 from repscope.core.errors import InputError, UndefinedError, check_choice, listing
 from repscope.core.results import Result
 from repscope.engine.layer import CONSTANT
@@ -90,16 +89,14 @@ class Probes(Result):
         probe_task, scores = self.probe_task(target), self._outcome(layer, target).scores
         rows, labels = probe_task.split.tested, probe_task.target
         names = [f"score_{name}" for name in labels.classes] if labels.outputs > 1 else ["score"]
-        table = pd.DataFrame(
-            {
-                "id": [self.ids[row] for row in rows],
-                "fold": probe_task.split.folds[rows],
-                "label": labels.spell(labels.values[rows]),
-                "predicted": labels.spell(labels.decide(scores[rows])),
-            }
-        )
-        table = pd.concat([table, pd.DataFrame(scores[rows], columns=names)], axis=1)
-        return table.set_axis(pd.Index(rows, name="row"))
+        columns = {
+            "id": [self.ids[row] for row in rows],
+            "fold": probe_task.split.folds[rows],
+            "label": labels.spell(labels.values[rows]),
+            "predicted": labels.spell(labels.decide(scores[rows])),
+        }
+        index = pd.Index(rows, name="row")
+        return pd.DataFrame(columns, index).join(pd.DataFrame(scores[rows], index, names))
 
     def det(self, layer: str, target: str | None = None) -> Det:
         """The errors of the held-out scores at each threshold, the second class being positive.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
 
 from repscope.core.errors import InputError, counted, listing
 from repscope.stats.counts import count_distinct
@@ -69,7 +70,7 @@ class Split:
                 trials.setdefault(round_.train - {dev}, []).append((index, dev))
         return trials
 
-    def shuffle(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def shuffle(self, values: np.ndarray, rng: Generator) -> np.ndarray:
         """Labels shuffled, with those of the tested rows staying among them.
 
         Every fold gets the same mix. Otherwise a class that is common in the training rows would be
@@ -84,14 +85,13 @@ class Split:
 
 
 def cross_validation(
-    groups: IndependentGroups, target: Target, folds: int | None, rng: np.random.Generator
+    groups: IndependentGroups, target: Target, folds: int | None, rng: Generator
 ) -> Split:
     groups.require(3, "to train, tune and test on different ones")
     if not target.is_numeric:
         groups.require_spread(target, QUANTITIES if target.may_be_quantities else "")
-    assigned = assign_class_folds(
-        groups, _strata(target), target, _fold_count(folds, groups.count), rng
-    )
+    strata = None if target.is_numeric else target.values
+    assigned = assign_class_folds(groups, strata, target, _fold_count(folds, groups.count), rng)
     used = frozenset(np.unique(assigned[assigned >= 0]).tolist())
     rounds = tuple(Round(used - {i}, i, tuple(sorted(used - {i}))) for i in sorted(used))
     over = f"{len(used)}-fold cross-validation over {counted(groups.count, groups.noun)}"
@@ -99,11 +99,7 @@ def cross_validation(
 
 
 def given_split(
-    column: pd.Series,
-    groups: IndependentGroups,
-    target: Target,
-    folds: int | None,
-    rng: np.random.Generator,
+    column: pd.Series, groups: IndependentGroups, target: Target, folds: int | None, rng: Generator
 ) -> Split:
     """The user's own train, dev and test rows. Without dev rows, the training rows tune too."""
     parts = _read_parts(column)
@@ -116,12 +112,19 @@ def given_split(
     # A copy is dropped from the earlier part, so that the test rows stay as they were given.
     parts[parts > pd.Series(parts).groupby(groups.copies).transform("min").to_numpy()] = -1
     train = np.flatnonzero(parts == _TRAIN)
-    _check_training(target, train, np.flatnonzero(parts == _TEST))
-    sizes = ", ".join(
-        f"{(parts == part).sum():,} {name}"
-        for name, part in (("train", _TRAIN), ("dev", _DEV), ("test", _TEST))
-    )
-    description = f"by {str(column.name)!r}: {sizes}; {groups.rule}"
+    if len(np.unique(target.values[train])) < 2:
+        raise InputError(
+            f"The training rows, less any repeated among the dev or test rows, have only one "
+            f"class or value of {target.name!r}, or none. Change the split."
+        )
+    unseen = np.setdiff1d(target.values[parts == _TEST], target.values[train])
+    if not target.is_numeric and len(unseen):
+        raise InputError(
+            f"In {target.name!r}, class {listing(target.spell(unseen).tolist())} has test rows "
+            "and no training rows. Change the split, or leave those rows out."
+        )
+    sizes = [f"{(parts == _PARTS[name]).sum():,} {name}" for name in ("train", "dev", "test")]
+    description = f"by {str(column.name)!r}: {', '.join(sizes)}; {groups.rule}"
     if (parts == _DEV).any():
         return Split(parts, (Round(frozenset({_TRAIN}), _TEST, (_DEV,)),), description)
 
@@ -130,9 +133,8 @@ def given_split(
             f"There are too few {groups.noun}s to choose the probe's strength: the training rows "
             "have one. Add more, or mark some rows 'dev'."
         )
-    parts[train] = 1 + assign_folds(
-        groups.of_row[train], _strata(target.take(train)), _fold_count(folds, count), rng
-    )
+    strata = None if target.is_numeric else target.values[train]
+    parts[train] = 1 + assign_folds(groups.of_row[train], strata, _fold_count(folds, count), rng)
     inner = tuple(np.unique(parts[train]).tolist())
     return Split(parts, (Round(frozenset(inner), _TEST, inner),), description)
 
@@ -151,30 +153,11 @@ def _read_parts(column: pd.Series) -> np.ndarray:
             "optional."
         )
     parts = names.map(_PARTS).to_numpy(np.int64, copy=True)
-    if names[parts == _TEST].nunique() > 1:
+    if len(kinds := sorted(set(names[parts == _TEST]))) > 1:
         raise InputError(
-            f"split has two kinds of test row, {listing(sorted(set(names[parts == _TEST])))}. "
-            "Rename one 'dev', or both 'test'."
+            f"split has two kinds of test row, {listing(kinds)}. Rename one 'dev', or both 'test'."
         )
     for name in ("train", "test"):
         if _PARTS[name] not in parts:
             raise InputError(f"split has no {name!r} rows. Mark some, or leave split out.")
     return parts
-
-
-def _check_training(target: Target, train: np.ndarray, test: np.ndarray) -> None:
-    if len(np.unique(target.values[train])) < 2:
-        raise InputError(
-            f"The training rows, less any repeated among the dev or test rows, have only one "
-            f"class or value of {target.name!r}, or none. Change the split."
-        )
-    unseen = np.setdiff1d(target.values[test], target.values[train])
-    if not target.is_numeric and len(unseen):
-        raise InputError(
-            f"In {target.name!r}, class {listing(target.spell(unseen).tolist())} has test rows "
-            "and no training rows. Change the split, or leave those rows out."
-        )
-
-
-def _strata(target: Target) -> np.ndarray | None:
-    return None if target.is_numeric else target.values

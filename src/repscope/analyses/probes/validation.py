@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
@@ -15,13 +16,18 @@ from repscope.engine.layer import Layer
 from repscope.stats.labels import Target
 from repscope.stats.scaling import Scaler
 
+# The number of principal components (None for all features), the labels, and the strength.
+_Candidate = tuple[int | None, Target, float]
+
 
 @dataclass(frozen=True, eq=False)
-class Variant:
-    """Labels to learn. Variants share their rows, so they share scaling and decompositions."""
+class ProbeTask:
+    """A target with the shuffled labels of its control, its split, and the kind of probe."""
 
     target: Target
-    components: int | None = None
+    control: Target
+    split: Split
+    family: Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,75 +38,75 @@ class Outcome:
     scores: np.ndarray
 
 
+# For each number of components: the target's outcome, then the control's.
+Outcomes = dict[int | None, list[Outcome]]
+
+
+@dataclass(frozen=True, eq=False)
 class Validation:
     """``owners`` is each row's sample, for a family that pools. The split is then over samples."""
 
-    def __init__(
-        self, layer: Layer, owners: np.ndarray | None, split: Split, family: Family
-    ) -> None:
-        self._layer, self._owners, self._split, self._family = layer, owners, split, family
+    task: ProbeTask
+    layer: Layer
+    owners: np.ndarray | None
 
-    def run(self, variants: Sequence[Variant]) -> list[Outcome]:
-        split = self._split
-        shape = (len(split.folds), self._family.outputs)
+    def run(self, counts: Sequence[int | None]) -> Outcomes:
+        """All are fitted together, so they share the scaling and the decompositions."""
+        task, split = self.task, self.task.split
+        variants = list(product(counts, (task.target, task.control)))
+        shape = (len(split.folds), task.target.outputs)
         outcomes = [Outcome([], np.full(shape, np.nan)) for _ in variants]
-        for round_, strengths in zip(split.rounds, self._tune(variants), strict=True):
-            wanted = list(zip(variants, strengths.tolist(), strict=True))
-            probes = self._fit(split.rows(round_.train), wanted, rough=False)
+        for round_, strengths in zip(split.rounds, self._tune(variants).tolist(), strict=True):
+            best = [(*variant, own) for variant, own in zip(variants, strengths, strict=True)]
+            probes = self._fit(split.rows(round_.train), best, rough=False)
             test = split.rows(round_.test)
             inputs = self._inputs(test, probes[0].scaler)
             for outcome, probe in zip(outcomes, probes, strict=True):
                 outcome.probes.append(probe)
                 outcome.scores[test] = probe.read(inputs).cpu().numpy()
-        return outcomes
+        return {count: outcomes[2 * at : 2 * at + 2] for at, count in enumerate(counts)}
 
-    def _tune(self, variants: Sequence[Variant]) -> np.ndarray:
+    def _tune(self, variants: list[tuple[int | None, Target]]) -> np.ndarray:
         """The best strength for each round and variant."""
-        split, strengths = self._split, self._family.strengths
-        wanted = [(variant, strength) for variant in variants for strength in strengths]
-        losses = np.zeros((len(split.rounds), len(wanted)))
-        for train, judged in split.trials(self._family.thorough).items():
+        task, split, strengths = self.task, self.task.split, self.task.family.strengths
+        wanted = [(*variant, strength) for variant in variants for strength in strengths]
+        losses, targets = np.zeros((len(split.rounds), len(wanted))), (task.target, task.control)
+        for train, judged in split.trials(task.family.thorough).items():
             probes = self._fit(split.rows(train), wanted, rough=True)
             for index, fold in judged:
                 dev = split.rows(fold)
                 inputs = self._inputs(dev, probes[0].scaler)
-                truth = {v.target: sent(v.target.values[dev], inputs.rows.device) for v in variants}
+                truth = {t: sent(t.values[dev], self.layer.device) for t in targets}
                 found = [_loss(p.read(inputs), truth[p.target], p.target) for p in probes]
                 losses[index] += torch.stack(found).tolist()
         return np.array(strengths)[losses.reshape(len(losses), len(variants), -1).argmin(2)]
 
-    def _fit(
-        self, train: np.ndarray, wanted: list[tuple[Variant, float]], rough: bool
-    ) -> list[FittedProbe]:
+    def _fit(self, train: np.ndarray, wanted: list[_Candidate], rough: bool) -> list[FittedProbe]:
         # Principal components are those of the layer as it is, not of its standardised features.
-        each_feature = wanted[0][0].components is None
-        scaler = Scaler.fit(self._layer.subset(self._rows(train)), each_feature=each_feature)
+        each_feature, family = wanted[0][0] is None, self.task.family
+        scaler = Scaler.fit(self.layer.subset(self._rows(train)), each_feature=each_feature)
         problems, scales = [], []
-        for variant, strength in wanted:
-            values, offset, spread = variant.target.values[train], 0.0, 1.0
-            if variant.target.is_numeric:
+        for components, target, strength in wanted:
+            values, offset, spread = target.values[train], 0.0, 1.0
+            if target.is_numeric:
                 offset, spread = float(values.mean()), float(values.std()) or 1.0
                 values = (values - offset) / spread
-            labels = sent(values, self._layer.device)
-            problems.append(Problem(labels, strength, variant.components))
+            problems.append(Problem(sent(values, self.layer.device), strength, components))
             scales.append((offset, spread))
-        readouts = self._family.fit(self._inputs(train, scaler), problems, rough=rough)
+        readouts = family.fit(self._inputs(train, scaler), problems, rough=rough)
         return [
-            FittedProbe(variant.target, scaler, readout, strength, self._family.pools, *scale)
-            for (variant, strength), readout, scale in zip(wanted, readouts, scales, strict=True)
+            FittedProbe(target, scaler, readout, strength, family.pools, *scale)
+            for (_, target, strength), readout, scale in zip(wanted, readouts, scales, strict=True)
         ]
 
     def _rows(self, items: np.ndarray) -> torch.Tensor:
-        rows = items if self._owners is None else np.flatnonzero(np.isin(self._owners, items))
+        rows = items if self.owners is None else np.flatnonzero(np.isin(self.owners, items))
         return torch.from_numpy(rows)
 
     def _inputs(self, items: np.ndarray, scaler: Scaler) -> Inputs:
         rows = self._rows(items)
-        inputs = Inputs(scaler.read(self._layer.shuffled(rows)))
-        if self._owners is None:
-            return inputs
-        owners = np.searchsorted(items, self._owners[rows.numpy()])
-        return Inputs(inputs.rows, sent(owners, self._layer.device), len(items))
+        owners = None if self.owners is None else np.searchsorted(items, self.owners[rows.numpy()])
+        return Inputs.of(scaler.read(self.layer.shuffled(rows)), owners)
 
 
 def _loss(scores: torch.Tensor, truth: torch.Tensor, target: Target) -> torch.Tensor:

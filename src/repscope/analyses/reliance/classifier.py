@@ -1,74 +1,54 @@
 """The classifier: run as it is, and run with one layer shifted."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from repscope.analyses.reliance.interventions import Shifts
 from repscope.analyses.reliance.regions import Regions, candidates
+from repscope.analyses.reliance.setups import Setup
 from repscope.analyses.reliance.sites import find_sites
 from repscope.core import memory
-from repscope.core.devices import sent
+from repscope.core.devices import CPU, sent
 from repscope.core.errors import InputError
 from repscope.core.progress import task
 from repscope.engine.layer import Layer, checked_layer
 from repscope.engine.source import Source
 from repscope.models.adapters.base import Window
-from repscope.models.checking import CheckedSamples
 from repscope.models.options import Options
 from repscope.models.outputs import pick
 from repscope.models.pipeline import Pipeline
-from repscope.models.session import ModelSession
 
 # A batch's windows, the sample of each, and its weight among that sample's windows.
-Batch = tuple[list[Window], torch.Tensor, torch.Tensor]
+Batch = tuple[list[Window], Tensor, Tensor]
+# A layer's vectors, under each division of its positions into regions.
+Views = dict[Regions, Layer]
 
 _REMEMBERED_BYTES = 2**29
-
-
-@dataclass(frozen=True, eq=False)
-class Baseline:
-    """The untouched model on some of the samples.
-
-    Attributes:
-        samples: Their places among all the samples.
-        views: Each layer's vectors, under each division of its positions into regions.
-    """
-
-    samples: np.ndarray
-    outputs: np.ndarray
-    views: dict[str, dict[Regions, Layer]]
-
-    def take(self, kept: np.ndarray) -> "Baseline":
-        rows = torch.from_numpy(np.flatnonzero(kept))
-        views = {
-            name: {regions: layer.shuffled(rows) for regions, layer in held.items()}
-            for name, held in self.views.items()
-        }
-        return Baseline(self.samples[kept], self.outputs[kept], views)
 
 
 class Classifier:
     """Set up by trial runs. The session must be open while this is used.
 
+    Results come in the order of the setup's ids, whatever order a stream comes in.
+
     Args:
-        ids: The samples' ids. Results come in this order, whatever order a stream comes in.
         output: The key or index of the scores in the model's output.
+
+    Attributes:
+        sites: The layers that can be changed, and where.
     """
 
-    def __init__(
-        self,
-        session: ModelSession,
-        samples: CheckedSamples,
-        options: Options,
-        ids: Sequence[Any],
-        output: str | None,
-    ) -> None:
-        self._session, self._places = session, {str(id_): place for place, id_ in enumerate(ids)}
-        self._pipeline = pipeline = Pipeline(session, samples, options, whole=True)
+    def __init__(self, setup: Setup, options: Options, output: str | None) -> None:
+        self.setup, self.options = setup, replace(options, layers=setup.layers)
+        self._session = session = setup.session
+        self._places = {str(id_): place for place, id_ in enumerate(setup.ids)}
+        self._pipeline = pipeline = Pipeline(session, setup.samples, self.options, whole=True)
         self.adapter, chosen = pipeline.adapter, pipeline.hook_points
         self.layers = [point.name for point in chosen]
         self._dropped = [note for note in pipeline.notes if "left out" in note]
@@ -78,24 +58,21 @@ class Classifier:
         axes = {name: layout.feature for name, layout in pipeline.layouts.items()}
         layers = [*self.layers, self.output]
         pipeline.choose_layers(replace(options, layers=layers, feature_axis=axes))
-        self._sites = find_sites(session, chosen, example)
+        self.sites = find_sites(session, chosen, example)
         self._remembered: list[Batch] = []
 
     @property
     def notes(self) -> list[str]:
         return [*self._dropped, *self._pipeline.notes]
 
-    def can_change(self, layer: str) -> bool:
-        return layer in self._sites
-
-    def observe(self) -> Baseline:
-        """Run the model as it is, on every sample that is not skipped."""
+    def observe(self) -> tuple[np.ndarray, np.ndarray, dict[str, Views]]:
+        """Run the model as it is: the samples that were not skipped, their outputs and layers."""
         pipeline, outputs = self._pipeline, self._blank_outputs()
         pooled = {name: self._blank_vectors(name) for name in self.layers}
         needed = sum(vectors.nbytes for held in pooled.values() for vectors in held.values())
         memory.require(needed, "Holding these layers", "Choose fewer layers, or fewer samples.")
 
-        def keep(batch: Batch, name: str, tensor: torch.Tensor) -> None:
+        def keep(batch: Batch, name: str, tensor: Tensor) -> None:
             if name == self.output:
                 self._add_scores(outputs, batch, name, tensor)
             values, real = pipeline.arranged(name, tensor, batch[0])
@@ -121,17 +98,15 @@ class Classifier:
                 "Check that sample and the weights, or run the model in a wider dtype."
             )
         device, rows = self._session.device, ran.nonzero()[:, 0]
-        place = device if device.type == "cuda" else torch.device("cpu")
+        place = device if device.type == "cuda" else CPU
         views = {
-            name: {
-                regions: checked_layer(Source(name, v, place, rows)) for regions, v in held.items()
-            }
+            name: {key: checked_layer(Source(name, x, place, rows)) for key, x in held.items()}
             for name, held in pooled.items()
         }
-        return Baseline(rows.numpy(), outputs[rows].numpy(), views)
+        return rows.numpy(), outputs[rows].numpy(), views
 
     def intervene(
-        self, layer: str, regions: Regions, shifts: Mapping[str, torch.Tensor], wanted: np.ndarray
+        self, layer: str, regions: Regions, shifts: Shifts, wanted: np.ndarray
     ) -> dict[str, np.ndarray]:
         """The outputs under each set of shifts. Both have a row for each ``wanted`` sample."""
         # The others still run, so that each batch is the one that the baseline had.
@@ -140,9 +115,7 @@ class Classifier:
         session, layout = self._session, self._pipeline.layouts[layer]
         scores = [point for point in self._pipeline.hook_points if point.name == self.output]
 
-        def shifted(
-            windows: list[Window], shift: torch.Tensor, tensor: torch.Tensor
-        ) -> torch.Tensor:
+        def shifted(windows: list[Window], shift: Tensor, tensor: Tensor) -> Tensor:
             _, real = self._pipeline.arranged(layer, tensor, windows)
             edited = tensor.clone(memory_format=torch.contiguous_format)
             view = layout.by_sample(edited, len(windows)).movedim(layout.feature + 1, -1)
@@ -157,7 +130,7 @@ class Classifier:
                 # A model may write to its input.
                 inputs = {key: value.clone() for key, value in collated.items()}
                 shift = shifts[name][rows[samples]]
-                with self._sites[layer].editing(session, partial(shifted, windows, shift)):
+                with self.sites[layer].editing(session, partial(shifted, windows, shift)):
                     session.record(inputs, scores, partial(self._add_scores, outputs, batch))
         return {name: outputs.numpy()[wanted] for name, outputs in found.items()}
 
@@ -170,30 +143,24 @@ class Classifier:
     def _prepare(self) -> Iterator[Batch]:
         """Read the data, and remember it for the next layers if it is small enough."""
         batches: list[Batch] = []
-        held = 0
+        held, places = 0, self._places
         for chunk in self._pipeline.feed.chunks(self._pipeline.batch_size):
+            if any(str(item.sample.id) not in places for item in chunk):
+                raise InputError(
+                    "The data gave different samples when it was read again, and it is read more "
+                    "than once. Turn off random augmentation, or pass a list."
+                )
             windows = [window for item in chunk for window in item.windows]
-            owners = torch.tensor([self._place(i.sample.id) for i in chunk for _ in i.windows])
+            owners = torch.tensor([places[str(i.sample.id)] for i in chunk for _ in i.windows])
             shares = [w.length / sum(v.length for v in i.windows) for i in chunk for w in i.windows]
             weights = torch.tensor(shares, dtype=torch.float64)
-            ready = [
-                ([windows[index] for index in batch], owners[batch], weights[batch])
-                for batch in self._pipeline.batches(windows)
-            ]
             held += sum(window.nbytes for window in windows)
-            batches += ready
+            for batch in list(self._pipeline.batches(windows)):
+                batches.append(([windows[i] for i in batch], owners[batch], weights[batch]))
+                yield batches[-1]
             if held > _REMEMBERED_BYTES:
                 batches.clear()
-            yield from ready
         self._remembered = batches
-
-    def _place(self, id_: Any) -> int:
-        if str(id_) not in self._places:
-            raise InputError(
-                "The data gave different samples when it was read again, and it is read more than "
-                "once. Turn off random augmentation, or pass a list."
-            )
-        return self._places[str(id_)]
 
     def _output_name(self, returned: Any, output: str | None) -> str:
         root = self._session.root
@@ -210,7 +177,7 @@ class Classifier:
             )
         return f"{root}:{output}" if output else root
 
-    def _blank_vectors(self, layer: str) -> dict[Regions, torch.Tensor]:
+    def _blank_vectors(self, layer: str) -> dict[Regions, Tensor]:
         pipeline, count = self._pipeline, len(self._places)
         positions, (example, _) = list(pipeline.sample_shapes[layer]), pipeline.example[1][layer]
         features = positions.pop(pipeline.layouts[layer].feature)
@@ -221,7 +188,7 @@ class Classifier:
             for regions in candidates(positions, features, count)
         }
 
-    def _blank_outputs(self) -> torch.Tensor:
+    def _blank_outputs(self) -> Tensor:
         shape = self._pipeline.sample_shapes[self.output]
         if sum(size > 1 for size in shape) > 1:
             if shape[-1] == getattr(self._session.config, "vocab_size", None):
@@ -237,13 +204,11 @@ class Classifier:
             )
         return torch.zeros(len(self._places), max(shape), dtype=torch.float64)
 
-    def _add_scores(
-        self, total: torch.Tensor, batch: Batch, name: str, scores: torch.Tensor
-    ) -> None:
+    def _add_scores(self, total: Tensor, batch: Batch, name: str, scores: Tensor) -> None:
         _add(total, batch, self._pipeline.layouts[name].by_sample(scores, len(batch[0])).flatten(1))
 
 
-def _add(total: torch.Tensor, batch: Batch, rows: torch.Tensor) -> None:
+def _add(total: Tensor, batch: Batch, rows: Tensor) -> None:
     _, samples, weights = batch
     if rows.shape[1] != total.shape[1]:
         raise InputError(

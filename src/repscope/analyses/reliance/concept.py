@@ -6,7 +6,7 @@ agree. Erasing is LEACE (Belrose et al. 2023) on the class-centred rows: it take
 span, along the directions that change the rows least in whitened distance.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -30,9 +30,7 @@ class RowLabels:
     targets: int
 
     def __getitem__(self, rows: torch.Tensor) -> "RowLabels":
-        return RowLabels(
-            self.cue[rows], self.target[rows], self.group[rows], self.cues, self.targets
-        )
+        return replace(self, cue=self.cue[rows], target=self.target[rows], group=self.group[rows])
 
     def to(self, device: torch.device) -> "RowLabels":
         cue, target, group = (part.to(device) for part in (self.cue, self.target, self.group))
@@ -49,14 +47,14 @@ class RowLabels:
         """Rows by cue values: the least-squares weight of each row in each offset."""
         codes = one_hot(self.cue, self.cues).double()
         centred = codes - self.class_means(codes)[self.target]
-        return centred @ torch.linalg.pinv(
-            centred.T @ centred, rtol=_RANK_TOLERANCE, hermitian=True
-        )
+        inverse = torch.linalg.pinv(centred.T @ centred, rtol=_RANK_TOLERANCE, hermitian=True)
+        return centred @ inverse
 
     @cached_property
     def freedom(self) -> float:
         """Satterthwaite's degrees of freedom for the offsets' error: few if few groups bear it."""
-        weights = self.by_group(self.contrasts.square().sum(1, keepdim=True))
+        (count, index), of_rows = self.groups, self.contrasts.square().sum(1)
+        weights = of_rows.new_zeros(count).index_add_(0, index, of_rows)
         return max(float(weights.sum() ** 2 / weights.square().sum()) - 1, 0.5)
 
     @cached_property
@@ -68,10 +66,6 @@ class RowLabels:
     @cached_property
     def targets_present(self) -> int:
         return len(self.target.unique())
-
-    def by_group(self, rows: torch.Tensor) -> torch.Tensor:
-        count, index = self.groups
-        return rows.new_zeros(count, rows.shape[1]).index_add_(0, index, rows)
 
 
 class Concept:

@@ -1,7 +1,6 @@
 """From a model's raw outputs to logits, decisions, and the target's classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,23 +13,16 @@ from repscope.stats.labels import Target
 _LEAST_PROBABILITY = 1e-7
 
 
-@dataclass(frozen=True, eq=False)
 class Decider:
-    """How to read one model's outputs.
+    """How to read one model's outputs. ``names`` is its own name for each, where it has them.
 
     Attributes:
         probabilities: Whether they are probabilities, and not logits.
-        columns: For each class of the target, its column of ``logits``.
+        columns: For each class of the target, its column of the logits.
     """
 
-    probabilities: bool
-    columns: np.ndarray
-
-    @staticmethod
-    def fit(
-        outputs: np.ndarray, target: Target, names: Sequence[Any] | None, notes: list[str]
-    ) -> "Decider":
-        """``names`` is the model's own name for each column, where it has them."""
+    def __init__(self, outputs: np.ndarray, target: Target, names: Sequence[Any]) -> None:
+        self.notes = []
         count, single = max(2, outputs.shape[1]), outputs.shape[1] == 1
         if count < len(target.classes):
             raise InputError(
@@ -38,35 +30,33 @@ class Decider:
                 f"{count}. Check the target; output= picks another part of the model's output."
             )
         bounded = bool(outputs.min() >= 0 and outputs.max() <= 1)
-        probabilities = bounded and (single or np.allclose(outputs.sum(1), 1, atol=1e-2))
+        self.probabilities = bounded and (single or np.allclose(outputs.sum(1), 1, atol=1e-2))
         if single:
-            kind, threshold = ("probability", 0.5) if probabilities else ("logit", 0)
-            notes.append(f"The model's one output was read as a {kind}, decided at {threshold}.")
-        columns = _named(target.classes, names or ()) or _numbered(target.classes, count)
+            kind, threshold = ("probability", 0.5) if self.probabilities else ("logit", 0)
+            self.notes = [f"The model's one output was read as a {kind}, decided at {threshold}."]
+        columns = _named(target.classes, names)
+        if columns is None and all(value in range(count) for value in target.classes):
+            columns = [int(value) for value in target.classes]
         if columns is None:
-            decided = Decider(probabilities, np.arange(count)).logits(outputs).argmax(1)
+            decided = as_logits(outputs, self.probabilities).argmax(1)
             agreement = np.zeros((len(target.classes), count))
             np.add.at(agreement, (target.values, decided), 1)
             columns = linear_sum_assignment(agreement, maximize=True)[1].tolist()
             pairs = (f"{name} = {at}" for name, at in zip(target.classes, columns, strict=True))
-            notes.append(
+            self.notes.append(
                 f"The target's classes were matched to the outputs that they agree with most: "
                 f"{listing(pairs)}. Only accuracy and EER depend on it; classes= sets the order."
             )
-        return Decider(probabilities, np.array(columns))
+        self.columns = np.array(columns)
 
-    def logits(self, outputs: np.ndarray) -> np.ndarray:
-        """Two columns or more, with each row centred: a shift of all its logits decides nothing."""
-        if outputs.shape[1] == 1:
-            first = 1 - outputs if self.probabilities else np.zeros_like(outputs)
-            outputs = np.hstack([first, outputs])
-        if self.probabilities:
-            outputs = np.log(outputs.clip(_LEAST_PROBABILITY))
-        return outputs - outputs.mean(1, keepdims=True)
 
-    def margin(self, logits: np.ndarray) -> np.ndarray:
-        """For two classes: the score of the second against the first."""
-        return logits[:, self.columns[1]] - logits[:, self.columns[0]]
+def as_logits(outputs: np.ndarray, probabilities: bool) -> np.ndarray:
+    """Two columns or more, with each row centred: a shift of all its logits decides nothing."""
+    if outputs.shape[1] == 1:
+        outputs = np.hstack([1 - outputs if probabilities else np.zeros_like(outputs), outputs])
+    if probabilities:
+        outputs = np.log(outputs.clip(_LEAST_PROBABILITY))
+    return outputs - outputs.mean(1, keepdims=True)
 
 
 def check_classes(classes: Sequence[Any], target: Target) -> None:
@@ -82,8 +72,3 @@ def _named(classes: Sequence[Any], names: Sequence[Any]) -> list[int] | None:
     found = [places.get(str(value).casefold()) for value in classes]
     columns = [place for place in found if place is not None]
     return columns if len(set(columns)) == len(classes) else None
-
-
-def _numbered(classes: Sequence[Any], count: int) -> list[int] | None:
-    indices = all(isinstance(value, int | float) and value in range(count) for value in classes)
-    return [int(value) for value in classes] if indices else None

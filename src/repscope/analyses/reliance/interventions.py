@@ -1,18 +1,20 @@
 """The shifts to apply at one layer, each fitted on one half of the rows for use on the other."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Generator, Tensor
 
 from repscope.analyses.reliance.concept import Concept, RowLabels, row_basis
 from repscope.analyses.reliance.design import ExperimentDesign
 from repscope.analyses.reliance.regions import Regions
 from repscope.core.devices import sent
 from repscope.engine.layer import Layer
-from repscope.engine.source import spans
 from repscope.stats.scaling import Scaler
+
+# For each intervention, what to add to each sample's vector.
+Shifts = dict[str, Tensor]
 
 ERASE, SWAP, NOISE = "erase", "swap", "noise"
 RANDOM_ERASE, RANDOM_SWAP = "random erase", "random swap"
@@ -26,21 +28,6 @@ _ISOTROPIC = 1e-3
 _PARTICULAR_SHARE, _PARTICULAR_ERRORS = 0.25, 4
 
 
-@dataclass(frozen=True, eq=False)
-class Interventions:
-    """What to do at one layer.
-
-    Attributes:
-        shifts: For each intervention, what to add to each sample's vector. The random ones are
-            missing where the layer has no directions to spare.
-        read_before, read_after: Whether a probe got each row's cue right, around the erasure.
-    """
-
-    shifts: dict[str, torch.Tensor]
-    read_before: np.ndarray
-    read_after: np.ndarray
-
-
 def choose_regions(views: Mapping[Regions, Layer], design: ExperimentDesign) -> Regions:
     """The mean over positions, unless the cue differs from region to region in both halves.
 
@@ -51,7 +38,7 @@ def choose_regions(views: Mapping[Regions, Layer], design: ExperimentDesign) -> 
         return whole
     regions, layer, labels = finer[0], views[finer[0]], design.labels
     halves = []
-    for rows, _ in design.turns():
+    for rows, _ in design.turns:
         half = layer.shuffled(rows)
         weights = labels[rows].to(layer.device).contrasts
         offsets = sum(weights[block].T @ half.centred(block) for block in half.row_blocks())
@@ -64,84 +51,75 @@ def choose_regions(views: Mapping[Regions, Layer], design: ExperimentDesign) -> 
     return regions if agreed and particular.sum() > _PARTICULAR_SHARE * total else whole
 
 
-def plan(layer: Layer, design: ExperimentDesign, seed: int) -> Interventions:
-    generator = torch.Generator().manual_seed(seed)
-    labels, other = design.labels.to(layer.device), torch.from_numpy(design.other)
+def plan(layer: Layer, design: ExperimentDesign, seed: int) -> tuple[Shifts, np.ndarray]:
+    """The shifts, and whether a probe gets each row's cue right: before erasure, then after.
+
+    The random shifts are missing where the layer has no directions to spare.
+    """
+    rng = Generator().manual_seed(seed)
+    labels, other = design.labels.to(layer.device), design.other
     dtype = torch.promote_types(layer.dtype, torch.float32)
     names = (ERASE, SWAP, NOISE, RANDOM_ERASE, RANDOM_SWAP)
     shifts = {name: torch.zeros(layer.n, layer.dim, dtype=dtype) for name in names}
-    before, after = np.zeros(layer.n, dtype=bool), np.zeros(layer.n, dtype=bool)
-    for fit, judge in design.turns():
+    right = np.zeros((2, layer.n), dtype=bool)
+    for fit, judge in design.turns:
         scaler = Scaler.fit(layer.subset(fit))
         concept = Concept(scaler.read(layer.shuffled(fit), torch.float64), labels[fit])
         rows = scaler.read(layer.shuffled(judge), torch.float64)
-        moves = _moves(concept, rows, labels.cue[judge], other[judge].to(layer.device), generator)
+        moves = _moves(concept, rows, labels.cue[judge], other[judge].to(layer.device), rng)
         deviations = scaler.gain.reciprocal().where(scaler.gain > 0, 0)
         shifts = {name: shift for name, shift in shifts.items() if name in moves}
         for name, shift in shifts.items():
             shift[judge] = (moves[name] * deviations).to(shift)
         # The probes learn from the judged half alone: on its own rows, an eraser cannot fail.
-        folds = design.fold[judge.numpy()]
-        before[judge.numpy()] = _read(rows, labels[judge], folds)
-        after[judge.numpy()] = _read(rows + moves[ERASE], labels[judge], folds)
-    return Interventions(shifts, before, after)
+        folds, judged = design.fold[judge.numpy()], labels[judge]
+        right[:, judge.numpy()] = [_read(x, judged, folds) for x in (rows, rows + moves[ERASE])]
+    return shifts, right
 
 
-def swap_noise(
-    concept: Concept, cue: torch.Tensor, other: torch.Tensor, generator: torch.Generator
-) -> torch.Tensor:
+def swap_noise(concept: Concept, cue: Tensor, other: Tensor, rng: Generator) -> Tensor:
     """For each row, a draw of the error in its swap: what a swap is when there is no cue."""
     noise = concept.offsets.new_empty(len(cue), concept.offsets.shape[1])
-    for rows in _parts(cue, generator):
-        (error,) = concept.errors(1, generator)
+    for rows in _parts(cue, rng):
+        (error,) = concept.errors(1, rng)
         noise[rows] = error[other[rows]] - error[cue[rows]]
     return noise
 
 
-def _moves(
-    concept: Concept,
-    rows: torch.Tensor,
-    cue: torch.Tensor,
-    other: torch.Tensor,
-    generator: torch.Generator,
-) -> dict[str, torch.Tensor]:
+def _moves(concept: Concept, rows: Tensor, cue: Tensor, other: Tensor, rng: Generator) -> Shifts:
     basis = concept.basis
     erase, swap = concept.erasure(rows), (concept.offsets[other] - concept.offsets[cue]) @ basis.T
-    moves = {ERASE: erase @ basis, SWAP: swap @ basis}
-    moves[NOISE] = swap_noise(concept, cue, other, generator)
+    moves = {ERASE: erase @ basis, SWAP: swap @ basis, NOISE: swap_noise(concept, cue, other, rng)}
     # A control that held part of the cue, or of the target, would not be one.
     taken = row_basis(torch.cat([basis, concept.centres - concept.centres.mean(0)]))
     if len(basis) and len(taken) + len(basis) <= rows.shape[1]:
         moves |= {RANDOM_ERASE: torch.empty_like(rows), RANDOM_SWAP: torch.empty_like(rows)}
-        for part in _parts(rows, generator):
+        for part in _parts(rows, rng):
             # The same coordinates in another basis: each row moves exactly as far, in equal rank.
-            elsewhere = _random_basis(concept, taken, generator)
+            elsewhere = _random_basis(concept, taken, rng)
             moves[RANDOM_ERASE][part] = erase[part] @ elsewhere
             moves[RANDOM_SWAP][part] = swap[part] @ elsewhere
     return moves
 
 
-def _random_basis(
-    concept: Concept, taken: torch.Tensor, generator: torch.Generator
-) -> torch.Tensor:
+def _random_basis(concept: Concept, taken: Tensor, rng: Generator) -> Tensor:
     """Random mixtures of the residuals, since a model may never have met other directions."""
     residuals, rank = concept.residuals, len(concept.basis)
     n, dim = residuals.shape
     mixing, anywhere = (
-        sent(torch.randn(rank, size, generator=generator), residuals.device).to(residuals)
+        sent(torch.randn(rank, size, generator=rng), residuals.device).to(residuals)
         for size in (n, dim)
     )
     drawn = mixing @ residuals / n**0.5 + _ISOTROPIC * anywhere
     return torch.linalg.qr((drawn - drawn @ taken.T @ taken).T).Q.T
 
 
-def _parts(rows: torch.Tensor, generator: torch.Generator) -> list[torch.Tensor]:
-    count = len(rows)
-    order = sent(torch.randperm(count, generator=generator), rows.device)
-    return [order[span] for span in spans(count, -(-count // _DRAWS))]
+def _parts(rows: Tensor, rng: Generator) -> tuple[Tensor, ...]:
+    order = sent(torch.randperm(len(rows), generator=rng), rows.device)
+    return order.split(-(-len(rows) // _DRAWS))
 
 
-def _read(rows: torch.Tensor, labels: RowLabels, folds: np.ndarray) -> np.ndarray:
+def _read(rows: Tensor, labels: RowLabels, folds: np.ndarray) -> np.ndarray:
     """Whether a cross-validated linear probe, told each row's class, gets its cue right."""
     right = np.zeros(len(rows), dtype=bool)
     for fold in np.unique(folds):

@@ -6,7 +6,6 @@ its regions' means side by side, and an intervention adds one shift to all posit
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import torch
@@ -17,13 +16,14 @@ _MOST_NUMBERS = 2**26
 _GRID = 4
 
 
-class Regions(ABC):
-    name: str
-    count: int
+class Regions:
+    """All positions as one region. Subclasses divide them."""
 
-    @abstractmethod
+    name, count = "mean", 1
+
     def assign(self, real: torch.Tensor) -> torch.Tensor:
         """From which positions are real (samples by positions) to each one's region."""
+        return torch.zeros_like(real, dtype=torch.long)
 
     def fits(self, real: torch.Tensor) -> bool:
         return True
@@ -41,13 +41,6 @@ class Regions(ABC):
         """The shift of each position that moves ``pool`` by ``shifts``. Padding stays."""
         by_region = shifts.view(len(shifts), self.count, -1)
         return by_region.take_along_dim(self.assign(real)[..., None], 1) * real[..., None]
-
-
-class Whole(Regions):
-    name, count = "mean", 1
-
-    def assign(self, real: torch.Tensor) -> torch.Tensor:
-        return torch.zeros_like(real, dtype=torch.long)
 
 
 class Ends(Regions):
@@ -80,7 +73,7 @@ class GridRegions(Regions):
 def candidates(positions: Sequence[int], features: int, samples: int) -> list[Regions]:
     """The whole first; then the finer divisions worth holding, the best first."""
     positions = [size for size in positions if size > 1]
-    found: list[Regions] = [Whole()]
+    found = [Regions()]
     most = min(_WIDEST, _MOST_NUMBERS // samples) // features
     grid = [min(size, _GRID) for size in positions]
     if positions and math.prod(positions) <= most:

@@ -1,22 +1,18 @@
 """``rs.reliance``."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
 from repscope.analyses.reliance.classifier import Classifier
-from repscope.analyses.reliance.decisions import Decider, check_classes
-from repscope.analyses.reliance.design import ExperimentDesign, read_classes, read_cue
-from repscope.analyses.reliance.effects import FALSE_ALARMS
-from repscope.analyses.reliance.experiment import Experiment, Row
+from repscope.analyses.reliance.decisions import check_classes
+from repscope.analyses.reliance.design import SampleLabels
+from repscope.analyses.reliance.experiment import FALSE_ALARMS, Experiment, Row
 from repscope.analyses.reliance.result import COLUMNS, Reliance
-from repscope.analyses.reliance.setups import Setup, arrange
+from repscope.analyses.reliance.setups import arrange
 from repscope.analyses.reliance.verdict import INCONCLUSIVE
-from repscope.core.errors import check_count, counted
+from repscope.core.errors import check_count
 from repscope.core.globs import layer_patterns
 from repscope.core.types import (
     DataLike,
@@ -28,16 +24,11 @@ from repscope.core.types import (
     ModelLike,
     Processor,
 )
-from repscope.data.activations import Activations
 from repscope.data.loading import ActivationsLike
 from repscope.distributed.group import map_shared
 from repscope.distributed.roll_call import shared
-from repscope.engine.precision import exact_products
-from repscope.models.capture.fingerprint import Fingerprint
 from repscope.models.options import Options
 from repscope.models.session import ModelError, ModelSession
-from repscope.stats.groups import find_groups, left_out_note
-from repscope.stats.labels import Target
 
 
 def reliance(
@@ -115,116 +106,56 @@ def reliance(
     labelled, setups = arrange(
         session, data, patterns, skip_bad, column=column, root=root, labels=labels
     )
-    notes = list(labelled.notes)
-    findings = _Findings(
-        labelled,
-        read_cue(labelled.column(cue, "cue"), notes),
-        read_classes(labelled.column(target, "target")),
-        None if groups is None else labelled.column(groups, "groups"),
-        _output_names(session) if classes is None else list(classes),
-        int(seed),
-        notes,
-    )
+    given = SampleLabels(labelled, cue, target, groups)
+    id2label = getattr(session.config, "id2label", None) or {}
+    names = [id2label[index] for index in sorted(id2label)] if classes is None else list(classes)
     if classes is not None:
-        check_classes(list(classes), findings.target)
+        check_classes(names, given.target)
 
-    failures = []
+    rows: dict[str, Row] = {}
+    notes, failures = given.notes, []
     for setup in setups:
         # Hidden states are told apart by their versions, which inference mode does not keep.
         with torch.inference_mode(False), setup.session.open(device, seed):
-            own = replace(options, layers=setup.layers)
             try:
-                classifier = Classifier(setup.session, setup.samples, own, setup.ids, key)
+                classifier = Classifier(setup, options, key)
             except ModelError as error:
                 failures.append(error)
                 if len(failures) == len(setups):
                     raise failures[0] from failures[0].__cause__
                 note = "the head cannot run on this layer"
-                findings.rows[str(setup.stored)] = {"verdict": INCONCLUSIVE, "note": note}
-            else:
-                findings.run(setup, classifier, own)
+                rows[str(setup.stored)] = {"verdict": INCONCLUSIVE, "note": note}
+                continue
+            experiment = Experiment(classifier, given, names, int(seed))
+            with shared("reliance", experiment.describe, setup.session.device) as ranks:
+                found = map_shared(experiment.row, classifier.layers)
+        rows.update(zip([setup.stored] if setup.stored else classifier.layers, found, strict=True))
+        record = experiment.record | classifier.adapter.record | ranks
+        notes += [*experiment.decider.notes, *classifier.notes, *experiment.notes]
+        del experiment  # its layers are not to be held beside the next setup's
     if len(setups) > 1:
         notes.append(
             "The head ran on each stored layer in turn. Only the layer that it was trained on "
             "says anything about your model: name it with layers= (--layer)."
         )
-    notes += setups[0].samples.rejects.notes
-    return findings.result(session.name)
+    notes = list(dict.fromkeys([*notes, *setups[0].samples.rejects.notes]))
 
-
-@dataclass
-class _Findings:
-    """The cue and target that every setup is tested on, and what has been found so far."""
-
-    labelled: Activations
-    cue: Target
-    target: Target
-    groups: pd.Series | None
-    names: Sequence[Any] | None
-    seed: int
-    notes: list[str]
-    rows: dict[str, Row] = field(default_factory=dict)
-    record: dict[str, Any] = field(default_factory=dict)
-
-    def run(self, setup: Setup, classifier: Classifier, options: Options) -> None:
-        baseline = classifier.observe()
-        ran, ids = baseline.samples, self.labelled.ids
-        present = Activations({"outputs": baseline.outputs}, ids=[ids[row] for row in ran])
-        with exact_products():
-            groups = find_groups(
-                present,
-                [layer for held in baseline.views.values() for layer in held.values()],
-                None if self.groups is None else self.groups.iloc[ran],
-            )
-        rng = np.random.default_rng(self.seed)
-        design = ExperimentDesign.draw(self.cue.take(ran), self.target.take(ran), groups, rng)
-        baseline = baseline.take(groups.usable)
-        decider = Decider.fit(baseline.outputs, design.target, self.names, self.notes)
-        experiment = Experiment(classifier, baseline, design, decider, self.seed)
-
-        def job() -> Any:
-            if setup.session.is_sharded:
-                return None
-            given = Fingerprint.of(setup.session.module, setup.samples, {}), options, self.names
-            labels = design.cue.values, design.target.values, design.half, design.groups
-            return given, labels, classifier.layers, classifier.output, self.seed
-
-        with shared("reliance", job, setup.session.device) as ranks:
-            found = map_shared(experiment.row, classifier.layers)
-        for name, row in zip(classifier.layers, found, strict=True):
-            self.rows[setup.stored or name] = row
-        split = f"two halves of {counted(groups.count, groups.noun)}; {groups.rule}"
-        self.record = {"n": len(design.half), "split": split, **classifier.adapter.record, **ranks}
-        self.notes += [*classifier.notes, f"Reliance's split: {split}."]
-        self.notes += left_out_note(groups.usable)
-
-    def result(self, model: str) -> Reliance:
-        two_classes = len(self.target.classes) == 2
-        table = pd.DataFrame(
-            list(self.rows.values()),
-            index=pd.Index(self.rows, name="layer"),
-            columns=[name for name in COLUMNS if two_classes or "eer" not in name],
-        )
-        described = self.labelled.describe()
-        meta = {
-            "model": model,
-            "data": described.get("data") or self.labelled.name,
-            "row_unit": described["row_unit"],
-            "pooling": {n: row["regions"] for n, row in self.rows.items() if "regions" in row},
-            "layers": list(self.rows),
-            "cue": self.cue.name,
-            "target": self.target.name,
-            **self.record,
-            "centring": "within the target's classes, on standardised features",
-            "shrinkage": "Ledoit-Wolf",
-            "interval": "95%, given the fitted directions",
-            "false_alarms": FALSE_ALARMS,
-            "seed": self.seed,
-        }
-        notes = tuple(dict.fromkeys(self.notes))
-        return Reliance(table=table, meta=meta, notes=notes, sources=self.labelled.sources)
-
-
-def _output_names(session: ModelSession) -> list[str] | None:
-    names = getattr(session.config, "id2label", None)
-    return [names[index] for index in sorted(names)] if names else None
+    columns = [name for name in COLUMNS if len(given.target.classes) == 2 or "eer" not in name]
+    table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="layer"), columns)
+    described = labelled.describe()
+    meta = {
+        "model": session.name,
+        "data": described.get("data") or labelled.name,
+        "row_unit": described["row_unit"],
+        "pooling": {name: row["regions"] for name, row in rows.items() if "regions" in row},
+        "layers": list(rows),
+        "cue": given.cue.name,
+        "target": given.target.name,
+        **record,
+        "centring": "within the target's classes, on standardised features",
+        "shrinkage": "Ledoit-Wolf",
+        "interval": "95%, given the fitted directions",
+        "false_alarms": FALSE_ALARMS,
+        "seed": int(seed),
+    }
+    return Reliance(table=table, meta=meta, notes=tuple(notes), sources=labelled.sources)

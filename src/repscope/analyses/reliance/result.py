@@ -4,25 +4,12 @@ from dataclasses import dataclass
 
 from repscope.core.results import Result
 
-_MEASURES = ("flipped", "accuracy_change", "eer_change")
-ERASURE_COLUMNS = (
-    *(f"{measure}{end}" for measure in _MEASURES for end in ("", "_low", "_high")),
-    "flipped_random",
-)
-COLUMNS = (
-    "verdict",
-    "decodable",
-    "decodable_after",
-    "chance",
-    "accuracy",
-    "eer",
-    *ERASURE_COLUMNS,
-    *(f"swap_{column}" for column in ERASURE_COLUMNS),
-    "shift",
-    "shift_random",
-    "shift_noise",
-    "note",
-)
+ENDS = ("", "_low", "_high")
+_MEASURES = [name + end for name in ("flipped", "accuracy_change", "eer_change") for end in ENDS]
+ERASURE_COLUMNS = (*_MEASURES, "flipped_random")
+_BASICS = ("verdict", "decodable", "decodable_after", "chance", "accuracy", "eer")
+_SWAPS = [f"swap_{column}" for column in ERASURE_COLUMNS]
+COLUMNS = (*_BASICS, *ERASURE_COLUMNS, *_SWAPS, "shift", "shift_random", "shift_noise", "note")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

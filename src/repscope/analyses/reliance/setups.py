@@ -90,20 +90,18 @@ def _over_stored(
         relabelled.sources, acts = acts.sources, relabelled
     named = {pattern: matching(pattern, acts.layers) for pattern in layers or ["**"]}
     rows, rejects = range(len(acts)), Rejects(skip_bad)
+
+    def samples(layer: str) -> CheckedSamples:
+        """The layer is read when it is run, so only one is in memory."""
+        return CheckedSamples(
+            lambda start: open_data(acts[layer], skip_bad).read(start), len(acts), rejects=rejects
+        )
+
     if len(acts.layers) == 1 and not any(named.values()) and layers != [INPUT]:
-        return acts, [Setup(head, _rows(acts, acts.layers[0], rejects), rows, layers)]
+        return acts, [Setup(head, samples(acts.layers[0]), rows, layers)]
     for pattern, matches in named.items():
         if not matches and (pattern != INPUT or len(acts.layers) > 1):
             raise unknown("stored layer", pattern, acts.layers)
     chosen = dict.fromkeys(name for matches in named.values() for name in matches) or acts.layers
     wrapped = head.with_input_layer(INPUT)
-    return acts, [
-        Setup(wrapped, _rows(acts, name, rejects), rows, [INPUT], name) for name in chosen
-    ]
-
-
-def _rows(acts: Activations, layer: str, rejects: Rejects) -> CheckedSamples:
-    """A stored layer as samples. It is read when it is run, so only one is in memory."""
-    return CheckedSamples(
-        lambda start: open_data(acts[layer], rejects.skip).read(start), len(acts), rejects=rejects
-    )
+    return acts, [Setup(wrapped, samples(name), rows, [INPUT], name) for name in chosen]

@@ -83,9 +83,8 @@ def find_sites(
         call, entering, place = first_seen[_state(states[point.call])]
         # One that is first seen in a list of hidden states is a copy, which nothing reads.
         if entering or place == 0:
-            sites[point.name] = Site(
-                point.name, call.name, call.number, entering, partial(_nth, place)
-            )
+            find = partial(_nth, place)
+            sites[point.name] = Site(point.name, call.name, call.number, entering, find)
     return sites
 
 

@@ -1,5 +1,6 @@
 """The rule that turns a layer's measurements into a verdict."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 RELIES, NO_RELIANCE, INCONCLUSIVE = "relies", "no reliance found", "inconclusive"
@@ -35,51 +36,37 @@ class Effect:
         return self.shift >= (_MODERATE_SHIFT if self.flips >= FEWEST_FLIPS else LARGE_SHIFT)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
-    """One layer's measurements.
+def judge(row: Mapping[str, float], swap: Effect, association: Effect) -> tuple[str, str]:
+    """The verdict, and its reason where one is needed.
 
-    Attributes:
-        lead, lead_after: How far above chance the cue is decodable, before and after erasure.
+    Args:
+        row: The layer's measurements, by their columns in the table.
         swap: The effect of swapping the cue.
-        random: The shift under a random swap of the same rank and size; 0 if there is none.
-        noise: The largest shift that error in the fitted cue explains.
         association: How the untouched logits differ by cue within the target's classes.
     """
-
-    lead: float
-    lead_after: float
-    swap: Effect
-    random: float
-    noise: float
-    association: Effect
-
-
-def judge(evidence: Evidence) -> tuple[str, str]:
-    """The verdict, and its reason where one is needed."""
-    e, shift = evidence, evidence.swap.shift
-    beats_controls = shift > max(e.noise, e.random)
-    if beats_controls and e.swap.matters:
+    shift, random, noise = swap.shift, row.get("shift_random", 0.0), row["shift_noise"]
+    beats_controls = shift > max(noise, random)
+    if beats_controls and swap.matters:
         # A shifted row may be one that no input gives, so untouched outputs have to concur.
-        if e.association.shift or shift >= max(LARGE_SHIFT, _PLAIN_RATIO * e.random):
+        if association.shift or shift >= max(LARGE_SHIFT, _PLAIN_RATIO * random):
             return RELIES, ""
         return INCONCLUSIVE, (
             "a swap moves the outputs a little, but untouched outputs do not differ by the cue"
         )
-    if shift == e.random == e.noise == 0:
+    if shift == random == noise == 0:
         return NO_RELIANCE, (
             "the outputs do not depend on this tensor at all; if its module returns others, as an "
             "LSTM does, name one as 'layer:1'"
         )
-    if e.noise > _BLIND or e.noise >= shift >= LARGE_SHIFT:
+    if noise > _BLIND or noise >= shift >= LARGE_SHIFT:
         return INCONCLUSIVE, "too few rows or groups to tell a large effect from estimation error"
-    if e.association.matters:
+    if association.matters:
         return INCONCLUSIVE, (
             "the outputs differ by the cue within a class, and a swap here does not clearly "
             "explain it: the cue may act non-linearly, by another path, or through what comes "
             "with it"
         )
-    if e.lead_after > _MOST_LEFT * e.lead:
+    if row["decodable_after"] - row["chance"] > _MOST_LEFT * (row["decodable"] - row["chance"]):
         return INCONCLUSIVE, NOT_ERASED
     slight = "a swap moves the logits a little, and hardly any decision"
     return NO_RELIANCE, slight if beats_controls and shift >= _MODERATE_SHIFT else ""
@@ -94,9 +81,6 @@ def judge_unreadable(is_output: bool, association: Effect) -> tuple[str, str]:
 
 def rows_advice(rows: int, width: int) -> str:
     """What to do about a cue that outlasts its erasure."""
-    if rows >= _ROWS_PER_COLUMN * width:
+    if rows >= (ample := _ROWS_PER_COLUMN * width):
         return "add rows"
-    return (
-        f"add rows: a width of {width:,} can take about {_ROWS_PER_COLUMN * width:,}, and there "
-        f"are {rows:,}"
-    )
+    return f"add rows: a width of {width:,} can take about {ample:,}, and there are {rows:,}"

@@ -1,30 +1,43 @@
-"""When a checkpoint may be resumed, and when it may be replaced."""
+"""What a run's file holds, when it may be resumed, and when it may be replaced."""
 
-import hashlib
+import re
 import warnings
-from collections.abc import Iterable
+from dataclasses import asdict
 from itertools import zip_longest
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch.utils.weak import WeakTensorKeyDictionary
+
 from repscope.core.errors import InputError, check_count
 from repscope.core.jsonable import plain
-from repscope.core.weight_files import Tensors
+from repscope.core.randomness import private_generators
+from repscope.core.types import FilePath
+from repscope.core.version import __version__
+from repscope.core.weight_files import ModelFile, Tensors
 from repscope.data.outputs import check_output
-from repscope.data.readers.digest import feed
-from repscope.train.deep_infomax.files import Saved
-from repscope.train.deep_infomax.loop import Loop
+from repscope.models.hooks import OperationWatcher
+from repscope.train.deep_infomax.examples import checksum
+from repscope.train.deep_infomax.history import TERMS
+from repscope.train.deep_infomax.loop import STEP, Loop
 
 _WAY_OUT = "Choose another place, or start afresh with overwrite=True (--overwrite)."
+_NORM_STATISTICS = re.compile("running_(mean|var)|num_batches_tracked")
+# These change no value, and come and go with the device.
+_MOVES = ("to", "contiguous", "clone", "detach", "cpu", "cuda")
+
+
+class Saved(ModelFile):
+    FORMAT = "repscope-deep-infomax"
+    VERSION = 1
+    HOLDS = "a Deep InfoMax model"
 
 
 class Checkpoints:
     """One file, replaced atomically as a run goes on. Given no path, nothing is written."""
 
-    def __init__(
-        self, path: str | PathLike[str] | None, every: int | None, overwrite: bool
-    ) -> None:
+    def __init__(self, path: FilePath | None, every: int | None, overwrite: bool) -> None:
         self.path, self._every = None if path is None else Path(path).expanduser(), every
         if every is not None:
             check_count("checkpoint_every", every)
@@ -37,23 +50,23 @@ class Checkpoints:
         if self.path and self.path.exists() and not overwrite:
             self._earlier = Saved.read(self.path)
 
-    def begin(self, loop: Loop, record: dict[str, Any], sources: Iterable[Path]) -> None:
+    def begin(self, loop: Loop, record: dict[str, Any]) -> None:
         """Resume what the file holds. Without one, write it, so a bad place is found at once."""
         saved, self._earlier, self._record = self._earlier, None, record
         if self.path and saved:
             self._check(saved, plain(record), loop)
             start, record["start"] = record["start"], saved.record.get("start")
-            if start and start not in (record["start"], checksum(saved.parts.get("encoder", {}))):
+            if start and start not in (record["start"], _identity(saved.parts.get("encoder", {}))):
                 warnings.warn(
                     f"Resuming {self.path} at step {len(saved.parts['history']['losses']):,}: its "
                     "weights replace those that this encoder came with. To train from those "
                     "instead, choose another place or pass overwrite=True (--overwrite).",
                     stacklevel=3,
                 )
-            loop.resume(saved)
+            _resume(loop, saved)
             loop.last_good = self.path, loop.step
         elif self.path:
-            check_output(self.path, sources, formats=False)
+            check_output(self.path, loop.examples.job.samples.files, formats=False)
             self.write(loop)
 
     def pass_step(self, loop: Loop) -> None:
@@ -62,7 +75,19 @@ class Checkpoints:
             self.write(loop)
 
     def write(self, loop: Loop) -> Saved:
-        snapshot = loop.snapshot(self._record)
+        """All that resuming needs. A state that is not finite never becomes a checkpoint."""
+        # Only learned tensors are checked: a fixed buffer, such as a mask, may hold infinity.
+        learned: list[torch.Tensor] = [*loop.encoder.parameters(), *loop.objective.parameters()]
+        learned += [b for name, b in loop.encoder.named_buffers() if "running_" in name]
+        if not torch.stack([value.isfinite().all().to(loop.device) for value in learned]).all():
+            raise loop.diverged("The weights", loop.step)
+        parts = {"encoder": loop.encoder.state_dict(), "objective": loop.objective.state_dict()}
+        states = loop.optimizer.state_dict()["state"].items()
+        moments = {f"{at}.{name}": value for at, state in states for name, value in state.items()}
+        losses = torch.tensor(loop.losses, dtype=torch.float64).view(-1, len(TERMS))
+        parts |= {"spare": loop.spare, "optimizer": moments, "history": {"losses": losses}}
+        resume = {"scaler": loop.scaler.state_dict(), "finished": loop.finished}
+        snapshot = Saved(self._record | {"resume": resume}, parts)
         if self.path:
             snapshot.write(self.path)
             loop.last_good = self.path, loop.step
@@ -79,7 +104,7 @@ class Checkpoints:
         ]
         if not changed and saved.record["digest"] != record["digest"]:
             changed.append("the data differs")
-        if saved.parts["spare"].keys() != loop.average.spare.keys():
+        if saved.parts["spare"].keys() != loop.spare.keys():
             changed.append("other parameters are being trained")
         if not changed and (difference := _other_encoder(saved, record, loop)):
             changed.append(f"the encoder differs ({difference})")
@@ -92,10 +117,54 @@ class Checkpoints:
             )
 
 
-def checksum(weights: Tensors) -> str:
-    digest = hashlib.sha256()
-    feed(digest, sorted(weights.items()))
-    return digest.hexdigest()
+def describe(loop: Loop, own: bool) -> dict[str, Any]:
+    """What a file records about its run. ``own`` is whether the encoder is the user's."""
+    examples, job = loop.examples, loop.examples.job
+    notes = [*job.samples.notes, *job.samples.rejects.notes]
+    if examples.varies:
+        notes.append("The samples differ in size, so each batch was cropped to its smallest.")
+    if examples.squashed:
+        notes.append("The code is the sigmoid of the encoder's output, to meet the prior.")
+    return {
+        "design": asdict(loop.design),
+        "image_shape": None if own else loop.encoder.shape,
+        "squashed": examples.squashed,
+        "digest": examples.digest,
+        "architecture": _architecture(loop) if own else None,
+        "start": _identity(loop.encoder.state_dict()) if own else None,
+        "notes": notes,
+        "run": {
+            "model": job.session.name,
+            "data": job.samples.name,
+            "n": len(examples),
+            "steps_per_epoch": loop.per_epoch,
+            "arithmetic": str(loop.dtype).removeprefix("torch."),
+            "device": loop.device.type,
+            "trained_with": __version__,
+        },
+        "schedule": asdict(loop.schedule),
+        "objective_shape": examples.shape,
+    }
+
+
+def _identity(weights: Tensors) -> str:
+    return checksum(sorted(weights.items())).hex()
+
+
+def _resume(loop: Loop, saved: Saved) -> None:
+    saved.restore("encoder", loop.encoder)
+    saved.restore("objective", loop.objective)
+    state: dict[int, Tensors] = {}
+    for key, value in saved.parts.get("optimizer", {}).items():
+        index, _, name = key.partition(".")
+        state.setdefault(int(index), {})[name] = value
+    loop.optimizer.load_state_dict(loop.optimizer.state_dict() | {"state": state})
+    loop.scaler.load_state_dict(saved.record["resume"]["scaler"] or loop.scaler.state_dict())
+    for name, value in loop.spare.items():
+        value.copy_(saved.parts["spare"][name])
+    if saved.record["resume"]["finished"]:
+        loop.swap_average()
+    loop.losses = saved.parts["history"]["losses"].tolist()
 
 
 def _other_encoder(saved: Saved, record: dict[str, Any], loop: Loop) -> str | None:
@@ -105,7 +174,7 @@ def _other_encoder(saved: Saved, record: dict[str, Any], loop: Loop) -> str | No
         return None
     if any(saved.record[key] != record[key] for key in ("objective_shape", "squashed")):
         return "its features or its code have another shape or range"
-    error = loop.replay_error(saved)
+    error = _replay_error(loop, saved)
     if then is None and error is not None:
         return "the same weights now give another loss" if error > 1e-4 else None
     if then is None:
@@ -114,3 +183,77 @@ def _other_encoder(saved: Saved, record: dict[str, Any], loop: Loop) -> str | No
         return None
     pairs = zip_longest(then, now or (), fillvalue="nothing")
     return next((f"{old} is now {new}" for old, new in pairs if old != new), None)
+
+
+def _replay_error(loop: Loop, saved: Saved) -> float | None:
+    """How far this encoder's loss is from the saved run's at its last step, if that can tell.
+
+    Adam's moments give the weights before that step. The encoder is left as it was.
+    """
+    run, losses = saved.record["run"], saved.parts["history"]["losses"]
+    exact = run["arithmetic"] == "float32" and loop.dtype == torch.float32
+    if not (exact and len(losses) and run["device"] == loop.device.type):
+        return None
+    before = {name: value.clone() for name, value in loop.encoder.state_dict().items()}
+    try:
+        _resume(loop, saved)
+        states = filter(None, map(loop.optimizer.state.get, loop.encoder.parameters()))
+        if all(state["exp_avg"].abs().max() < 1e-7 for state in states):
+            return None  # the loss did not depend on the encoder
+        for group in loop.optimizer.param_groups:
+            for weight in group["params"]:
+                if state := loop.optimizer.state.get(weight):
+                    first, second = (1 - b ** float(state["step"]) for b in group["betas"])
+                    spread = (state["exp_avg_sq"] / second).sqrt() + group["eps"]
+                    weight.data += group["lr"] * state["exp_avg"] / first / spread
+        epoch, done = divmod(loop.step - 1, loop.per_epoch)
+        loop.encoder.train()
+        with private_generators(loop.device, loop.seed, STEP, loop.step - 1):
+            _, *terms = loop.objective(*loop.examples.encode(loop.batches(epoch)[done]))
+        # A buffer that moves with each pass, as spectral norm's does, cannot be wound back.
+        for name, value in loop.encoder.named_buffers():
+            kept = saved.parts["encoder"].get(name, value).cpu()
+            if not _NORM_STATISTICS.search(name) and not torch.equal(kept, value.cpu()):
+                return None
+    finally:
+        loop.encoder.eval().load_state_dict(before)
+    pairs = zip(terms, loop.losses[-1], strict=True)
+    return max(abs(now.item() - then) / (1 + abs(then)) for now, then in pairs if now is not None)
+
+
+def _architecture(loop: Loop) -> list[str]:
+    """The operations of a forward pass, then the modules' rates, some of which only train."""
+    with private_generators(loop.device, loop.seed), torch.no_grad(), _Operations() as operations:
+        loop.examples.encode([0, 1])
+    return operations.calls + [
+        f"{name}.{key}={value}".lstrip(".")
+        for name, module in loop.encoder.named_modules()
+        for key, value in sorted(vars(module).items())
+        if isinstance(value, float)
+    ]
+
+
+class _Operations(OperationWatcher):
+    """Spells out each call, as ``leaky_relu(#3, 0.1)``, where #3 is the result of call 3."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[str] = []
+        self._names = WeakTensorKeyDictionary()
+
+    def watch(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        name = name.strip("_")
+        first = result[0] if isinstance(result, tuple) and result else result
+        if isinstance(first, torch.Tensor) and name in _MOVES:
+            self._names[first] = self._spelt(args[0])
+        elif isinstance(first, torch.Tensor) and first.is_floating_point():
+            named = [v for k, v in kwargs.items() if k not in ("inplace", "device")]
+            self.calls.append(name + self._spelt([*args, *named]))
+            self._names[first] = f"#{len(self.calls)}"
+
+    def _spelt(self, value: Any) -> str:
+        if isinstance(value, torch.Tensor):
+            return self._names.get(value, "tensor")
+        if isinstance(value, list | tuple):
+            return f"({', '.join(filter(None, map(self._spelt, value)))})"
+        return str(value) if isinstance(value, int | float | str | slice) else ""

@@ -55,7 +55,14 @@ def neural_dependency(codes: ArrayLike, *, seed: int = 0, device: Device = "auto
     with exact_products(), private_generators(place, seed):
         points = as_variable(codes, "codes", False, place, (seed,))
         assert isinstance(points, Points)
-        notes = _check(points)
+        given = points.layer.dim
+        if points.n < (fewest := max(_FEWEST_ROWS, 2 * given)):
+            raise InputError(
+                f"The dependence among {counted(given, 'coordinate')} needs at least {fewest:,} "
+                f"rows, and there are {points.n:,}. Use more samples."
+            )
+        if points.constant or points.dim < 2:
+            raise UndefinedError("Dependence is undefined: fewer than 2 of the coordinates vary.")
         scores = sent(points.normal.columns, place)
         n, dim = scores.shape
         # On the host, so that the axes have the same signs on every device.
@@ -67,7 +74,9 @@ def neural_dependency(codes: ArrayLike, *, seed: int = 0, device: Device = "auto
         gaussian = (radii - np.log(floored).sum()) / 2
         rest = _held_out_terms(white.float())
 
-    if saturated := bool(spectrum[0] < floored[0]):
+    idle = given - points.dim
+    notes = [f"Left out {counted(idle, 'constant coordinate')}."] if idle else []
+    if saturated := spectrum[0] < floored[0]:
         notes.append("Some coordinates are all but fixed by the others; the truth may be infinite.")
     # Chance correlations alone would give about dim²/4n, which is known exactly and taken off.
     chance = (dim * digamma((n - 1) / 2) - digamma((n - np.arange(1, dim + 1)) / 2).sum()) / 2
@@ -80,30 +89,16 @@ def neural_dependency(codes: ArrayLike, *, seed: int = 0, device: Device = "auto
         high=math.inf,
         method="ndm",
         lower_bound=True,
-        flags=("saturated",) * saturated,
+        flags=("saturated",) if saturated else (),
         notes=tuple(notes),
         meta={"n": n, "dim": dim, "seed": seed},
     )
 
 
-def _check(points: Points) -> list[str]:
-    fewest = max(_FEWEST_ROWS, 2 * points.layer.dim)
-    if points.n < fewest:
-        raise InputError(
-            f"The dependence among {counted(points.layer.dim, 'coordinate')} needs at least "
-            f"{fewest:,} rows, and there are {points.n:,}. Use more samples."
-        )
-    if points.constant or points.dim < 2:
-        raise UndefinedError("Dependence is undefined: fewer than 2 of the coordinates vary.")
-    idle = points.layer.dim - points.dim
-    return [f"Left out {counted(idle, 'constant coordinate')}."] if idle else []
-
-
 def _held_out_terms(white: torch.Tensor) -> np.ndarray:
     """The network's part of the bound, on rows that neither trained nor stopped it."""
     fifth, dim = len(white) // 5, white.shape[1]
-    shuffled = white[torch.randperm(len(white))]
-    test, dev, train = shuffled[:fifth], shuffled[fifth : 2 * fifth], shuffled[2 * fifth :]
+    test, dev, train = white[torch.randperm(len(white))].tensor_split([fifth, 2 * fifth])
     critic = _DependenceCritic(dim).to(white)
     optimizer = torch.optim.AdamW(critic.parameters(), lr=1e-2, weight_decay=0.01, fused=True)
     noise = torch.randn(_DRAWS // 8, dim).to(white)

@@ -1,16 +1,25 @@
-"""The paper's convolutional encoder, for images of any size."""
+"""The paper's convolutional encoder, for images of any size, and its shaping to a data set."""
 
 import math
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from repscope.core.errors import InputError, check_count
+from repscope.data.arrays import as_tensor
+from repscope.data.readers.audio import Clip
+from repscope.data.readers.images import Picture
+from repscope.data.readers.samples import BadSampleError
+from repscope.models.checking import CheckedSamples
 from repscope.models.hooks import hooked
+from repscope.models.session import ModelSession
+from repscope.train.deep_infomax.settings import Hyperparameters
 
 LOCAL = "local"
 CODE_DIM = 64
@@ -56,13 +65,15 @@ class ImageEncoder(nn.Module):
         depth = max(2, *halvings)
         for index, name in enumerate([*(f"conv{i}" for i in range(1, depth)), LOCAL, "conv"]):
             # A short side waits, so that both sides reach the local map together.
-            strides = [
+            down, across = (
                 2 if index >= depth - count and side > 1 else 1
                 for count, side in zip(halvings, size, strict=True)
-            ]
-            width = min(64 * 2**index, _MOST_CHANNELS)
-            self.add_module(name, _convolution(channels, width, *strides))
-            channels, size = width, [side // s for side, s in zip(size, strides, strict=True)]
+            )
+            width, kernel = min(64 * 2**index, _MOST_CHANNELS), (down + 2, across + 2)
+            conv = nn.Conv2d(channels, width, kernel, (down, across), padding=1, bias=False)
+            block = _block(conv=conv, norm=nn.BatchNorm2d(width), relu=nn.ReLU(inplace=True))
+            self.add_module(name, block)
+            channels, size = width, [size[0] // down, size[1] // across]
         self.fc = _block(
             flatten=nn.Flatten(),
             linear=nn.Linear(channels * math.prod(size), _FC_WIDTH, bias=False),
@@ -104,7 +115,7 @@ class ImageEncoder(nn.Module):
             InputError: If the images have other channels, or another size without ``resize``.
         """
         given = tuple(images.shape[1:])
-        images = images if given == self.shape else channels_first(images)
+        images = images if given == self.shape else _channels_first(images)
         images = images / 255 if images.dtype == torch.uint8 else images
         images = images if images.is_floating_point() else images.float()
         if images.shape[1:] == self.shape:
@@ -152,7 +163,56 @@ class _QuickNorm(nn.BatchNorm1d):
         return self.PACE * super().forward(input)
 
 
-def channels_first(images: torch.Tensor) -> torch.Tensor:
+def image_model(samples: CheckedSamples, design: Hyperparameters) -> ModelSession:
+    """The paper's encoder, shaped to the data. Its weights come from the global generator."""
+    images = _images(samples)
+    if (first := next(images, None)) is None:
+        raise InputError("The data has no usable image. Check the files.")
+    is_file, image = first
+    channels, *size = _channels_first(image[None]).shape[1:]
+    if is_file:
+        grey = all((other == other[..., :1]).all() for _, other in chain([first], images))
+        channels, size = 1 if grey else 3, list(image.shape[:2])
+    if design.image_size:
+        size = [design.image_size] * 2
+    return paper_model([channels, *size], design)
+
+
+def paper_model(shape: list[int], design: Hyperparameters) -> ModelSession:
+    encoder = ImageEncoder(shape, design.code_dim or CODE_DIM, resize=bool(design.image_size))
+
+    def resized(value: Any) -> torch.Tensor:
+        if hasattr(value, "convert"):
+            value = value.convert("L" if shape[0] == 1 else "RGB")
+        return encoder.prepare(_pixels(value)[None])[0]
+
+    return ModelSession(encoder, resized if encoder.resize else None)
+
+
+def _images(samples: CheckedSamples) -> Iterator[tuple[bool, torch.Tensor]]:
+    """The readable images, each after whether it is a file. The rest are reported later."""
+    for _, sample in samples.usable():
+        value = sample.value
+        if isinstance(value, str | Clip):
+            raise InputError(
+                "The paper's encoder takes images. For text or audio, pass your own encoder= and "
+                "its local_layer=."
+            )
+        with suppress(BadSampleError):
+            is_file = isinstance(value, Picture)
+            yield is_file, _pixels(value.read() if is_file else value)
+
+
+def _pixels(value: Any) -> torch.Tensor:
+    """The image in a sample, which may come with its labels."""
+    if isinstance(value, tuple):
+        value = value[0]
+    elif isinstance(value, dict):
+        value = max(value.values(), key=np.size)
+    return as_tensor(value, "An image")
+
+
+def _channels_first(images: torch.Tensor) -> torch.Tensor:
     """A last axis of at most 4 holds the channels, unless the first could too."""
     if images.ndim == 3:
         return images[:, None]
@@ -163,15 +223,6 @@ def channels_first(images: torch.Tensor) -> torch.Tensor:
             "its local_layer=."
         )
     return images.movedim(3, 1) if images.shape[3] <= 4 < images.shape[1] else images
-
-
-def _convolution(inputs: int, outputs: int, down: int, across: int) -> nn.Module:
-    kernel = (down + 2, across + 2)
-    return _block(
-        conv=nn.Conv2d(inputs, outputs, kernel, (down, across), padding=1, bias=False),
-        norm=nn.BatchNorm2d(outputs),
-        relu=nn.ReLU(inplace=True),
-    )
 
 
 def _block(**parts: nn.Module) -> nn.Module:

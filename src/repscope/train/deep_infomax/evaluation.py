@@ -41,12 +41,7 @@ from repscope.models.session import ModelSession
 from repscope.train.deep_infomax.dependency import neural_dependency
 from repscope.train.deep_infomax.encoder import ImageEncoder
 
-Row = dict[str, Any]
-
-_CLASSIFIERS: dict[str, dict[str, Any]] = {
-    "linear": {"kind": "linear"},
-    "mlp": {"kind": "mlp", "hidden": 200},
-}
+_CLASSIFIERS: dict[str, dict[str, Any]] = {"linear": {}, "mlp": {"hidden": 200}}
 MEASURES = (*_CLASSIFIERS, "mine", "ndm")
 _COLUMNS = ["layer", "measure", "value", "low", "high", "chance", "note"]
 _PAPER_LAYERS = ("conv", "fc", "y")
@@ -171,41 +166,30 @@ def evaluate_encoder(
             "The classifiers need classes. Name a label, or give an array, as target=."
         )
 
-    rows: list[Row] = []
+    rows: list[dict[Any, Any]] = []
     details: dict[str, Result] = {}
-    code, settings = acts.layers[-1], dict[str, Any](seed=seed, device=device)
-    estimators = {
-        "mine": partial(_mine, run, samples, acts),
-        "ndm": partial(neural_dependency, acts[code]),
-    }
-    meta, notes = {**acts.describe(), "layers": acts.layers, "code": code, "seed": seed}, acts.notes
+    code, notes = acts.layers[-1], acts.notes
+    meta = {**acts.describe(), "layers": acts.layers, "code": code, "seed": seed}
+    classify = partial(probe, task="classification", seed=seed, device=device)
     for name in dict.fromkeys(chosen):
         if name in _CLASSIFIERS:
-            probes = details[name] = probe(
-                acts, target, groups, split, task="classification", **_CLASSIFIERS[name], **settings
-            )
+            probes = classify(acts, target, groups, split, kind=name, **_CLASSIFIERS[name])
             cells = probes.table.reset_index().rename(columns={"accuracy": "value"})
             rows += cells.assign(measure=name).to_dict("records")
-            meta["split"], notes = probes.meta["split"], probes.notes
+            details[name], meta["split"], notes = probes, probes.meta["split"], probes.notes
             continue
         try:
-            found = details[name] = estimators[name](**settings)
-            cell = _bound(found)
+            if name == "mine":
+                found = details[name] = _mine(run, samples, acts, seed, device)
+            else:
+                found = details[name] = neural_dependency(acts[code], seed=seed, device=device)
+            cell = {"value": found.value, "low": found.low, "high": math.inf, "chance": 0.0}
+            note = " ".join(["A lower bound, in nats.", *found.notes])
         except (InputError, UndefinedError) as error:
-            cell = {"note": f"undefined: {error}"}
-        rows.append({"layer": code, "measure": name, **cell})
-    return Evaluation(
-        table=pd.DataFrame(rows, columns=_COLUMNS).set_index("layer"),
-        meta=meta,
-        notes=notes,
-        sources=acts.sources,
-        details=details,
-    )
-
-
-def _bound(found: Estimate) -> Row:
-    note = " ".join(["A lower bound, in nats.", *found.notes])
-    return {"value": found.value, "low": found.low, "high": math.inf, "chance": 0.0, "note": note}
+            cell, note = {}, f"undefined: {error}"
+        rows.append({"layer": code, "measure": name, **cell, "note": note})
+    table = pd.DataFrame(rows, columns=_COLUMNS).set_index("layer")
+    return Evaluation(table=table, meta=meta, notes=notes, sources=acts.sources, details=details)
 
 
 def _mine(
@@ -219,7 +203,5 @@ def _mine(
         inputs = run(nn.Identity(), chosen, pool="flatten")
     except InputError as error:
         raise UndefinedError("MINE needs inputs that are arrays or files of one size.") from error
-    code = acts[acts.layers[-1]][rows]
-    return mutual_information(
-        inputs[inputs.layers[0]], code, "dv", discrete=False, seed=seed, device=device
-    )
+    flat, code = inputs[inputs.layers[0]], acts[acts.layers[-1]][rows]
+    return mutual_information(flat, code, "dv", discrete=False, seed=seed, device=device)

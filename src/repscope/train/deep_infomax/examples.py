@@ -2,70 +2,92 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from repscope.core import memory
-from repscope.core.errors import InputError, counted
+from repscope.core.errors import InputError, counted, listing
 from repscope.core.progress import task
+from repscope.core.types import Device
 from repscope.data.readers.digest import feed
 from repscope.models.adapters.base import Window
 from repscope.models.capture.job import Job
+from repscope.models.checking import CheckedSamples
+from repscope.models.options import Options
+from repscope.models.session import ModelSession
+from repscope.train.deep_infomax.encoder import LOCAL, ImageEncoder
+from repscope.train.deep_infomax.settings import Hyperparameters
 
+_TRAINING = ("train", "training")
 _READ_TOGETHER = 256
+# The global critic reads the paper's 8×8 map whole, and a larger one averaged down.
+_MOST_POSITIONS = 64
 
 
 class Examples:
     """Prepares every sample once, then serves batches as local features and codes.
 
     Args:
-        job: A capture of two layers: the local one, then the one that gives the code.
+        job: From ``open_job``.
         fresh: Read a sample anew each time, since a ``Dataset`` may augment it at random.
-        prior: Whether the code must lie in [0, 1].
 
     Attributes:
         digest: A checksum of the prepared samples, by which a checkpoint knows its data.
         varies: Whether the samples differ in size.
         squashed: Whether the code is the sigmoid of the encoder's output, and not the output.
+        shape: The sizes that the objective is built for.
     """
 
-    def __init__(self, job: Job, *, fresh: bool, prior: bool) -> None:
-        self._job, self.encoder, self.device = job, job.session.module, job.session.device
-        self.dtype = torch.float64 if job.session.dtype == torch.float64 else torch.float32
+    def __init__(self, job: Job, design: Hyperparameters, fresh: bool) -> None:
+        self.job, self.encoder, self._fresh = job, job.session.module, fresh
         self._items: list[Any] = []
-        self._numbers: list[int] | None = [] if fresh else None
-        whole, distinct, shapes = hashlib.sha256(), set(), set()
-        budget = memory.available() / 3
+        digests, shapes, budget = [], set(), memory.available() / 3
         with task("Reading the data", job.samples.count) as advance:
             for chunk in job.feed.chunks(_READ_TOGETHER):
                 for sample, (window,), done in chunk:
-                    own = hashlib.sha256()
-                    feed(own, window.inputs)
-                    whole.update(own.digest())
-                    distinct.add(own.digest())
+                    digests.append(checksum(window.inputs))
                     shapes.add(window.shape)
+                    # Once memory runs short, files are decoded again for each batch.
                     budget -= window.nbytes
-                    if self._numbers is not None:
-                        self._numbers.append(done - 1)
-                    else:
-                        # Once memory runs short, files are decoded again for each batch.
-                        self._items.append(window if budget > 0 else sample.value)
+                    held = window if budget > 0 else sample.value
+                    self._items.append(done - 1 if fresh else held)
                 advance(len(chunk))
-        self.digest, self.varies = whole.hexdigest(), len(shapes) > 1
-        if len(distinct) < 2:
+        self.digest, self.varies = hashlib.sha256(b"".join(digests)).hexdigest(), len(shapes) > 1
+        if len(set(digests)) < 2:
+            found = counted(len(self), "sample") + (", all alike" if len(self) > 1 else "")
             raise InputError(
-                f"The data has {counted(len(self), 'sample')}{', all alike' * (len(self) > 1)}. "
-                "Each sample needs others that differ from it, as its negatives."
+                f"The data has {found}. Each sample needs others that differ from it, as its "
+                "negatives."
             )
-        self.squashed = prior and not self._ends_in_sigmoid()
+        self.squashed = bool(design.gamma) and not self._ends_in_sigmoid()
+        is_papers = isinstance(self.encoder, ImageEncoder)
+        if self.varies and is_papers:
+            raise InputError(
+                "The images differ in size. Give one for all: image_size= (--image-size)."
+            )
+        with torch.enable_grad():
+            features, code = self.encode([0, 1])
+        if not code.requires_grad:
+            raise InputError(
+                "No gradient leads from the encoder's output to a parameter, so it cannot be "
+                "trained. Unfreeze some of it with requires_grad_(True)."
+            )
+        if design.beta and features.shape[1] == 1 and not is_papers:
+            raise InputError(
+                f"Layer {design.local_layer!r} gives one vector for each sample, so it has no "
+                "local features. Name a layer with positions or frames, or use alpha=1, beta=0."
+            )
+        self.shape = {"feature_dim": features.shape[2], "code_dim": code.shape[1]}
+        self.shape["positions"] = min(features.shape[1], _MOST_POSITIONS)
 
     def __len__(self) -> int:
-        return len(self._items if self._numbers is None else self._numbers)
+        return len(self._items)
 
     def encode(self, indices: Sequence[int]) -> tuple[torch.Tensor, torch.Tensor]:
         """The features as (samples, positions, width), and the code, averaged over positions."""
-        pipeline, windows = self._job.pipeline, _cropped([self._window(i) for i in indices])
+        pipeline, windows = self.job.pipeline, _cropped([self._window(i) for i in indices])
         # The copy is safe from a later in-place operation.
         outputs = pipeline.record(windows, lambda n, t: pipeline.arranged(n, t.clone(), windows)[0])
         features, code = outputs.values()
@@ -75,15 +97,50 @@ class Examples:
         """The graph tells, whether the sigmoid is a module or a function call."""
         windows = [self._window(0)]
         with torch.enable_grad():
-            _, last = self._job.pipeline.record(windows, lambda _, t: t.grad_fn).values()
+            _, last = self.job.pipeline.record(windows, lambda _, t: t.grad_fn).values()
         return last is not None and last.name().startswith("Sigmoid")
 
     def _window(self, index: int) -> Window:
-        if self._numbers is None:
-            item = self._items[index]
-        else:
-            item = next(self._job.samples.read(self._numbers[index])).value
-        return item if isinstance(item, Window) else self._job.adapter.windows(item)[0]
+        item = self._items[index]
+        if self._fresh:
+            item = next(self.job.samples.read(item)).value
+        return item if isinstance(item, Window) else self.job.adapter.windows(item)[0]
+
+
+def training_part(samples: CheckedSamples) -> CheckedSamples:
+    """Data that names its splits is trained on the training split alone, to keep tests fair."""
+    if not samples.listed:
+        return samples
+    kept = [s for s in samples.read(0) if str(s.labels.get("split")).lower() in _TRAINING]
+    if len(kept) in (0, samples.count):
+        return samples
+    note = f"Trained on the split 'train' alone: {len(kept):,} of {samples.count:,} samples."
+    return replace(samples.only(kept), notes=(*samples.notes, note))
+
+
+def open_job(
+    session: ModelSession, samples: CheckedSamples, design: Hyperparameters, device: Device
+) -> Job:
+    """A capture of two layers: the local one, then the one that gives the code."""
+    local = design.local_layer or LOCAL
+    axis = None if design.feature_axis is None else {local: design.feature_axis}
+    layers = [local, session.root]
+    options = Options(layers=layers, sample_rate=design.sample_rate, feature_axis=axis)
+    with session.open(device, design.seed):
+        job = Job(session, samples, options)
+    if len(job.widths) != 2:
+        raise InputError(
+            f"local_layer={local!r} must name one layer before the output, and gives "
+            f"{listing(list(job.widths)[:-1]) or 'none'}. Name exactly one."
+        )
+    session.module.to(session.device).eval()  # for good: it is trained there
+    return job
+
+
+def checksum(value: Any) -> bytes:
+    digest = hashlib.sha256()
+    feed(digest, value)
+    return digest.digest()
 
 
 def _cropped(windows: list[Window]) -> list[Window]:

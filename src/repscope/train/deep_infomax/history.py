@@ -1,6 +1,5 @@
 """The loss curves of a run."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,14 +28,14 @@ class LossCurves(Result):
 
 
 def loss_curves(
-    losses: np.ndarray, record: Mapping[str, Any], sources: tuple[Path, ...] = ()
+    losses: np.ndarray, record: dict[str, Any], sources: tuple[Path, ...]
 ) -> LossCurves:
     design, run = record["design"], record["run"]
     weights = {"global": -design["alpha"], "local": -design["beta"], "prior": design["gamma"]}
     weights = {term: weight for term, weight in weights.items() if weight}
     index = pd.RangeIndex(1, len(losses) + 1, name="step")
     steps = pd.DataFrame(losses, index, list(TERMS), dtype=float)
-    steps = steps[[*weights, *["discriminator"] * ("prior" in weights)]]
+    steps = steps[[*weights, "discriminator"] if "prior" in weights else [*weights]]
     steps.insert(0, "loss", sum(weight * steps[term] for term, weight in weights.items()))
     steps.insert(0, "epoch", (index - 1) // run["steps_per_epoch"] + 1)
     return LossCurves(

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import nn
+from torch.utils.data import Dataset, IterableDataset
 
 from repscope.core.devices import CPU, pick_device
 from repscope.core.errors import InputError, checks_options, counted
@@ -27,15 +28,13 @@ from repscope.core.types import (
     Processor,
 )
 from repscope.data.outputs import check_output
-from repscope.data.readers.samples import Samples
 from repscope.models.capture.capture import capture
 from repscope.models.checking import open_data
 from repscope.models.session import ModelSession
-from repscope.train.deep_infomax import setup
-from repscope.train.deep_infomax.checkpoints import Checkpoints
-from repscope.train.deep_infomax.encoder import ImageEncoder
+from repscope.train.deep_infomax.checkpoints import Checkpoints, Saved, describe
+from repscope.train.deep_infomax.encoder import ImageEncoder, image_model, paper_model
 from repscope.train.deep_infomax.evaluation import Evaluation, evaluate_encoder
-from repscope.train.deep_infomax.files import Saved
+from repscope.train.deep_infomax.examples import Examples, open_job, training_part
 from repscope.train.deep_infomax.history import LossCurves, loss_curves
 from repscope.train.deep_infomax.loop import Loop
 from repscope.train.deep_infomax.objective import DeepInfoMaxLoss
@@ -110,20 +109,9 @@ class DeepInfoMax:
         seed: int = 0,
         device: Device = "auto",
     ) -> None:
-        self.design = Hyperparameters(
-            alpha=alpha,
-            beta=beta,
-            gamma=gamma,
-            objective=objective,
-            critic=critic,
-            critic_units=critic_units,
-            code_dim=code_dim,
-            image_size=image_size,
-            local_layer=local_layer,
-            feature_axis=feature_axis,
-            sample_rate=sample_rate,
-            seed=seed,
-        )
+        of_loss = alpha, beta, gamma, objective, critic, critic_units
+        of_encoder = code_dim, image_size, local_layer, feature_axis, sample_rate
+        self.design = Hyperparameters(*of_loss, *of_encoder, seed)
         if encoder is not None and (code_dim or image_size):
             raise InputError("code_dim and image_size shape the paper's encoder. Leave them out.")
         if encoder is not None and local_layer is None:
@@ -168,7 +156,7 @@ class DeepInfoMax:
         """Train. The paper's encoder starts afresh; your own starts from the weights it has.
 
         Args:
-            images: DataLike data that ``rs.capture`` takes. Labels are ignored.
+            images: Any data that ``rs.capture`` takes. Labels are ignored.
             epochs: Passes over the data, counting those that a resumed checkpoint has made.
             batch_size: The most samples in a step. Each has the others as its negatives.
             learning_rate: Adam's. The discriminator learns at a tenth of it.
@@ -189,26 +177,20 @@ class DeepInfoMax:
                 run.
             DivergenceError: If the loss turns non-finite.
         """
-        schedule = TrainingSchedule(
-            epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, precision=precision
-        )
-        kept = Checkpoints(checkpoint, checkpoint_every, overwrite)
         design = self.design
+        schedule = TrainingSchedule(epochs, batch_size, learning_rate, precision)
+        kept = Checkpoints(checkpoint, checkpoint_every, overwrite)
+        fresh = isinstance(images, Dataset) and not isinstance(images, IterableDataset)
         with private_generators(pick_device(self.device), design.seed):
-            samples = setup.training_part(open_data(images, skip_bad, column=column))
-            session = self._own or setup.image_model(samples, design)
-            examples = setup.open_examples(session, samples, design, self.device, images)
-            shape = setup.objective_shape(examples, design)
-        objective = setup.build_objective(shape, design)
-        objective.to(examples.device, examples.dtype)
-        loop = Loop(session.module, objective, examples, schedule, design.seed)
-        with private_generators(loop.device, design.seed):
-            record = setup.describe(session, samples, loop, design, own=bool(self._own))
-        record |= {"schedule": asdict(schedule), "objective_shape": shape}
-        kept.begin(loop, record, samples.files)
+            samples = training_part(open_data(images, skip_bad, column=column))
+            session = self._own or image_model(samples, design)
+            examples = Examples(open_job(session, samples, design, self.device), design, fresh)
+        loop = Loop(examples, design, schedule)
+        record = describe(loop, own=bool(self._own))
+        kept.begin(loop, record)
         self._fitted = None
         with task("Training", loop.total - loop.step) as advance:
-            self.monitor = self._watch(session, samples, loop) if watch else None
+            self.monitor = _watch(loop) if watch else None
             with private_generators(loop.device, design.seed):
                 with self.monitor or nullcontext():
                     for _ in loop.steps():
@@ -216,7 +198,7 @@ class DeepInfoMax:
                         advance(1)
                 loop.finish()
         losses = kept.write(loop).parts["history"]["losses"]
-        self._fitted = _TrainedParts(session, objective, record, losses, samples.files)
+        self._fitted = _TrainedParts(session, loop.objective, record, losses, samples.files)
         return self
 
     @checks_options
@@ -385,8 +367,8 @@ class DeepInfoMax:
             )
         loaded = cls(**record["design"], encoder=encoder, device=device)
         with private_generators(CPU, 0):
-            session = loaded._own or setup.paper_model(record["image_shape"], loaded.design)
-        objective = setup.build_objective(record["objective_shape"], loaded.design)
+            session = loaded._own or paper_model(record["image_shape"], loaded.design)
+        objective = loaded.design.build_objective(record["objective_shape"])
         saved.restore("encoder", session.module.eval())
         saved.restore("objective", objective)
         losses = saved.parts["history"]["losses"]
@@ -405,14 +387,15 @@ class DeepInfoMax:
             raise InputError("This model is not trained. Call fit, or use DeepInfoMax.load.")
         return self._fitted
 
-    def _watch(self, session: ModelSession, samples: Samples, loop: Loop) -> Monitor:
-        return Monitor(
-            session.module,
-            data=samples,
-            every=max(1, math.ceil((loop.total - loop.step) / _MEASUREMENTS)),
-            start=loop.step,
-            seed=self.design.seed,
-            processor=session.processor,
-            sample_rate=self.design.sample_rate,
-            skip_bad=True,
-        )
+
+def _watch(loop: Loop) -> Monitor:
+    return Monitor(
+        loop.encoder,
+        data=loop.examples.job.samples,
+        every=max(1, math.ceil((loop.total - loop.step) / _MEASUREMENTS)),
+        start=loop.step,
+        seed=loop.seed,
+        processor=loop.examples.job.session.processor,
+        sample_rate=loop.design.sample_rate,
+        skip_bad=True,
+    )

@@ -1,7 +1,6 @@
 """The Deep InfoMax objective, as a module for any training loop."""
 
 import math
-from numbers import Real
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +9,7 @@ from torch.func import functional_call
 from torch.nn.functional import adaptive_avg_pool1d, softplus
 
 from repscope.core.devices import CPU
-from repscope.core.errors import InputError, check_choice, check_count
+from repscope.core.errors import InputError, check_choice, check_count, check_number
 from repscope.core.randomness import private_generators
 from repscope.losses import donsker_varadhan, infonce, jensen_shannon
 from repscope.train.deep_infomax.critics import CRITICS
@@ -111,8 +110,7 @@ class DeepInfoMaxLoss(nn.Module):
         Raises:
             InputError: If a shape is wrong, the batch has one sample, or the code is out of range.
         """
-        features = self._arranged(features, code)
-        code = _standardised(code)
+        features, code = self._arranged(features, code), _standardised(code)
         loss = code.new_zeros((), dtype=torch.promote_types(code.dtype, torch.float32))
         global_term = local_term = prior_term = discriminator = None
         if self.global_critic is not None:
@@ -136,14 +134,10 @@ class DeepInfoMaxLoss(nn.Module):
         Returns:
             A dict of ``params`` and ``lr`` for each of them.
         """
-        paces = [
-            (self.local_critic, 1),
-            (self.global_critic, 1),
-            (self.discriminator, _DISCRIMINATOR_PACE),
-        ]
+        parts = (self.local_critic, self.global_critic, self.discriminator)
         return [
             {"params": list(part.parameters()), "lr": pace * learning_rate}
-            for part, pace in paces
+            for part, pace in zip(parts, (1, 1, _DISCRIMINATOR_PACE), strict=True)
             if part is not None
         ]
 
@@ -155,10 +149,10 @@ class DeepInfoMaxLoss(nn.Module):
                 f"The features have shape {tuple(features.shape)}, and need positions, and a width "
                 f"of {self.feature_dim} on axis {axis}. Check feature_dim and channels_last."
             )
-        if code.shape != (len(features), self.code_dim):
+        if code.shape != (needed := (len(features), self.code_dim)):
             raise InputError(
-                f"The code has shape {tuple(code.shape)}, and needs "
-                f"{(len(features), self.code_dim)}: a row of code_dim for each sample."
+                f"The code has shape {tuple(code.shape)}, and needs {needed}: a row of code_dim "
+                "for each sample."
             )
         if len(code) < 2:
             raise InputError(
@@ -177,8 +171,7 @@ def check_objective(
     alpha: float, beta: float, gamma: float, objective: str, critic: str, units: int
 ) -> None:
     for name, weight in {"alpha": alpha, "beta": beta, "gamma": gamma}.items():
-        if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
-            raise InputError(f"{name} must be a finite number of at least 0, not {weight!r}.")
+        check_number(name, weight, or_zero=True)
     if not alpha and not beta:
         raise InputError(
             "alpha and beta are both 0, so nothing ties the code to the input. Set beta=1 for the "

@@ -2,17 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Real
+from typing import Any
 
 import torch
 
-from repscope.core.errors import InputError, check_choice, check_count
-from repscope.train.deep_infomax.objective import check_objective
+from repscope.core.errors import InputError, check_choice, check_count, check_number
+from repscope.train.deep_infomax.objective import DeepInfoMaxLoss, check_objective
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_LOSS_ARGUMENTS = ("alpha", "beta", "gamma", "objective", "critic", "seed")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Hyperparameters:
     """The arguments of ``DeepInfoMax`` that a saved model keeps."""
 
@@ -38,8 +39,12 @@ class Hyperparameters:
             if (value := getattr(self, name)) is not None:
                 check_count(name, value)
 
+    def build_objective(self, shape: dict[str, Any]) -> DeepInfoMaxLoss:
+        alike = {name: getattr(self, name) for name in _LOSS_ARGUMENTS}
+        return DeepInfoMaxLoss(**shape, **alike, units=self.critic_units, channels_last=True)
 
-@dataclass(frozen=True, kw_only=True)
+
+@dataclass(frozen=True)
 class TrainingSchedule:
     """The arguments of ``fit`` that a checkpoint keeps. Only ``epochs`` may change on resuming."""
 
@@ -56,8 +61,7 @@ class TrainingSchedule:
                 "least 2; 64 is usual."
             )
         check_count("batch_size", self.batch_size, least=2)
-        if not isinstance(self.learning_rate, Real) or not 0 < self.learning_rate < math.inf:
-            raise InputError(f"learning_rate must be a number above 0, not {self.learning_rate!r}.")
+        check_number("learning_rate", self.learning_rate)
         check_choice("precision", self.precision, ("auto", *PRECISIONS))
 
     def steps_per_epoch(self, count: int) -> int:
