@@ -28,3 +28,12 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.+)", target.read_text(), flags=re.M)
             slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
             assert anchor in slugs, f"{file}#{anchor}"
+
+
+def test_each_step_of_the_walk_through_is_where_it_says():
+    page = (ROOT / "docs/development.md").read_text()
+    steps = re.findall(r"\(\.\./(src/[\w/]+\.py)\)((?: `\w+`)+)", page)
+    assert len(steps) > 15
+    for file, names in steps:
+        defined = re.findall(r"^(?:def|class) (\w+)", (ROOT / file).read_text(), flags=re.M)
+        assert set(re.findall(r"\w+", names)) <= set(defined), file
