@@ -58,7 +58,14 @@ class ModelFile:
         try:
             with safetensors.safe_open(path, "pt") as file:
                 header, names = file.metadata() or {}, file.keys()
-                cls._check_format(path, header)
+                version = header.get("version", "")
+                if header.get("format") != cls.FORMAT or not version.isdigit():
+                    raise InputError(f"{path} is not {cls.HOLDS} from repscope. Give another file.")
+                if int(version) > cls.VERSION:
+                    raise InputError(
+                        f"{path} has format version {version}, which is newer than this repscope "
+                        f"reads (version {cls.VERSION}). Upgrade repscope."
+                    )
                 tensors = {name: file.get_tensor(name) for name in names}
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(
@@ -77,25 +84,13 @@ class ModelFile:
         """Load a module's weights, all of them or none."""
         saved, own = self.parts.get(part, {}), module.state_dict()
         for name in sorted(saved.keys() | own.keys()):
-            shapes = [
-                tuple(side[name].shape) if name in side else "absent" for side in (saved, own)
-            ]
-            if shapes[0] != shapes[1]:
+            theirs, ours = (tuple(s[name].shape) if name in s else "absent" for s in (saved, own))
+            if theirs != ours:
                 raise InputError(
-                    f"The saved {part} does not fit this one: {name!r} is {shapes[0]} in the file "
-                    f"and {shapes[1]} here. Build it as it was built for training."
+                    f"The saved {part} does not fit this one: {name!r} is {theirs} in the file "
+                    f"and {ours} here. Build it as it was built for training."
                 )
         module.load_state_dict(saved)
-
-    @classmethod
-    def _check_format(cls, path: Path, header: dict[str, str]) -> None:
-        if header.get("format") != cls.FORMAT or not header.get("version", "").isdigit():
-            raise InputError(f"{path} is not {cls.HOLDS} from repscope. Give another file.")
-        if int(header["version"]) > cls.VERSION:
-            raise InputError(
-                f"{path} has format version {header['version']}, which is newer than this repscope "
-                f"reads (version {cls.VERSION}). Upgrade repscope."
-            )
 
 
 def _checksum(record: str, tensors: Tensors) -> str:

@@ -15,8 +15,8 @@ def labelled(runs, steps):
 
 def folds_of(x, x_next, groups=None):
     pairs = as_pairs(x, x_next, groups)
-    folds = assign_pair_folds(pairs.trajectory, None, np.random.default_rng(0))
-    return pairs.x.numpy(), folds.fold.numpy()
+    fold, _ = assign_pair_folds(pairs.trajectory, None, np.random.default_rng(0))
+    return pairs.x.numpy(), fold
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -34,7 +34,7 @@ def test_a_trajectory_stays_in_one_fold_in_any_order_of_rows(runs, steps, layout
 
 @pytest.mark.parametrize("seed", range(5))
 def test_sorted_rows_reach_every_fold_in_each_tenth_of_their_range(seed):
-    fold = assign_pair_folds(np.arange(1000), None, np.random.default_rng(seed)).fold.numpy()
+    fold, _ = assign_pair_folds(np.arange(1000), None, np.random.default_rng(seed))
     assert all(set(tenth) == set(range(5)) for tenth in np.split(fold, 10))
 
 

@@ -1,6 +1,6 @@
 """``rs.causal_emergence``, on arrays or on a table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from repscope.analyses.effective_information.effective_information import as_positive
 from repscope.core.devices import pick_device
-from repscope.core.errors import InputError, check_count, checks_options
+from repscope.core.errors import InputError, check_count, checks_options, listing
 from repscope.core.types import ArrayLike, Device, TableLike
 from repscope.data.timeseries.pairs import Pairs, as_pairs
 from repscope.data.timeseries.table import read_series
@@ -18,10 +18,10 @@ from repscope.engine.precision import exact_products
 from repscope.train.emergence import selection
 from repscope.train.emergence.result import Emergence
 from repscope.train.emergence.scores import DimensionScores, score_dimensions
-from repscope.train.squeezer.directions import MicroPredictions
 from repscope.train.squeezer.fitted import EXACT, FittedSqueezer
 from repscope.train.squeezer.fitting import STEPS, SqueezerSettings, finish, fit_macro, fit_micro
 from repscope.train.squeezer.model import NeuralInformationSqueezer
+from repscope.train.squeezer.starts import MicroPredictions
 from repscope.train.squeezer.training_data import TrainingData, prepare
 
 _USUAL_DIMS = (1, 2, 3, 4)
@@ -87,26 +87,21 @@ def causal_emergence(
         data = prepare(pairs, seed, pick_device(device), tested=True)
         models, unfinished = _train(data, asked, repeats, settings)
         scales = list(score_dimensions(data, models, seed, effort))
-    micro = scales[-1]
-    trained_on = int(data.folds.training(0, tested=True).sum())
-    block = np.concatenate([data.folds.block[data.folds.test(r)] for r in range(repeats)])
-    verdicts = selection.judge(scales, block, trained_on)
-    judged = list(zip(scales, verdicts, strict=True))
-    best_dim = selection.choose([s for s, v in judged[:-1] if not v.objection], micro)
-
-    rows = {scale.dim: _row(scale, verdict, micro) for scale, verdict in judged}
+    micro, verdicts = scales[-1], selection.judge(scales, data)
+    rows = {scale.dim: _row(scale, micro, *verdicts[scale.dim]) for scale in scales}
+    best_dim = selection.choose([s for s in scales[:-1] if rows[s.dim]["admitted"]], micro)
     beyond = {"admitted": False, "note": f"The states vary in only {micro.dim} dimensions."}
     rows |= {dim: beyond for dim in asked or () if dim > micro.dim}
-    middles = {s.dim: s.models[np.argsort(s.runs.dei.to_numpy())[repeats // 2]] for s in scales}
+    middles = {}
+    for scale in scales:
+        middle = scale.models[np.argsort(scale.runs.dei.to_numpy())[repeats // 2]]
+        middles[scale.dim] = NeuralInformationSqueezer.holding(middle, settings, pairs.columns)
     return Emergence(
         table=pd.DataFrame.from_dict(rows, orient="index").rename_axis("dim"),
         best_dim=best_dim,
         micro_dim=micro.dim,
         runs=pd.concat([scale.runs for scale in scales], ignore_index=True),
-        models={
-            dim: NeuralInformationSqueezer.holding(model, settings, pairs.columns)
-            for dim, model in middles.items()
-        },
+        models=middles,
         meta={
             "emergent": best_dim is not None,
             "best_dim": best_dim,
@@ -114,7 +109,7 @@ def causal_emergence(
             "n": len(pairs),
             "row_unit": "pair of states",
             "variables": pairs.columns or pairs.x.shape[1],
-            "held_out": data.folds.held_out,
+            "held_out": data.held_out,
             "repeats": repeats,
             "unit": "nats",
             **asdict(settings),
@@ -205,28 +200,24 @@ def _train(
     data: TrainingData, asked: list[int] | None, repeats: int, settings: SqueezerSettings
 ) -> tuple[list[list[FittedSqueezer]], list[int]]:
     """Each dimension's models, the micro scale's last; and the dimensions that ran out of steps."""
-    families = [fit_micro(data, repeats, settings)]
-    predictions = MicroPredictions(families[0].nets, data)
+    micro = fit_micro(data, repeats, settings)
+    predictions = MicroPredictions(micro.best, micro.split)
     guess = selection.likely_dim(predictions.variances.mean(0).clamp_min(0).cpu().numpy())
     wanted = asked or sorted({*_USUAL_DIMS, guess if guess <= _LARGEST_GUESS else 1})
-    if dims := [dim for dim in wanted if dim < data.coordinates.rank]:
-        families.insert(0, fit_macro(data, predictions, dims, settings))
-    models: dict[int, list[FittedSqueezer]] = {}
-    unfinished = set()
-    for family in families:
-        trained = finish(family, data, settings)
-        unfinished |= set(trained.nets.dims[trained.unfinished].tolist())
-        for member, repeat in enumerate(trained.repeats.tolist()):
-            model = FittedSqueezer.standardised(trained.nets[[member]], data, repeat)
-            models.setdefault(model.dim, []).append(model)
-    return list(models.values()), sorted(unfinished)
+    dims = [dim for dim in wanted if dim < data.coordinates.rank]
+    models, unfinished = [], set()
+    for descent in [fit_macro(data, predictions, dims, settings), micro] if dims else [micro]:
+        trained, unsettled = finish(descent, settings)
+        models += [trained[first : first + repeats] for first in range(0, len(trained), repeats)]
+        unfinished.update(unsettled)
+    return models, sorted(unfinished)
 
 
 def _row(
-    scale: DimensionScores, verdict: selection.Verdict, micro: DimensionScores
+    scale: DimensionScores, micro: DimensionScores, kept: float, objection: str
 ) -> dict[str, Any]:
     runs, is_micro = scale.runs, scale is micro
-    objection = verdict.objection if not is_micro or np.isnan(verdict.kept) else ""
+    objection = objection if not is_micro or np.isnan(kept) else ""
     return {
         "dei": runs.dei.mean(),
         "dei_low": runs.ei_low.min() / scale.dim,
@@ -235,46 +226,40 @@ def _row(
         "gain": runs.dei.mean() - micro.runs.dei.mean(),
         "prediction_error": np.sqrt(np.square(runs.prediction_error).mean()),
         "sigma": runs.sigma.mean(),
-        "kept": verdict.kept,
+        "kept": kept,
         "admitted": not objection,
         "note": f"The micro scale. {objection}".strip() if is_micro else objection,
     }
 
 
-def _spelt(dims: list[int]) -> str:
-    return ", ".join(map(str, dims))
-
-
 def _notes(
     pairs: Pairs, data: TrainingData, scales: list[DimensionScores], unfinished: list[int]
-) -> list[str]:
-    notes = []
+) -> Iterator[str]:
     if (rank := data.coordinates.rank) < (columns := pairs.x.shape[1]):
-        notes.append(
+        yield (
             f"The {columns} variables vary in only {rank} dimensions, so that is the micro scale: "
             "dropping a constant or a copy is not emergence."
         )
-    if data.folds.held_out == "stretches of time":
-        notes.append(
+    if data.held_out == "stretches of time":
+        yield (
             "There are too few trajectories of like length to hold out whole ones, so stretches of "
             "time were held out, with a gap at each cut."
         )
     if exact := [s.dim for s in scales if any(model.is_exact for model in s.models)]:
-        notes.append(f"At dimension {_spelt(exact)}: {EXACT}")
+        yield f"At dimension {listing(exact, len(exact))}: {EXACT}"
     if (state := discrete_states(pairs.x.numpy())) is not None:
-        notes.append(
+        yield (
             f"The system has only {state.max() + 1} distinct states. EI here treats the macro "
             "state as continuous, so it can exceed what so few states can carry. For the amount, "
             "use rs.markov_ei."
         )
     if wide := [s.dim for s in scales if (s.runs.ei_high - s.runs.ei_low).max() > 0.2 * s.dim]:
-        notes.append(
-            f"At dimension {_spelt(wide)}, the bounds on EI are wide, so quote dei_low and "
-            "dei_high. More effort narrows them."
+        yield (
+            f"At dimension {listing(wide, len(wide))}, the bounds on EI are wide, so quote "
+            "dei_low and dei_high. More effort narrows them."
         )
     if unfinished:
-        notes.append(
-            f"At dimension {_spelt(unfinished)}, training had not settled when its "
-            "steps ran out. More steps may predict better there."
+        yield (
+            f"At dimension {listing(unfinished, len(unfinished))}, training had not settled when "
+            "its steps ran out. More steps may predict better there."
         )
-    return notes

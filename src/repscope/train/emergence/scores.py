@@ -12,6 +12,8 @@ from repscope.core.progress import track
 from repscope.train.squeezer.fitted import FittedSqueezer
 from repscope.train.squeezer.training_data import TrainingData
 
+_COLUMNS = ["dim", "repeat", "dei", "ei", "ei_low", "ei_high", "sigma", "prediction_error"]
+
 
 @dataclass(frozen=True)
 class DimensionScores:
@@ -39,8 +41,8 @@ def score_dimensions(
     direction that is predicted perfectly explains 1, however small it is in the data.
     """
     repeats, device = range(len(models[0])), data.x.device
-    tests = [data.folds.test(repeat) for repeat in repeats]
-    means = [data.x_next[data.folds.training(repeat, tested=True)].mean(0) for repeat in repeats]
+    tests = [data.test(repeat) for repeat in repeats]
+    means = [data.x_next[data.training(repeat)].mean(0) for repeat in repeats]
     guessing = torch.cat([data.x_next[t] - m for t, m in zip(tests, means, strict=True)]).double()
     variances, directions = torch.linalg.eigh(_moments(guessing))
     # Where the next state hardly varies, rounding must not count as a failure to predict it.
@@ -53,22 +55,12 @@ def score_dimensions(
             found = model.effective_information(seed=seed + repeat, effort=effort, device=device)
             # Dynamics that predict nothing leave an EI of about 1e-17, from rounding.
             value, low, high = (round(nats, 6) for nats in (found.value, found.low, found.high))
-            runs.append(
-                {
-                    "dim": model.dim,
-                    "repeat": repeat,
-                    "dei": value / model.dim,
-                    "ei": value,
-                    "ei_low": low,
-                    "ei_high": high,
-                    "sigma": _root_mean_square(model.sigma),
-                    "prediction_error": _root_mean_square(errors[-1] @ model.micro.back),
-                }
-            )
+            sigma, error = map(_root_mean_square, (model.sigma, errors[-1] @ model.micro.back))
+            runs.append((model.dim, repeat, value / model.dim, value, low, high, sigma, error))
         scaled = torch.cat(errors) @ whitening
         explained = (baseline - scaled.square().sum(1)).cpu().numpy()
-        moments = _moments(scaled).cpu().numpy()
-        yield DimensionScores(own[0].dim, own, pd.DataFrame(runs), explained, moments)
+        table, moments = pd.DataFrame(runs, columns=_COLUMNS), _moments(scaled).cpu().numpy()
+        yield DimensionScores(own[0].dim, own, table, explained, moments)
 
 
 def _moments(rows: Tensor) -> Tensor:

@@ -4,14 +4,13 @@ dEI is a mean, so it always rises when the worst coordinates are dropped. That i
 what they carried was noise. So a dimension must first show that it loses no prediction.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 from scipy.linalg import eigvalsh
 
 from repscope.stats.intervals import margin_of_mean, t_quantile
 from repscope.train.emergence.scores import DimensionScores
+from repscope.train.squeezer.training_data import TrainingData
 
 # A macro state may lose this share of what one of its own coordinates predicts...
 _OF_A_COORDINATE = 0.2
@@ -28,39 +27,28 @@ LOSES = "Loses part of what can be predicted."
 UNSURE = "Too few held-out pairs to show that it loses nothing."
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """How well one dimension predicts.
-
-    Attributes:
-        kept: The share that a dimension predicts of what the best model does.
-        objection: Why it is not admitted, or nothing.
-    """
-
-    kept: float
-    objection: str
-
-
 def tolerance(explained: float, dim: int) -> float:
     return max(_OF_A_COORDINATE * min(1, explained / dim), _OF_THE_WHOLE * explained)
 
 
-def judge(scales: list[DimensionScores], block: np.ndarray, trained_on: int) -> list[Verdict]:
-    """``block`` marks runs of pairs whose errors may depend on each other."""
+def judge(scales: list[DimensionScores], data: TrainingData) -> dict[int, tuple[float, str]]:
+    """By dimension: its share of what the best model predicts, and any objection to it."""
+    tested = [data.block[data.test(repeat)] for repeat in scales[0].runs["repeat"]]
+    block = np.unique(np.concatenate(tested), return_inverse=True)[1]
     best = max(scales, key=lambda scale: scale.explained.mean())
-    block = np.unique(block, return_inverse=True)[1]
-    most = float(best.explained.mean())
-    if most < _UNSEEN / trained_on or not _is_positive(best.explained, block):
-        return [Verdict(np.nan, NO_SKILL)] * len(scales)
-    verdicts = []
+    most, unseen = float(best.explained.mean()), _UNSEEN / int(data.training(0).sum())
+    if most < unseen or not _is_positive(best.explained, block):
+        return {scale.dim: (np.nan, NO_SKILL) for scale in scales}
+    verdicts, floor = {}, _FLOOR * np.eye(len(best.errors))
     for scale in scales:
         lost, doubt = _mean_and_error(best.explained - scale.explained, block)
         allowed = tolerance(most - lost, scale.dim)
-        if lost > allowed or _worst_ratio(scale, best) > _WORST_RATIO:
+        worst_ratio = eigvalsh(scale.errors + floor, best.errors + floor)[-1]
+        if lost > allowed or worst_ratio > _WORST_RATIO:
             objection = LOSES
         else:
-            objection = UNSURE if lost + 2 * doubt + _UNSEEN / trained_on > allowed else ""
-        verdicts.append(Verdict(1 - lost / most, objection))
+            objection = UNSURE if lost + 2 * doubt + unseen > allowed else ""
+        verdicts[scale.dim] = 1 - lost / most, objection
     return verdicts
 
 
@@ -84,11 +72,6 @@ def likely_dim(variances: np.ndarray) -> int:
     """How many directions hold nearly all that the micro model predicts along them."""
     held = np.cumsum(variances)
     return next(q for q, own in enumerate(held, 1) if held[-1] - own <= tolerance(own, q) / 2)
-
-
-def _worst_ratio(scale: DimensionScores, best: DimensionScores) -> float:
-    floor = _FLOOR * np.eye(len(best.errors))
-    return float(eigvalsh(scale.errors + floor, best.errors + floor)[-1])
 
 
 def _error(values: pd.Series) -> float:

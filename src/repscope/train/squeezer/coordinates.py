@@ -23,9 +23,6 @@ class Coordinates:
     def rank(self) -> int:
         return self.into.shape[1]
 
-    def to(self, device: torch.device) -> "Coordinates":
-        return Coordinates(*(tensor.to(device) for tensor in vars(self).values()))
-
     def transform(self, rows: torch.Tensor) -> torch.Tensor:
         return (rows.to(self.mean) - self.mean) @ self.into
 

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from repscope.core import progress
 from repscope.train.squeezer.network import Squeezers
-from repscope.train.squeezer.training_data import MemberRows, TrainingData
+from repscope.train.squeezer.training_data import MemberRows
 
 ROUND = 50
 _BATCH = 128
@@ -29,46 +30,47 @@ class Descent:
     drown what is still to be gained in the predictable ones, which is what sets σ.
 
     Attributes:
-        score: Each member's best value of the objective on its validation rows.
+        best, score: Each member at its best, and the objective then on its validation rows.
     """
 
-    def __init__(
-        self, nets: Squeezers, data: TrainingData, split: MemberRows, backward: float = 0
-    ) -> None:
-        self._nets, self._data, self._split = nets, data, split
+    def __init__(self, nets: Squeezers, split: MemberRows, backward: float = 0) -> None:
+        self.best, self.split, self.steps = nets, split, 0
         self._terms = {"dynamics": 1.0} | ({"inverse": backward} if backward else {})
-        self.steps = 0
         weights = nets.weights
         # The weights, their running average, and Adam's two moments.
         self._state = torch.stack([weights, weights, *[torch.zeros_like(weights)] * 2])
-        self._best = weights.clone()
         self._rate = torch.full((len(nets), 1), _RATE).to(weights)
         self._stale = torch.zeros(len(nets), dtype=torch.long)
         # The best of many scores wins a little by chance, which must not displace an exact start.
         self._chance = 0.001 + 2 / split.validation.shape[1]
-        self.score = self._validate(nets, split) - 2 * self._chance
-
-    @property
-    def best(self) -> Squeezers:
-        return self._nets.using(self._best)
+        self.score = self._validate(nets, torch.arange(len(nets))) - 2 * self._chance
 
     @property
     def running(self) -> Tensor:
         return self._stale < _PATIENCE
 
-    def stop(self, members: Tensor) -> None:
-        self._stale[members] = _PATIENCE
+    def keep(self, members: Tensor) -> None:
+        """Drop all other members."""
+        self.split = MemberRows(self.split.data, self.split.repeats[members])
+        self.best, self.score = self.best[members], self.score[members]
+        self._rate, self._stale = self._rate[members], self._stale[members]
+        self._state = self._state[:, members]
 
-    def run_round(self) -> None:
-        live = self.running.nonzero()[:, 0]
-        nets, split, state = self._nets[live], self._split[live], self._state[:, live]
-        rows = split.draw(ROUND * _BATCH, self._data.generator)
-        self._descend(nets, state, self._rate[live], rows)
+    def run(self, steps: int, description: str) -> None:
+        """Train in place until ``steps`` have been taken in all, or every member has stopped."""
+        with progress.task(description, steps - self.steps) as advance:
+            while self.steps < steps and len(live := self.running.nonzero()[:, 0]):
+                self._run_round(live)
+                advance(ROUND)
+
+    def _run_round(self, live: Tensor) -> None:
+        nets, state = self.best[live], self._state[:, live]
+        self._descend(nets, state, self._rate[live], self.split.draw(ROUND * _BATCH, live))
         self._state[:, live] = state
 
-        score = self._validate(nets.using(state[1]), split)
+        score = self._validate(nets.using(state[1]), live)
         better = score < self.score[live] - self._chance
-        self.score[live[better]], self._best[live[better]] = score[better], state[1, better]
+        self.score[live[better]], self.best.weights[live[better]] = score[better], state[1, better]
         self._stale[live] = torch.where(better, 0, self._stale[live] + 1)
         self._rate[live[self._stale[live] > 1]] /= 2
 
@@ -96,15 +98,16 @@ class Descent:
             average.lerp_(weights, 1 - _AVERAGING)
 
     def _errors(self, nets: Squeezers, rows: Tensor) -> dict[str, Tensor]:
-        x, x_next = self._data.states(rows)
+        x, x_next = self.split.data.states(rows)
         sides = {"dynamics": (x, x_next), "inverse": (x_next, x)}
         return {net: nets.predict(sides[net][0], net) - sides[net][1] for net in self._terms}
 
-    def _validate(self, nets: Squeezers, split: MemberRows) -> Tensor:
-        weights = (split.importance / split.importance.mean(1, keepdim=True)).sqrt().unsqueeze(1)
+    def _validate(self, nets: Squeezers, members: Tensor) -> Tensor:
+        importance = self.split.importance[members, None]
+        weights = (importance / importance.mean(2, keepdim=True)).sqrt()
         scores = [
             self._terms[net] * _covariance(error * weights.to(error)).slogdet()[1] / 2
-            for net, error in self._errors(nets, split.validation).items()
+            for net, error in self._errors(nets, self.split.validation[members]).items()
         ]
         return torch.stack(scores).sum(0).cpu()
 

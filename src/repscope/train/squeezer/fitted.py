@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -51,9 +51,8 @@ class FittedSqueezer:
         So it is whitened, and then rotated until its errors are uncorrelated, which lets one σ for
         each coordinate describe them. The best predicted coordinate comes first.
         """
-        q, folds = int(net.dims), data.folds
-        training = folds.training(repeat, data.tested)
-        held_out = folds.test(repeat) if data.tested else folds.validation(repeat)
+        q, training = int(net.dims), data.training(repeat)
+        held_out = data.test(repeat) if data.tested else data.validation(repeat)
         z, z_next = (_rowwise(net.encode, side)[:, :q] for side in (data.x, data.x_next))
         errors = (_rowwise(lambda x: net.step(net.encode(x)), data.x)[:, :q] - z_next).double()
         z = z[training].double()
@@ -67,9 +66,9 @@ class FittedSqueezer:
         variances, directions = torch.linalg.eigh(dropped.T @ dropped / len(dropped))
         padding = (directions * variances.clamp_min(0).sqrt()).T.float()
         # Laid out as a loaded one is, since a product's rounding depends on its operands' strides.
-        layout, parts = cls(data.coordinates, net, macro, padding, sigma.cpu()).contents()
+        parts = cls(data.coordinates, net, macro, padding, sigma.cpu()).tensors()
         packed = {n: {k: t.contiguous() for k, t in part.items()} for n, part in parts.items()}
-        return cls.restore(layout, packed, z.device)
+        return cls.restore(net.layout, packed, z.device)
 
     @property
     def dim(self) -> int:
@@ -99,10 +98,8 @@ class FittedSqueezer:
         return (_rowwise(self.net.predict, x) - x_next).double()
 
     def effective_information(self, **options: Any) -> EffectiveInformation:
-        sigma = self.sigma.clamp_min(LEAST_SIGMA)
-        found = effective_information(
-            self._dynamics(), dim=self.dim, sigma=sigma, L=HALF_WIDTH, **options
-        )
+        step, sigma = self._dynamics(), self.sigma.clamp_min(LEAST_SIGMA)
+        found = effective_information(step, dim=self.dim, sigma=sigma, L=HALF_WIDTH, **options)
         return replace(found, notes=(*found.notes, EXACT)) if self.is_exact else found
 
     def _dynamics(self) -> Callable[[Tensor], Tensor]:
@@ -131,21 +128,17 @@ class FittedSqueezer:
 
         return step
 
-    def contents(self) -> tuple[dict[str, Any], dict[str, Tensors]]:
-        """A record and tensors, from which ``restore`` builds it again."""
+    def tensors(self) -> dict[str, Tensors]:
+        """From these and the network's layout, ``restore`` builds it again."""
         parts = {"micro": vars(self.micro), "macro": vars(self.macro), "net": self.net.tensors}
-        parts["rest"] = {"padding": self.padding, "sigma": self.sigma}
-        return asdict(self.net.layout), parts
+        return parts | {"rest": {"padding": self.padding, "sigma": self.sigma}}
 
     @classmethod
-    def restore(
-        cls, layout: dict[str, Any], parts: dict[str, Tensors], device: torch.device
-    ) -> Self:
-        micro, macro = (Coordinates(**parts[name]).to(device) for name in ("micro", "macro"))
-        net = Squeezers(
-            WeightShapes(**layout), **{n: t.to(device) for n, t in parts["net"].items()}
-        )
-        return cls(micro, net, macro, parts["rest"]["padding"].to(device), parts["rest"]["sigma"])
+    def restore(cls, layout: WeightShapes, parts: dict[str, Tensors], device: torch.device) -> Self:
+        moved = {n: {k: t.to(device) for k, t in part.items()} for n, part in parts.items()}
+        micro, macro = Coordinates(**moved["micro"]), Coordinates(**moved["macro"])
+        net = Squeezers(layout, **moved["net"])
+        return cls(micro, net, macro, moved["rest"]["padding"], parts["rest"]["sigma"])
 
     def _padded(self, z: Tensor) -> Tensor:
         spare = self.net.layout.macro - self.dim

@@ -1,75 +1,48 @@
 """Five parts of the pairs, such that none gives away another."""
 
-from dataclasses import dataclass
-
 import numpy as np
-import torch
 
 from repscope.stats.folds import assign_folds
 
 FOLDS = 5
-_BLOCKS = 50
+BLOCKS = 50
 _GAP = 0.05
 _SMALLEST_FOLD = 0.08
 # Training draws a few hundred thousand pairs, so more than this would hardly be seen twice.
 _MOST_PAIRS = 100_000
 
 
-@dataclass(frozen=True)
-class PairFolds:
-    """Where each pair belongs.
-
-    Attributes:
-        fold: For each pair, from 0 to 4, or −1 if it is not used.
-        block: Runs of neighbouring pairs, whose errors may depend on each other.
-        held_out: What a fold consists of, in words.
-    """
-
-    fold: torch.Tensor
-    block: torch.Tensor
-    held_out: str
-
-    def test(self, repeat: int) -> torch.Tensor:
-        return self.fold == repeat % FOLDS
-
-    def validation(self, repeat: int) -> torch.Tensor:
-        return self.test(repeat + 2)
-
-    def training(self, repeat: int, tested: bool) -> torch.Tensor:
-        rest = (self.fold >= 0) & ~self.validation(repeat)
-        return rest & ~self.test(repeat) if tested else rest
-
-
 def assign_pair_folds(
     trajectory: np.ndarray, state: np.ndarray | None, rng: np.random.Generator
-) -> PairFolds:
+) -> tuple[np.ndarray, str]:
     """The pairs are in the order of their ``trajectory``, and then in that of time.
 
     Args:
         state: For a discrete system, the state that each pair starts from.
+
+    Returns:
+        Each pair's fold, from 0 to 4, or −1 if it is not used; and what a fold consists of.
     """
     count = len(trajectory)
-    rows = np.arange(count)
     start = np.searchsorted(trajectory, trajectory)
     # Short trajectories and lone pairs travel with their neighbours, which they may continue.
-    fold = _interleaved(start * _BLOCKS // count, rng)
+    fold = _interleaved(start * BLOCKS // count, rng)
     held_out = "whole trajectories" if trajectory[-1] < 0.9 * count else "blocks of rows"
     if np.bincount(fold, minlength=FOLDS).min() < _SMALLEST_FOLD * count:
         fold, held_out = _contiguous(trajectory), "stretches of time"
     if state is not None and _hides_a_state(fold, state):
         # Nothing can be learnt of a state from the others, and its visits share no noise to leak.
-        fold, held_out = _interleaved(rows * _BLOCKS // count, rng), "blocks of rows"
+        fold, held_out = _interleaved(np.arange(count) * BLOCKS // count, rng), "blocks of rows"
     if count > _MOST_PAIRS:
         fold[rng.permutation(count)[_MOST_PAIRS:]] = -1
-    block = rows * min(2 * _BLOCKS, count) // count
-    return PairFolds(torch.from_numpy(fold), torch.from_numpy(block), held_out)
+    return fold, held_out
 
 
 def _hides_a_state(fold: np.ndarray, state: np.ndarray) -> bool:
     """Whether holding out two folds could take all visits to a common state from training."""
     visits = np.zeros((state.max() + 1, FOLDS + 1))
     np.add.at(visits, (state, fold), 1)
-    common = visits[visits.sum(1) > len(state) / _BLOCKS, :FOLDS]
+    common = visits[visits.sum(1) > len(state) / BLOCKS, :FOLDS]
     return bool((np.count_nonzero(common, axis=1) <= 2).any())
 
 

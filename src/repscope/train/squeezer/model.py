@@ -15,9 +15,10 @@ from repscope.core.types import ArrayLike, Device, FilePath
 from repscope.core.weight_files import ModelFile
 from repscope.data.timeseries.pairs import as_pairs, as_states, column_names
 from repscope.engine.precision import exact_products
-from repscope.train.squeezer.directions import MicroPredictions
 from repscope.train.squeezer.fitted import FittedSqueezer
 from repscope.train.squeezer.fitting import STEPS, SqueezerSettings, finish, fit_macro, fit_micro
+from repscope.train.squeezer.network import WeightShapes
+from repscope.train.squeezer.starts import MicroPredictions
 from repscope.train.squeezer.training_data import prepare
 
 
@@ -78,6 +79,7 @@ class NeuralInformationSqueezer:
         self._fitted: FittedSqueezer | None = None
         self._columns: list[str] | None = None
 
+    @exact_products()
     def fit(self, x: ArrayLike, x_next: ArrayLike, *, groups: ArrayLike | None = None) -> Self:
         """Train afresh. A fifth of the pairs is held out, to choose when to stop and to give σ.
 
@@ -93,21 +95,19 @@ class NeuralInformationSqueezer:
             InputError: If the pairs do not match or are too few, or the states have over 256
                 variables, or vary in fewer than ``macro_dim`` dimensions.
         """
-        with exact_products():
-            pairs = as_pairs(x, x_next, groups)
-            data = prepare(pairs, self.settings.seed, self.device, tested=False)
-            if self.macro_dim > (rank := data.coordinates.rank):
-                raise InputError(
-                    f"macro_dim is {self.macro_dim}, and the states vary in only {rank} "
-                    f"dimensions. Choose {rank} or fewer."
-                )
-            trained = fit_micro(data, 1, self.settings)
-            if self.macro_dim < rank:
-                trained = fit_macro(
-                    data, MicroPredictions(trained.nets, data), [self.macro_dim], self.settings
-                )
-            fitted = FittedSqueezer.standardised(finish(trained, data, self.settings).nets, data, 0)
-        self._fitted, self._columns = fitted, pairs.columns
+        pairs = as_pairs(x, x_next, groups)
+        data = prepare(pairs, self.settings.seed, self.device, tested=False)
+        if self.macro_dim > (rank := data.coordinates.rank):
+            raise InputError(
+                f"macro_dim is {self.macro_dim}, and the states vary in only {rank} dimensions. "
+                f"Choose {rank} or fewer."
+            )
+        descent = fit_micro(data, 1, self.settings)
+        if self.macro_dim < rank:
+            predictions = MicroPredictions(descent.best, descent.split)
+            descent = fit_macro(data, predictions, [self.macro_dim], self.settings)
+        models, _ = finish(descent, self.settings)
+        self._fitted, self._columns = models[0], pairs.columns
         return self
 
     @property
@@ -211,7 +211,7 @@ class NeuralInformationSqueezer:
         Returns:
             The file's path.
         """
-        layout, parts = self._trained.contents()
+        layout, parts = asdict(self._trained.net.layout), self._trained.tensors()
         record = {"settings": asdict(self.settings), "layout": layout, "columns": self._columns}
         return _SqueezerFile(record, parts).save(path, overwrite)
 
@@ -231,8 +231,8 @@ class NeuralInformationSqueezer:
             InputError: If the file is missing, damaged, of another kind or of a newer format.
         """
         saved = _SqueezerFile.read(Path(path).expanduser())
-        record = saved.record
-        fitted = FittedSqueezer.restore(record["layout"], saved.parts, pick_device(device))
+        record, layout = saved.record, WeightShapes(**saved.record["layout"])
+        fitted = FittedSqueezer.restore(layout, saved.parts, pick_device(device))
         return cls.holding(fitted, SqueezerSettings(**record["settings"]), record["columns"])
 
     @classmethod
@@ -245,9 +245,8 @@ class NeuralInformationSqueezer:
         return model
 
     def __repr__(self) -> str:
-        state = (
-            f"fitted to {len(self._fitted.micro.mean)} variables" if self._fitted else "not fitted"
-        )
+        fitted = self._fitted
+        state = f"fitted to {len(fitted.micro.mean)} variables" if fitted else "not fitted"
         return f"NeuralInformationSqueezer({self.macro_dim}, plus={self.settings.plus}; {state})"
 
     @property

@@ -60,9 +60,8 @@ class WeightShapes:
         for name, shape in self.shapes.items():
             part = torch.zeros(members, math.prod(shape), dtype=torch.float32)
             if name.endswith(("0", "1")):
-                part.normal_(
-                    std=math.sqrt(2 / shape[1]) if "weight" in name else 1, generator=generator
-                )
+                spread = math.sqrt(2 / shape[1]) if "weight" in name else 1
+                part.normal_(std=spread, generator=generator)
             parts.append(part)
         return torch.cat(parts, 1)
 
@@ -103,10 +102,7 @@ class Squeezers:
         """Views of ``weights``, by name."""
         shapes = self.layout.shapes
         flat = self.weights.split([math.prod(shape) for shape in shapes.values()], 1)
-        return {
-            name: part.unflatten(1, shape)
-            for (name, shape), part in zip(shapes.items(), flat, strict=True)
-        }
+        return {name: flat[i].unflatten(1, shapes[name]) for i, name in enumerate(shapes)}
 
     def encode(self, x: Tensor) -> Tensor:
         return self._two_couplings(x)[0] if self.layout.squeezes else self.entry @ x
@@ -115,20 +111,15 @@ class Squeezers:
         """What ``encode`` leaves out."""
         if not self.layout.squeezes:
             return torch.zeros_like(x)
-        z, u = self._two_couplings(x)
-        scale, shift = self._coupling("third", z, self._dropped)
-        return torch.addcmul(shift, u, scale.exp())
+        return self._couple("third", *self._two_couplings(x))
 
-    def decode(self, z: Tensor, u: Tensor | None = None) -> Tensor:
+    def decode(self, z: Tensor, u: Tensor | float = 0) -> Tensor:
         """Invert the encoder, with zeros for what it dropped unless that is given."""
         if not self.layout.squeezes:
             return self.exit @ z
-        scale, shift = self._coupling("third", z, self._dropped)
-        u = (-shift if u is None else u * self._dropped - shift) / scale.exp()
-        scale, shift = self._coupling("second", u, self._kept)
-        z = (z - shift) / scale.exp()
-        scale, shift = self._coupling("first", z, self._dropped)
-        u = (u - shift) / scale.exp()
+        u = self._couple("third", z, u * self._dropped, undo=True)
+        z = self._couple("second", u, z, undo=True)
+        u = self._couple("first", z, u, undo=True)
         return torch.baddbmm(self.exit @ u, self.exit[..., : self.layout.macro], z)
 
     def step(self, z: Tensor, net: str = "dynamics") -> Tensor:
@@ -148,18 +139,18 @@ class Squeezers:
         bent = self.nonlinear(net, x) + self.parts[f"{net}.bias2"]
         return torch.baddbmm(bent, self.parts[f"{net}.linear"], x)
 
-    def _coupling(self, net: str, given: Tensor, moved: Tensor) -> tuple[Tensor, Tensor]:
-        """A bounded logarithm of the scale, and a shift, for the rows that are ``moved``."""
-        scale, shift = self._mlp(net, given).chunk(2, 1)
-        return scale.tanh() * moved, shift * moved
+    def _couple(self, net: str, given: Tensor, moved: Tensor, undo: bool = False) -> Tensor:
+        """``moved``, under a bounded scale and a shift that depend on ``given``."""
+        rows = self._kept if net == "second" else self._dropped
+        log_scale, shift = self._mlp(net, given).chunk(2, 1)
+        scale, shift = (log_scale.tanh() * rows).exp(), shift * rows
+        return (moved - shift) / scale if undo else torch.addcmul(shift, moved, scale)
 
     def _two_couplings(self, x: Tensor) -> tuple[Tensor, Tensor]:
         mixed = self.entry @ x
-        z, u = mixed[:, : self.layout.macro] * self._kept, mixed * self._dropped
-        scale, shift = self._coupling("first", z, self._dropped)
-        u = torch.addcmul(shift, u, scale.exp())
-        scale, shift = self._coupling("second", u, self._kept)
-        return torch.addcmul(shift, z, scale.exp()), u
+        z = mixed[:, : self.layout.macro] * self._kept
+        u = self._couple("first", z, mixed * self._dropped)
+        return self._couple("second", u, z), u
 
     @cached_property
     def _dropped(self) -> Tensor:

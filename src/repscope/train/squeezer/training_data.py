@@ -1,7 +1,6 @@
 """The pairs as training sees them: whitened, on the device, and split for each member."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from repscope.core.errors import InputError, counted
 from repscope.data.timeseries.pairs import Pairs
 from repscope.data.timeseries.trajectories import discrete_states
 from repscope.train.squeezer.coordinates import Coordinates, whiten
-from repscope.train.squeezer.folds import PairFolds, assign_pair_folds
+from repscope.train.squeezer.folds import BLOCKS, FOLDS, assign_pair_folds
 
 FEWEST_PAIRS = 50
 MOST_COLUMNS = 256
@@ -25,59 +24,61 @@ class TrainingData:
 
     Attributes:
         x, x_next: Whitened, in float32, a row for each pair.
+        fold, held_out: Each pair's fold, and what a fold consists of, in words.
+        block: Runs of neighbouring pairs, whose errors may depend on each other.
         tested: Whether a fold is kept from training and from validation alike.
     """
 
     coordinates: Coordinates
-    folds: PairFolds
     x: Tensor
     x_next: Tensor
+    fold: Tensor
+    held_out: str
+    block: Tensor
     tested: bool
     generator: torch.Generator
+
+    def test(self, repeat: int) -> Tensor:
+        return self.fold == repeat % FOLDS
+
+    def validation(self, repeat: int) -> Tensor:
+        return self.test(repeat + 2)
+
+    def training(self, repeat: int) -> Tensor:
+        rest = ~self.validation(repeat)
+        return rest & ~self.test(repeat) if self.tested else rest
 
     def states(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Both sides of the (members, samples) ``rows``, as the network takes them."""
         rows = rows.to(self.x.device)
         return self.x[rows].mT, self.x_next[rows].mT
 
-    def rows_for(self, repeats: Tensor) -> "MemberRows":
-        """The rows of members that belong to these repeats of the experiment."""
-        training = torch.stack([self.folds.training(r, self.tested) for r in repeats.tolist()])
-        # Members of one repeat are checked on the same rows, so that their scores compare.
-        checked = {r: self.folds.validation(r).nonzero()[:, 0] for r in repeats.tolist()}
-        count = min(_MOST_CHECKED, *map(len, checked.values()))
-        spaced = [
-            checked[r][torch.arange(count) * len(checked[r]) // count] for r in repeats.tolist()
-        ]
-        return MemberRows(
-            training.double(), torch.stack(spaced), torch.ones(len(repeats), count).double()
-        )
 
-
-@dataclass(frozen=True)
 class MemberRows:
-    """Each member's rows.
+    """The rows of members that belong to these ``repeats`` of the experiment.
 
     Attributes:
-        training: A weight for every pair, which is 0 for those held out.
+        training: For each member, a weight for every pair, which is 0 for those held out.
         validation, importance: The pairs that choose when to stop, and their weights.
     """
 
-    training: Tensor
-    validation: Tensor
-    importance: Tensor
+    def __init__(self, data: TrainingData, repeats: Tensor, weights: Tensor | None = None) -> None:
+        self.data, self.repeats = data, repeats
+        # Members of one repeat are checked on the same rows, so that their scores compare.
+        checked = [data.validation(r).nonzero()[:, 0] for r in repeats.tolist()]
+        count = min(_MOST_CHECKED, *map(len, checked))
+        self.validation = torch.stack([c[torch.arange(count) * len(c) // count] for c in checked])
+        training = torch.stack([data.training(r) for r in repeats.tolist()]).double()
+        weights = torch.ones_like(training) if weights is None else weights
+        self.training, self.importance = training * weights, weights.gather(1, self.validation)
 
-    def __getitem__(self, members: Tensor) -> Self:
-        return type(self)(
-            self.training[members], self.validation[members], self.importance[members]
-        )
+    def draw(self, count: int, members: Tensor | slice = slice(None)) -> Tensor:
+        return torch.multinomial(self.training[members], count, True, generator=self.data.generator)
 
-    def weighted(self, weights: Tensor) -> Self:
-        training = (self.training > 0) * weights
-        return replace(self, training=training, importance=weights.gather(1, self.validation))
-
-    def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        return torch.multinomial(self.training, count, replacement=True, generator=generator)
+    def training_pairs(self, member: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Both sides of them, as a network of one member takes them, and their weights."""
+        rows = self.training[member].nonzero().T
+        return *self.data.states(rows), self.training[member, rows[0]]
 
 
 def prepare(pairs: Pairs, seed: int, device: torch.device, tested: bool) -> TrainingData:
@@ -90,12 +91,13 @@ def prepare(pairs: Pairs, seed: int, device: torch.device, tested: bool) -> Trai
     coordinates = whiten(pairs)
     _check_length(pairs, _PAIRS_PER_DIRECTION * coordinates.rank)
     rng = np.random.default_rng(seed)
-    folds = assign_pair_folds(pairs.trajectory, discrete_states(pairs.x.numpy()), rng)
-    used = folds.fold >= 0
-    folds = replace(folds, fold=folds.fold[used], block=folds.block[used])
+    fold, held_out = assign_pair_folds(pairs.trajectory, discrete_states(pairs.x.numpy()), rng)
+    used = torch.from_numpy(fold >= 0).nonzero()[:, 0]
+    block = used * min(2 * BLOCKS, len(pairs)) // len(pairs)
     x, x_next = (coordinates.transform(s[used]).float().to(device) for s in (pairs.x, pairs.x_next))
     generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-    return TrainingData(coordinates, folds, x, x_next, tested, generator)
+    folds = torch.from_numpy(fold)[used]
+    return TrainingData(coordinates, x, x_next, folds, held_out, block, tested, generator)
 
 
 def _check_length(pairs: Pairs, fewest: int) -> None:
