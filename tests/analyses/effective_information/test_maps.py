@@ -92,7 +92,7 @@ def test_sigma_may_be_one_number_one_for_each_output_or_a_covariance():
         ({"sigma": [0.1] * 3}, "sigma is for 3 outputs, and the map has 2"),
         ({"sigma": [[1, 1], [1, 1]]}, "not positive definite"),
         ({"sigma": [[1, 0.5], [0, 1]]}, "not symmetric"),
-        ({"sigma": 1e-17}, "sigma is too small for the map's arithmetic"),
+        ({"sigma": 1e-17}, "sigma is too small for the map's precision"),
         ({"L": 0}, "L must be a finite number above 0"),
         ({"L": math.inf}, "L must be a finite number above 0"),
         ({"dim": 0}, "dim must be"),

@@ -84,7 +84,7 @@ def test_each_samplers_bounds_hold_when_it_is_poor_and_close_when_it_is_not(samp
         poor, good = (Run(make(channel), 512, gap=math.inf) for make in SAMPLERS[sampler])
         for run in (poor, good):
             run.extend(512)
-            assert run.bounds.low <= case.exact <= run.bounds.high
+            assert run.low <= case.exact <= run.high
     assert good.gap < poor.gap / 2
 
 

@@ -1,47 +1,27 @@
 """From a sampler's densities to bounds that allow for Monte Carlo error."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from repscope.analyses.effective_information.channel import REPLICATES, Draws, Sampler, Stream
+from repscope.analyses.effective_information.channel import Draws, Sampler, Stream
 
 PILOT_ROWS = 128
+REPLICATES = 16
 STUDENT = 2.947  # Student's t at 99.5%, with REPLICATES - 1 degrees of freedom
 # A mixture of densities is a density, so the upper bound stays one. This share of a Gaussian
 # limits what one failed row can add to it.
 _GAUSSIAN_SHARE = 0.002
 
 
-@dataclass(frozen=True)
-class Bounds:
-    """Stochastic bounds on EI.
-
-    Attributes:
-        lower, upper: As they were sampled.
-        low, high: Widened by how far each may be off by chance.
-        variance: Of the information in single rows.
-    """
-
-    lower: float
-    upper: float
-    low: float
-    high: float
-    variance: float
-
-    @property
-    def margin(self) -> float:
-        return (self.lower - self.low + self.high - self.upper) / 2
-
-
 class Run:
-    """A sampler's replicates, which can be lengthened.
+    """A sampler's replicates, which can be lengthened, and the bounds that they or a pilot show.
 
     Attributes:
-        bounds: What the run has shown, or until then its pilot.
-        gap: Between the sampled bounds: measured, or until then foreseen.
+        lower, gap: The sampled lower bound, and how far above it the upper one is.
+        low, high, margin: The bounds widened for chance, and by how much on average.
+        variance: Of the information in single rows.
         rows, next_rows: How many it has scored, and how many more would start or double it.
     """
 
@@ -70,10 +50,10 @@ class Run:
     def _record(self, values: Tensor, errors: Tensor) -> None:
         # A sample's spread says nothing of rows rarer than one in its size, so allow for one.
         margins = errors + (values.amax(0) - values.amin(0)) / len(values) + unseen(len(values))
-        (lower, margin), *uppers = zip(values.mean(0).tolist(), margins.tolist(), strict=True)
+        (lower, below), *uppers = zip(values.mean(0).tolist(), margins.tolist(), strict=True)
         upper, above = min(uppers, key=sum)
-        self.bounds = Bounds(lower, upper, lower - margin, upper + above, float(values[:, 0].var()))
-        self.gap = upper - lower
+        self.lower, self.gap, self.variance = lower, upper - lower, float(values[:, 0].var())
+        self.low, self.high, self.margin = lower - below, upper + above, (below + above) / 2
 
 
 def unseen(rows: int) -> float:
@@ -86,10 +66,8 @@ def _terms(sampler: Sampler, draws: Draws) -> Tensor:
     """For each row, ln p(y|x) − ln p(y) from below, from above and by a Gaussian; two controls."""
     channel = sampler.channel
     below, above = sampler.log_density(draws)
-    gaussian = channel.gaussian_log_density(draws.y)
-    below = torch.logaddexp(
-        below + math.log1p(-_GAUSSIAN_SHARE), gaussian + math.log(_GAUSSIAN_SHARE)
-    )
+    gaussian = -(draws.y.square() / (1 + channel.variances) + channel.variances.log1p()).sum(1) / 2
+    below = (below + math.log1p(-_GAUSSIAN_SHARE)).logaddexp(gaussian + math.log(_GAUSSIAN_SHARE))
     squares = draws.noise.square()
     own = -squares.sum(1) / 2
     leading = min(channel.n, channel.m)

@@ -18,7 +18,6 @@ from repscope.analyses.effective_information.maps import Map
 from repscope.analyses.effective_information.noise import Noise
 from repscope.analyses.effective_information.proposals import Proposals, posterior_factor
 
-REPLICATES = 16
 _BITS = SobolEngine.MAXBIT
 
 
@@ -59,12 +58,14 @@ class Channel:
     Attributes:
         slope, residual: The best linear fit g(u) ≈ u @ slope, and the covariance that it leaves.
         variances: Of g along each axis, in falling order.
+        numbers_at_once: How many a sampler should hold. Few stay in a CPU's cache.
     """
 
     def __init__(self, found: Map, noise: Noise, seed: int) -> None:
         self.map, self.device = found, found.device
         n, m = self.n, self.m = found.dim, found.outputs
         self.generator = torch.Generator(self.device).manual_seed(seed)
+        self.numbers_at_once = 2**26 if self.device.type == "cuda" else 2**18
 
         u = self.uniform(max(1024, 8 * (n + m)), n)
         out = found(u)
@@ -120,9 +121,6 @@ class Channel:
         factor = posterior_factor(slopes)
         return torch.cholesky_solve(slopes @ whitening.T, factor, upper=True).T, factor
 
-    def gaussian_log_density(self, y: Tensor) -> Tensor:
-        return -(y.square() / (1 + self.variances) + self.variances.log1p()).sum(-1) / 2
-
     def rand(self, *shape: int) -> Tensor:
         return _rand(self.generator, *shape)
 
@@ -131,8 +129,8 @@ class Channel:
 
     def normal(self, *shape: int) -> Tensor:
         # Drawing in float32 is several times faster.
-        options = {"generator": self.generator, "dtype": torch.float32, "device": self.device}
-        return torch.randn(shape, **options).double()  # type: ignore[call-overload]
+        numbers = torch.empty(shape, dtype=torch.float32, device=self.device)
+        return numbers.normal_(generator=self.generator).double()
 
 
 class SobolPoints:

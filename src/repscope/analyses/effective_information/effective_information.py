@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from numbers import Real
 from os import PathLike
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from repscope.analyses.effective_information.channel import Channel
 from repscope.analyses.effective_information.jacobian import formula
 from repscope.analyses.effective_information.maps import Map, load_map, open_map
 from repscope.analyses.effective_information.noise import Noise, finer_than
-from repscope.analyses.effective_information.result import EffectiveInformation
+from repscope.analyses.effective_information.result import EffectiveInformation, Outcome
 from repscope.analyses.effective_information.sampler_choice import sample_bounds
 from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.estimate import nats_per
@@ -91,33 +91,26 @@ def effective_information(
         return by_sampling(found, settings, named)
 
 
-@dataclass(frozen=True)
 class SamplingSettings:
-    noise: Noise
-    L: float
-    effort: float
-    unit: str
-    seed: int
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "effort", as_positive("effort", self.effort))
-        nats_per(self.unit)
-        check_count("seed", self.seed, 0)
-        object.__setattr__(self, "seed", int(self.seed))
+    def __init__(self, noise: Noise, L: float, effort: float, unit: str, seed: int) -> None:
+        self.noise, self.L, self.effort = noise, L, as_positive("effort", effort)
+        self.unit, self.nats_per_unit = unit, nats_per(unit)
+        check_count("seed", seed, 0)
+        self.seed = int(seed)
 
     def check_fits(self, found: Map) -> None:
         check_width(found.outputs, "outputs")
         self.noise.check_fits(found.outputs)
 
     def describe(self) -> dict[str, Any]:
-        given = {name: value for name, value in vars(self).items() if name != "noise"}
+        given = {"L": self.L, "effort": self.effort, "unit": self.unit, "seed": self.seed}
         return {"sigma": self.noise.given.tolist(), **given}
 
 
 def as_positive(name: str, value: Any) -> float:
     number = value.item() if getattr(value, "ndim", None) == 0 else value
     if isinstance(number, bool) or not (isinstance(number, Real) and 0 < float(number) < math.inf):
-        meaning = " Inputs are drawn from [-L, L]." * (name == "L")
+        meaning = " Inputs are drawn from [-L, L]." if name == "L" else ""
         raise InputError(f"{name} must be a finite number above 0, not {value!r:.80}.{meaning}")
     return float(number)
 
@@ -136,7 +129,7 @@ def by_sampling(
     fine = finer_than(settings.noise, found)
     with task("Effective information", None):
         ends = sample_bounds(Channel(fine, settings.noise, settings.seed), settings.effort)
-    scale, width, notes = nats_per(settings.unit), ends.high - ends.low, {}
+    scale, width = settings.nats_per_unit, ends.high - ends.low
     if width > min(0.3, max(0.1, 0.05 * found.dim)):
         more = f"effort={4 * settings.effort:g}"
         way = (
@@ -145,71 +138,45 @@ def by_sampling(
             else f"More effort, such as {more}, narrows them slowly; a larger sigma or fewer "
             "dimensions help more."
         )
-        notes["wide"] = (
+        ends.notes["wide"] = (
             f"The bounds are wide: the truth may be anywhere from {ends.low / scale:.2f} to "
             f"{ends.high / scale:.2f} {settings.unit}, so quote that, not the midpoint. {way}"
         )
-    if not ends.samplers:
-        notes["constant"] = f"The map gave one output for all {ends.rows:,} inputs that were tried."
-    meta = {**named, **_describe(fine, settings), "n": ends.rows, "samplers": list(ends.samplers)}
-    return _estimate("sampling", ends.low, ends.high, notes, meta)
+    return _estimate("sampling", ends, fine, settings, named)
 
 
 def _by_jacobian(
     found: Map, settings: SamplingSettings, named: dict[str, str]
 ) -> EffectiveInformation:
-    result = formula(found, settings.noise, settings.effort, settings.seed)
-    sampled = by_sampling(found, settings, named)
-    low, high = result.value - result.margin, result.value + result.margin
-    scale, notes = nats_per(settings.unit), {}
-    if result.singular:
-        notes["singular"] = (
-            "The Jacobian is singular everywhere, so the value is 0 by the formula's convention, "
-            "not by measurement."
-        )
+    ends = formula(found, settings.noise, settings.effort, settings.seed)
+    sampled, scale = by_sampling(found, settings, named), settings.nats_per_unit
     truth = f"between {sampled.low:.2f} and {sampled.high:.2f} {settings.unit}"
-    if low > sampled.high * scale + _AGREEMENT or high < sampled.low * scale - _AGREEMENT:
-        notes["disagrees"] = (
+    if ends.low > sampled.high * scale + _AGREEMENT or ends.high < sampled.low * scale - _AGREEMENT:
+        ends.notes["disagrees"] = (
             f"Sampling disagrees: the true value is {truth}. The formula holds only for a "
             "one-to-one map with small noise, so use method='sampling'."
         )
     elif "wide" in sampled.flags:
-        notes["unconfirmed"] = (
+        ends.notes["unconfirmed"] = (
             f"Sampling cannot confirm the formula: it shows only that the true value is {truth}."
         )
-    meta = {**named, **_describe(found, settings), "n": result.rows}
-    return _estimate("jacobian", low, high, notes, meta, sampled)
-
-
-def _describe(found: Map, settings: SamplingSettings) -> dict[str, Any]:
-    return {
-        "dim": found.dim,
-        "outputs": found.outputs,
-        **settings.describe(),
-        "dtype": str(found.dtype).removeprefix("torch."),
-        "device": found.device.type,
-    }
+    return replace(_estimate("jacobian", ends, found, settings, named), sampled=sampled)
 
 
 def _estimate(
-    method: str,
-    low: float,
-    high: float,
-    notes: dict[str, str],
-    meta: dict[str, Any],
-    sampled: EffectiveInformation | None = None,
+    method: str, ends: Outcome, found: Map, settings: SamplingSettings, named: dict[str, str]
 ) -> EffectiveInformation:
-    """From nats. ``notes`` are by flag."""
-    low, high = (end / nats_per(meta["unit"]) for end in (low, high))
+    low, high = ends.low / settings.nats_per_unit, ends.high / settings.nats_per_unit
+    sizes = {"dim": found.dim, "outputs": found.outputs}
+    ran_in = {"dtype": str(found.dtype).removeprefix("torch."), "device": found.device.type}
     return EffectiveInformation(
         value=(low + high) / 2,
         low=low,
         high=high,
-        per_dimension=(low + high) / 2 / meta["dim"],
-        unit=meta["unit"],
+        per_dimension=(low + high) / 2 / found.dim,
+        unit=settings.unit,
         method=method,
-        sampled=sampled,
-        flags=tuple(notes),
-        notes=tuple(notes.values()),
-        meta=meta,
+        flags=tuple(ends.notes),
+        notes=tuple(ends.notes.values()),
+        meta={**named, **sizes, **settings.describe(), **ran_in, **ends.meta},
     )

@@ -15,7 +15,6 @@ from repscope.analyses.effective_information.channel import Channel, Draws, Samp
 from repscope.analyses.effective_information.nested import Grid
 from repscope.analyses.effective_information.proposals import PRIOR, Proposals, posterior_factor
 
-_NUMBERS_AT_ONCE = {"cpu": 2**18, "cuda": 2**26}
 _MOST_ITERATIONS = 24
 # The share of draws that come from the linear proposal, which covers what the search misses.
 _DEFENCE = 0.04
@@ -32,7 +31,7 @@ class ImportanceSampler(Sampler):
         """For each row, that of its true input ``u``, and then those of the draws."""
 
     def log_density(self, draws: Draws) -> tuple[Tensor, Tensor]:
-        rows = max(4, _NUMBERS_AT_ONCE.get(draws.y.device.type, 2**18) // self._numbers_per_row())
+        rows = max(4, self.channel.numbers_at_once // self._numbers_per_row())
         logs = torch.cat(list(map(self._log_weights, draws.u.split(rows), draws.y.split(rows))))
         # Equal counts on both sides make their biases nearly cancel in the midpoint of the bounds.
         count = math.log(logs.shape[1] - 1)
@@ -101,12 +100,10 @@ class InverseImportance(ImportanceSampler):
         # Starts that reach the same solution split its share.
         crowding = local.log_ratio(u.unflatten(0, shape)).logsumexp(1)
         shares = (-(goals - out).square().sum(1).view(shape) / 2 - crowding).softmax(1)
-        proposals = Proposals(
-            torch.cat([local.mean, linear.mean], 1),
-            torch.cat([local.factor, linear.factor.expand(len(y), 1, -1, -1)], 1),
-            widening,
-        )
-        return proposals, torch.nn.functional.pad(shares * (1 - _DEFENCE), (0, 1), value=_DEFENCE)
+        means = torch.cat([local.mean, linear.mean], 1)
+        factors = torch.cat([local.factor, linear.factor.expand(len(y), 1, -1, -1)], 1)
+        shares = torch.nn.functional.pad(shares * (1 - _DEFENCE), (0, 1), value=_DEFENCE)
+        return Proposals(means, factors, widening), shares
 
     def _starts(self, y: Tensor, linear: Proposals) -> Tensor:
         """The candidates whose outputs are nearest, or the linear proposal where it is nearer."""
@@ -114,12 +111,8 @@ class InverseImportance(ImportanceSampler):
         candidates = Grid(channel, max(10, self.starts.bit_length() + 5)).draw()
         out = channel(candidates)
         halves = out.square().sum(1) / 2
-        nearest = torch.cat(
-            [
-                torch.addmm(halves, part, out.T, alpha=-1).topk(self.starts, largest=False).indices
-                for part in y.split(256)
-            ]
-        )
+        distances = (torch.addmm(halves, part, out.T, alpha=-1) for part in y.split(256))
+        nearest = torch.cat([part.topk(self.starts, largest=False).indices for part in distances])
         starts, mode = candidates[nearest], linear.mean[:, 0].clamp(-1, 1)
         better = (y - channel(mode)).norm(dim=1) < (y - out[nearest[:, -1]]).norm(dim=1)
         starts[better, -1] = mode[better]

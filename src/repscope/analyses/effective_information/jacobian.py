@@ -1,31 +1,26 @@
 """The Neural Information Squeezer's formula: n ln 2L + E ln|det J| − (m/2) ln 2πe − Σ ln σ."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from repscope.analyses.effective_information.bounds import STUDENT
-from repscope.analyses.effective_information.channel import REPLICATES, SobolPoints
+from repscope.analyses.effective_information.bounds import REPLICATES, STUDENT
+from repscope.analyses.effective_information.channel import SobolPoints
 from repscope.analyses.effective_information.maps import Map
 from repscope.analyses.effective_information.noise import Noise
+from repscope.analyses.effective_information.result import Outcome
 from repscope.core.errors import InputError, UndefinedError, counted
 
 _NUMBERS_AT_ONCE = 2**21
+_SINGULAR = (
+    "The Jacobian is singular everywhere, so the value is 0 by the formula's convention, not by "
+    "measurement."
+)
 
 
-@dataclass(frozen=True)
-class Formula:
-    """The formula's value, its Monte Carlo error, and how many Jacobians were averaged."""
-
-    value: float
-    margin: float
-    rows: int
-    singular: bool = False
-
-
-def formula(found: Map, noise: Noise, effort: float, seed: int) -> Formula:
+def formula(found: Map, noise: Noise, effort: float, seed: int) -> Outcome:
+    """The formula's value, less and plus its Monte Carlo error."""
     if found.dim != found.outputs:
         raise InputError(
             f"The Jacobian formula needs as many outputs as inputs, and the map has "
@@ -48,7 +43,7 @@ def formula(found: Map, noise: Noise, effort: float, seed: int) -> Formula:
         rows = logs.numel()
         # Weights that were stored in float32 are of low rank only as far as float32 goes.
         if (conditions <= n * max(Map.epsilon, min(given_epsilon, 1e-8))).all():
-            return Formula(0.0, 0.0, rows, singular=True)
+            return Outcome(0.0, 0.0, {"n": rows}, {"singular": _SINGULAR})
         if share := (conditions <= Map.epsilon).double().mean().item():
             raise UndefinedError(
                 f"The Jacobian is singular on {share:.1%} of {rows:,} inputs and not on the "
@@ -60,7 +55,7 @@ def formula(found: Map, noise: Noise, effort: float, seed: int) -> Formula:
         if margin <= 0.005 / math.sqrt(effort) or 2 * rows > most * effort:
             # The Jacobians are with respect to x / L, so they hold the n ln L.
             value = n * math.log(2) + float(means.mean()) - noise.entropy(n)
-            return Formula(value, margin, rows)
+            return Outcome(value - margin, value + margin, {"n": rows})
 
 
 def _determinants(found: Map, u: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,19 +10,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from repscope.analyses.effective_information.channel import (
-    REPLICATES,
-    Channel,
-    Draws,
-    Sampler,
-    Stream,
-)
+from repscope.analyses.effective_information.bounds import REPLICATES
+from repscope.analyses.effective_information.channel import Channel, Draws, Sampler, Stream
 
 # From here on replicates share their candidates. A set of M moves the bounds by about 1/√M, which
 # the margins then cover, though the replicates' spread does not show it.
 SHARED_BITS = 16
 _BLOCK = 256
-_TILE = {"cpu": 2**18, "cuda": 2**26}
 # Below this, exp is slow in float32. A sum that is near it counts as nothing.
 _FLOOR = -80.0
 
@@ -96,7 +90,7 @@ class Nested(Sampler):
             beside[inside] = out[places[inside]]
             blocks = out.unflatten(0, (-1, _BLOCK))
             near = _near_rows(blocks, y)
-            step = _TILE.get(y.device.type, 2**18) // _BLOCK // max(1, near.shape[1]) + 1
+            step = self.channel.numbers_at_once // _BLOCK // max(1, near.shape[1]) + 1
             for some, rows in zip(blocks.split(step), near.split(step), strict=True):
                 whole.index_add_(0, rows.flatten(), _scores(some, y[rows], own[rows]).flatten())
         return torch.stack([whole, (-(y - beside).square().sum(1) / 2 - own).exp()])

@@ -93,10 +93,10 @@ def finer_than(noise: Noise, found: Map) -> Map:
             return found
         found = wide
     if (rounding := _rounding(noise, found, u)) > _MOST_ROUNDING:
-        way = "Raise sigma, or take any large offset out of the map"
+        way = ", or compute it in float64" if found.epsilon > Map.epsilon else ""
         raise InputError(
-            f"sigma is too small for the map's arithmetic, which rounds by about {rounding:.2g} "
-            f"times sigma. {way}{', or compute it in float64' * (found.epsilon > Map.epsilon)}."
+            f"sigma is too small for the map's precision, which rounds by about {rounding:.2g} "
+            f"times sigma. Raise sigma, or take any large offset out of the map{way}."
         )
     return found
 

@@ -1,10 +1,21 @@
 """What ``rs.effective_information`` and ``rs.layer_effective_information`` return."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from repscope.core.estimate import Estimate
 from repscope.core.results import Result
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a method found, in nats, with its part of ``meta`` and its ``notes`` by flag."""
+
+    low: float
+    high: float
+    meta: dict[str, Any]
+    notes: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

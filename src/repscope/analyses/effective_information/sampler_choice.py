@@ -6,7 +6,6 @@ twice the rows each time. Work is counted in evaluations of the map.
 """
 
 import math
-from dataclasses import dataclass
 from functools import partial
 
 from repscope.analyses.effective_information.annealing import TUNING_STEPS, Annealing, AnnealingPath
@@ -14,18 +13,9 @@ from repscope.analyses.effective_information.bounds import PILOT_ROWS, Run, unse
 from repscope.analyses.effective_information.channel import Channel, Sampler
 from repscope.analyses.effective_information.importance import InverseImportance, LinearImportance
 from repscope.analyses.effective_information.nested import SHARED_BITS, Nested
+from repscope.analyses.effective_information.result import Outcome
 
 _PILOT_STEPS = 250
-
-
-@dataclass(frozen=True)
-class SampledBounds:
-    """Bounds on EI, with the samplers that gave them and the outputs that were scored."""
-
-    low: float
-    high: float
-    samplers: tuple[str, ...]
-    rows: int
 
 
 def budget(channel: Channel, effort: float) -> float:
@@ -35,21 +25,23 @@ def budget(channel: Channel, effort: float) -> float:
     return effort * min(3e6 * max(2, n), numbers / length, 4e9 / channel.map.widest)
 
 
-def sample_bounds(channel: Channel, effort: float) -> SampledBounds:
+def sample_bounds(channel: Channel, effort: float) -> Outcome:
     """What all the samplers that were tried agree on."""
     if not channel.variances.any():
         batches = max(1, int(min(128 * effort, budget(channel, effort) / 2**15)))
         if not any(channel(channel.uniform(1024, channel.n)).any() for _ in range(batches)):
-            return SampledBounds(0.0, unseen(1024 * batches), (), 1024 * batches)
+            rows = 1024 * batches
+            note = f"The map gave one output for all {rows:,} inputs that were tried."
+            return Outcome(0.0, unseen(rows), {"n": rows, "samplers": []}, {"constant": note})
     search = _Search(channel, effort)
     if not search.closes_gap():
         search.spend_the_rest()
     runs = search.measured
-    lowest, highest = max(runs, key=lambda r: r.bounds.low), min(runs, key=lambda r: r.bounds.high)
+    lowest, highest = max(runs, key=lambda r: r.low), min(runs, key=lambda r: r.high)
     # Chance can cross the bounds of two samplers.
-    low, high = sorted(max(0.0, end) for end in (lowest.bounds.low, highest.bounds.high))
-    names = dict.fromkeys(run.sampler.name for run in (lowest, highest))
-    return SampledBounds(low, high, tuple(names), max(PILOT_ROWS, lowest.rows, highest.rows))
+    low, high = sorted(max(0.0, end) for end in (lowest.low, highest.high))
+    names = list(dict.fromkeys(run.sampler.name for run in (lowest, highest)))
+    return Outcome(low, high, {"n": max(PILOT_ROWS, lowest.rows, highest.rows), "samplers": names})
 
 
 class _Search:
@@ -121,7 +113,7 @@ class _Search:
         """Double a run's rows if that is of use, or else add what the budget allows."""
         # A run this short is worth lengthening even when it has met its goal.
         is_short = run.evaluations < 2**16 / (1 + self.channel.map.widest)
-        if run.rows and run.bounds.margin <= max(self.goal, run.gap / 8) and not is_short:
+        if run.rows and run.margin <= max(self.goal, run.gap / 8) and not is_short:
             return False
         for rows in (run.next_rows, run.next_rows // 2, run.next_rows // 4):
             if rows >= PILOT_ROWS and (work := run.sampler.evaluations(rows)) <= self.left:
@@ -134,7 +126,7 @@ class _Search:
 
     def _is_hopeless(self, sampler: Sampler) -> bool:
         """More draws raise a lower bound by at most the log of how many more they are."""
-        best = max(run.bounds.low for run in self.measured)
+        best = max(run.low for run in self.measured)
         if isinstance(sampler, Nested):
             return sampler.bits * math.log(2) < best
         alike = [run for run in self.measured if type(run.sampler) is type(sampler)]
@@ -143,7 +135,7 @@ class _Search:
             return self.channel.n > 16 and min((run.gap for run in alike), default=0) > 10
         gains = (math.log(sampler.evaluations(1) / run.sampler.evaluations(1)) for run in alike)
         return any(
-            run.bounds.lower + gain < best or run.gap > 8 + 2 * gain
+            run.lower + gain < best or run.gap > 8 + 2 * gain
             for run, gain in zip(alike, gains, strict=True)
         )
 
@@ -161,8 +153,8 @@ class _Search:
             log_c = max(gaps) * math.log(2) + math.log(math.expm1(gap))
         else:
             best = min(self.measured, key=lambda run: run.gap)
-            log_c = max(run.bounds.lower for run in self.measured)
-            log_c += best.bounds.variance / 2 if best.gap < 2 else 0
+            log_c = max(run.lower for run in self.measured)
+            log_c += best.variance / 2 if best.gap < 2 else 0
         rows = 2048 if self.channel.n <= 2 else 4096
         least = max(SHARED_BITS, int(log_c / math.log(2)))
         enough = max(least, math.ceil((log_c - math.log(self.goal)) / math.log(2)))
