@@ -1,6 +1,7 @@
 """Bounds against closed forms and quadrature."""
 
 import math
+from itertools import pairwise
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from benchmarks.effective_cases import NOISE, OTHERS, quadrature, turned
 from benchmarks.effective_information import estimate, reference_cases
 from repscope.analyses.effective_information.annealing import Annealing, AnnealingPath
 from repscope.analyses.effective_information.bounds import Run
-from repscope.analyses.effective_information.channel import Channel
+from repscope.analyses.effective_information.channel import Channel, multiplications
 from repscope.analyses.effective_information.importance import InverseImportance, LinearImportance
 from repscope.analyses.effective_information.maps import open_map
 from repscope.analyses.effective_information.nested import Nested
@@ -142,6 +143,33 @@ def test_a_map_that_no_sampler_settles_uses_its_budget_and_no_more(effort):
     assert found.flags == ("wide",)
     # The docs give 17 million evaluations for 8 inputs and 8 outputs.
     assert 0.5 < sum(rows) / (effort * 17e6) < 1.05
+
+
+def deep_network(dim, width, depth):
+    torch.manual_seed(0)
+    sizes = [dim, *[width] * depth, dim]
+    layers = [torch.nn.Linear(*pair) for pair in pairwise(sizes)]
+    for layer in layers:
+        torch.nn.init.kaiming_normal_(layer.weight)
+    return torch.nn.Sequential(*(part for layer in layers for part in (layer, torch.nn.Tanh())))
+
+
+@pytest.mark.parametrize("depth", [4, 16])
+def test_a_deep_network_gets_the_same_multiplications_as_a_shallow_one(depth):
+    network, rows = deep_network(8, 128, depth), []
+    network.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+    found = rs.effective_information(network, dim=8, sigma=0.01, L=1, effort=0.1)
+    assert found.flags == ("wide",)
+    weights = sum(layer.weight.numel() for layer in network[::2])
+    # The docs give 1.6e11 for 8 inputs.
+    assert 0.2 < sum(rows) * weights / (0.1 * 1.6e11) < 1
+
+
+def test_multiplications_are_those_of_the_layers_and_twenty_for_each_number_written():
+    layers = torch.nn.Conv1d(2, 5, 3), torch.nn.Flatten(), torch.nn.Linear(10, 7)
+    with open_map(torch.nn.Sequential(torch.nn.Unflatten(1, (2, 4)), *layers), 8, 1, "cpu") as f:
+        # Scaling, casting and reshaping the input give 8 numbers each.
+        assert multiplications(f) == 10 * 6 + 7 * 10 + 20 * (3 * 8 + 10 + 10 + 7)
 
 
 def test_next_to_no_effort_still_gives_true_bounds():

@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from torch.quasirandom import SobolEngine
 from repscope.analyses.effective_information.maps import Map
 from repscope.analyses.effective_information.noise import Noise
 from repscope.analyses.effective_information.proposals import Proposals, posterior_factor
+from repscope.models.hooks import OperationWatcher
 
 _BITS = SobolEngine.MAXBIT
 
@@ -59,10 +60,13 @@ class Channel:
         slope, residual: The best linear fit g(u) ≈ u @ slope, and the covariance that it leaves.
         variances: Of g along each axis, in falling order.
         numbers_at_once: How many a sampler should hold. Few stay in a CPU's cache.
+        work: The multiplications in one evaluation.
+        scoring: How many evaluations it counts as to score an output, which runs no map.
     """
 
     def __init__(self, found: Map, noise: Noise, seed: int) -> None:
-        self.map, self.device = found, found.device
+        self.map, self.device, self.work = found, found.device, multiplications(found)
+        self.scoring = min(1, 1e4 / self.work)
         n, m = self.n, self.m = found.dim, found.outputs
         self.generator = torch.Generator(self.device).manual_seed(seed)
         self.numbers_at_once = 2**26 if self.device.type == "cuda" else 2**18
@@ -161,6 +165,30 @@ class Stream:
         inputs, outputs = self.points.draw(each).split([self.channel.n, self.channel.m], 1)
         u, noise = 2 * inputs - 1, torch.special.ndtri(outputs.clamp(1e-16, 1 - 1e-16))
         return Draws(u, noise, self.channel(u) + noise, self.replicates)
+
+
+class _WorkCounter(OperationWatcher):
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self.rows, self.work = rows, 0
+
+    def watch(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        if isinstance(result, Tensor) and result.numel() % self.rows == 0:
+            each = 20  # writing a number out is about as much work as this many multiplications
+            if len(args) > 1 and name.startswith("conv"):
+                each += args[1].numel() // len(args[1])
+            elif args and name.strip("_") in ("linear", "matmul", "mm", "bmm"):
+                each += args[0].shape[-1]
+            self.work += each * result.numel() // self.rows
+
+
+def multiplications(found: Map) -> int:
+    """For one row, as far as torch shows them. TorchScript shows only its weights."""
+    u, owner = found.probe(), getattr(found.f, "__self__", found.f)
+    with _WorkCounter(len(u)) as counter:
+        found.raw(u)
+    weights = owner.parameters() if isinstance(owner, torch.jit.ScriptModule) else ()
+    return max(1, counter.work, sum(weight.numel() for weight in weights))
 
 
 def _rand(generator: torch.Generator, *shape: int) -> Tensor:

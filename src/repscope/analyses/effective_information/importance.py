@@ -68,11 +68,10 @@ class InverseImportance(ImportanceSampler):
     draws: int
 
     def evaluations(self, rows: int) -> float:
-        # A search takes about five Jacobians. Each draw is then scored under every proposal, which
-        # is as much work as evaluating a narrow map.
+        # A search takes about five Jacobians. Each draw is then scored under every proposal.
         search = 5 * self.starts * (self.channel.n + 2)
-        scoring = (self.draws + self.starts) * (self.starts + 1)
-        return rows * (search + scoring * min(1, 256 / self.channel.map.widest))
+        scoring = (self.draws + self.starts) * (self.starts + 1) * self.channel.scoring
+        return rows * (search + max(self.draws, scoring))
 
     def _numbers_per_row(self) -> int:
         n, m = self.channel.n, self.channel.m

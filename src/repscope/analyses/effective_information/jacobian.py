@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from repscope.analyses.effective_information.bounds import REPLICATES, STUDENT
-from repscope.analyses.effective_information.channel import SobolPoints
+from repscope.analyses.effective_information.channel import SobolPoints, multiplications
 from repscope.analyses.effective_information.maps import Map
 from repscope.analyses.effective_information.noise import Noise
 from repscope.analyses.effective_information.result import Outcome
@@ -31,8 +31,8 @@ def formula(found: Map, noise: Noise, effort: float, seed: int) -> Outcome:
     # In float32 a saturating neuron's slope rounds to zero long before it is.
     found = found.in_double() or found
     points = SobolPoints(torch.Generator(found.device).manual_seed(seed), n, REPLICATES)
-    # Each Jacobian is n evaluations of the map, so long rows and wide maps get fewer.
-    most = 5e6 / (n * max(12, n, found.widest / 16))
+    # Each Jacobian is n evaluations of the map, so long rows and costly maps get fewer.
+    most = 5e6 / (n * max(12, n, multiplications(found) / 1000))
     logs = conditions = torch.empty(REPLICATES, 0, dtype=torch.float64, device=found.device)
     while True:
         # As many again each time.

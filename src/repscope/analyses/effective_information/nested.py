@@ -57,10 +57,11 @@ class Nested(Sampler):
     bits: int
 
     def evaluations(self, rows: int) -> float:
-        """Those of its candidates, or one for each block that is scored against an output."""
+        """Those of its candidates, and the scoring of each block of them against each output."""
+        scoring = self.channel.scoring * rows / _BLOCK
         if self.bits < SHARED_BITS:
-            return 2**self.bits * (REPLICATES + rows / _BLOCK)
-        return 2**self.bits * max(1, self._share_of_pairs * rows / _BLOCK)
+            return 2**self.bits * (REPLICATES + scoring)
+        return 2**self.bits * max(1, self._share_of_pairs * scoring)
 
     @cached_property
     def _share_of_pairs(self) -> float:

@@ -9,7 +9,7 @@ import math
 from functools import partial
 
 from repscope.analyses.effective_information.annealing import TUNING_STEPS, Annealing, AnnealingPath
-from repscope.analyses.effective_information.bounds import PILOT_ROWS, Run, unseen
+from repscope.analyses.effective_information.bounds import PILOT_ROWS, REPLICATES, Run, unseen
 from repscope.analyses.effective_information.channel import Channel, Sampler
 from repscope.analyses.effective_information.importance import InverseImportance, LinearImportance
 from repscope.analyses.effective_information.nested import SHARED_BITS, Nested
@@ -19,10 +19,11 @@ _PILOT_STEPS = 250
 
 
 def budget(channel: Channel, effort: float) -> float:
-    """The evaluations allowed: more with each input, until the rows are long or the map is wide."""
+    """The evaluations allowed: more with each input, unless rows are long or the map is costly."""
     n, length = channel.n, channel.n + channel.m
     numbers = (2.7e8 if n <= 16 else 2e8) * min(1, 256 / length)
-    return effort * min(3e6 * max(2, n), numbers / length, 4e9 / channel.map.widest)
+    work = 2e10 if n <= 2 else min(2e10 * n, 1.6e11)
+    return effort * min(3e6 * max(2, n), numbers / length, work / channel.work)
 
 
 def sample_bounds(channel: Channel, effort: float) -> Outcome:
@@ -52,6 +53,7 @@ class _Search:
         self.goal = (0.03 if n <= 4 else 0.075 if n <= 16 else 0.1) / math.sqrt(effort)
         self.left = budget(channel, effort)
         self.rows = 1024 if n <= 16 else 256
+        self.is_costly = channel.scoring < 1  # nearly all the work is then the map's own
         self.measured: list[Run] = []
 
     def closes_gap(self) -> bool:
@@ -98,7 +100,9 @@ class _Search:
         return self._settles(run) or (run.gap <= 4 * self.goal and run.evaluations > self.left)
 
     def _pilot(self, sampler: Sampler) -> Run:
-        self.left -= sampler.evaluations(PILOT_ROWS)
+        # A grid's pilot draws two sets of candidates, where its run draws one for each replicate.
+        share = 2 / REPLICATES if self.is_costly and isinstance(sampler, Nested) else 1
+        self.left -= share * sampler.evaluations(PILOT_ROWS)
         self.measured.append(Run(sampler, self.rows))
         return self.measured[-1]
 
@@ -172,9 +176,11 @@ class _Search:
         self.left -= per_step * TUNING_STEPS
         path = AnnealingPath(self.channel, PILOT_ROWS)
         short = self._pilot(Annealing(self.channel, path, _PILOT_STEPS))
+        # A costly map's gradients are more work than they count as, and a rival may need the rest.
+        allowed = self.left / 3 if self.is_costly else self.left
         # Rows and chains narrow the margin, and give way to steps while the gap is wide.
         for rows, forward in ((1024, 3), (512, 1), (256, 1), (128, 1)):
-            steps = int(self.left / Annealing(self.channel, path, 1, forward).evaluations(rows))
+            steps = int(allowed / Annealing(self.channel, path, 1, forward).evaluations(rows))
             if (gap := short.gap * _PILOT_STEPS / max(1, steps)) < 1:
                 break
         if steps < _PILOT_STEPS:
