@@ -17,7 +17,7 @@ from repscope.data.timeseries.trajectories import discrete_states
 from repscope.engine.precision import exact_products
 from repscope.train.emergence import selection
 from repscope.train.emergence.result import Emergence
-from repscope.train.emergence.scores import DimensionScores, score_dimensions
+from repscope.train.emergence.selection import DimensionScores
 from repscope.train.squeezer.fitted import EXACT, FittedSqueezer
 from repscope.train.squeezer.fitting import STEPS, SqueezerSettings, finish, fit_macro, fit_micro
 from repscope.train.squeezer.model import NeuralInformationSqueezer
@@ -86,7 +86,7 @@ def causal_emergence(
         asked = None if dims is None else _checked(dims, pairs.x.shape[1])
         data = prepare(pairs, seed, pick_device(device), tested=True)
         models, unfinished = _train(data, asked, repeats, settings)
-        scales = list(score_dimensions(data, models, seed, effort))
+        scales = list(selection.score_dimensions(data, models, seed, effort))
     micro, verdicts = scales[-1], selection.judge(scales, data)
     rows = {scale.dim: _row(scale, micro, *verdicts[scale.dim]) for scale in scales}
     best_dim = selection.choose([s for s in scales[:-1] if rows[s.dim]["admitted"]], micro)

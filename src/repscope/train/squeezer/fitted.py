@@ -12,9 +12,8 @@ from repscope.analyses.effective_information.effective_information import effect
 from repscope.analyses.effective_information.result import EffectiveInformation
 from repscope.core.errors import check_count
 from repscope.core.weight_files import Tensors
-from repscope.train.squeezer.coordinates import Coordinates, inverse_root
 from repscope.train.squeezer.network import Squeezers, WeightShapes
-from repscope.train.squeezer.training_data import TrainingData
+from repscope.train.squeezer.training_data import Coordinates, TrainingData, inverse_root
 
 # A uniform variable of unit variance reaches this far.
 HALF_WIDTH = math.sqrt(3)

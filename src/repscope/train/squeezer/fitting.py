@@ -11,12 +11,11 @@ from torch import Tensor
 
 from repscope.core import memory
 from repscope.core.errors import InputError, check_count, check_number
-from repscope.train.squeezer.coordinates import inverse_root
 from repscope.train.squeezer.descent import ROUND, Descent
 from repscope.train.squeezer.fitted import FittedSqueezer
 from repscope.train.squeezer.network import Squeezers, WeightShapes
 from repscope.train.squeezer.starts import MicroPredictions, linear_start, solve_linear_parts
-from repscope.train.squeezer.training_data import MemberRows, TrainingData
+from repscope.train.squeezer.training_data import MemberRows, TrainingData, inverse_root
 
 STEPS = 2000
 _TRIAL_ROUNDS = 2

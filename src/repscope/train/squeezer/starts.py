@@ -5,9 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from repscope.train.squeezer.coordinates import inverse_root
 from repscope.train.squeezer.network import Squeezers, WeightShapes
-from repscope.train.squeezer.training_data import MemberRows
+from repscope.train.squeezer.training_data import MemberRows, inverse_root
 
 # Keeps the dropped coordinates from being tied to a kept one that hardly predicts itself.
 _RIDGE = 0.01

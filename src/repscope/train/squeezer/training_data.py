@@ -9,13 +9,33 @@ from torch import Tensor
 from repscope.core.errors import InputError, counted
 from repscope.data.timeseries.pairs import Pairs
 from repscope.data.timeseries.trajectories import discrete_states
-from repscope.train.squeezer.coordinates import Coordinates, whiten
 from repscope.train.squeezer.folds import BLOCKS, FOLDS, assign_pair_folds
 
 FEWEST_PAIRS = 50
 MOST_COLUMNS = 256
 _PAIRS_PER_DIRECTION = 5
 _MOST_CHECKED = 2000
+# A direction with less spread than this, among standardised columns, is taken for rounding.
+_FLAT = 1e-5
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """An affine map, in float64, and its inverse on the space that the rows span."""
+
+    mean: Tensor
+    into: Tensor
+    back: Tensor
+
+    @property
+    def rank(self) -> int:
+        return self.into.shape[1]
+
+    def transform(self, rows: Tensor) -> Tensor:
+        return (rows.to(self.mean) - self.mean) @ self.into
+
+    def inverse_transform(self, rows: Tensor) -> Tensor:
+        return rows.to(self.mean) @ self.back + self.mean
 
 
 @dataclass(frozen=True)
@@ -88,7 +108,7 @@ def prepare(pairs: Pairs, seed: int, device: torch.device, tested: bool) -> Trai
             "leading principal components."
         )
     _check_length(pairs, FEWEST_PAIRS)
-    coordinates = whiten(pairs)
+    coordinates = _whiten(pairs)
     _check_length(pairs, _PAIRS_PER_DIRECTION * coordinates.rank)
     rng = np.random.default_rng(seed)
     fold, held_out = assign_pair_folds(pairs.trajectory, discrete_states(pairs.x.numpy()), rng)
@@ -106,3 +126,31 @@ def _check_length(pairs: Pairs, fewest: int) -> None:
             f"The series is too short to hold out from: it has {counted(len(pairs), 'pair')} of "
             f"states, and needs at least {fewest:,}. Record more steps or more trajectories."
         )
+
+
+def _whiten(pairs: Pairs) -> Coordinates:
+    """Errors measured here do not depend on the units of the variables, or on how they mix."""
+    if (pairs.x == pairs.x[0]).all():
+        raise InputError("Every row of x is the same state. The states must vary.")
+    rows = torch.cat([pairs.x, pairs.x_next])
+    size = rows.abs().amax(0).clamp_min(torch.finfo(rows.dtype).tiny)
+    rows /= size  # so that no square overflows
+    mean, spread = rows.mean(0), rows.std(0)
+    varies = spread > 1e-14
+    inverse = torch.where(varies, 1 / spread, 0)
+    rows.sub_(mean).mul_(inverse)
+    variances, directions = torch.linalg.eigh(rows.T @ rows / len(rows))
+    rounding = (directions * (pairs.rounding * inverse)[:, None]).norm(dim=0) / 2
+    kept = variances > rounding.clamp(_FLAT, 0.1).square()
+    if not kept.any():
+        raise InputError("The states differ only by rounding. Subtract their offset first.")
+    directions, scales = directions[:, kept], variances[kept].sqrt()
+    into = (inverse / size)[:, None] * directions / scales
+    return Coordinates(mean * size, into, (directions * scales).T * spread * size)
+
+
+def inverse_root(covariance: Tensor) -> Tensor:
+    """The symmetric whitening matrix. Directions that do not vary are not blown up."""
+    variances, directions = torch.linalg.eigh(covariance)
+    floor = (variances[..., -1:] * 1e-10).clamp_min(1e-20)
+    return (directions * variances.maximum(floor).rsqrt().unsqueeze(-2)) @ directions.mT
