@@ -13,7 +13,7 @@ from repscope.analyses.effective_information.channel import Channel
 from repscope.analyses.effective_information.jacobian import formula
 from repscope.analyses.effective_information.maps import Map, load_map, open_map
 from repscope.analyses.effective_information.noise import Noise, finer_than
-from repscope.analyses.effective_information.result import EffectiveInformation, Outcome
+from repscope.analyses.effective_information.result import Bounds, EffectiveInformation
 from repscope.analyses.effective_information.sampler_choice import sample_bounds
 from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.estimate import nats_per
@@ -164,7 +164,7 @@ def _by_jacobian(
 
 
 def _estimate(
-    method: str, ends: Outcome, found: Map, settings: SamplingSettings, named: dict[str, str]
+    method: str, ends: Bounds, found: Map, settings: SamplingSettings, named: dict[str, str]
 ) -> EffectiveInformation:
     low, high = ends.low / settings.nats_per_unit, ends.high / settings.nats_per_unit
     sizes = {"dim": found.dim, "outputs": found.outputs}

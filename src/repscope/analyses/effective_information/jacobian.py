@@ -9,7 +9,7 @@ from repscope.analyses.effective_information.bounds import REPLICATES, STUDENT
 from repscope.analyses.effective_information.channel import SobolPoints, multiplications
 from repscope.analyses.effective_information.maps import Map
 from repscope.analyses.effective_information.noise import Noise
-from repscope.analyses.effective_information.result import Outcome
+from repscope.analyses.effective_information.result import Bounds
 from repscope.core.errors import InputError, UndefinedError, counted
 
 _NUMBERS_AT_ONCE = 2**21
@@ -19,7 +19,7 @@ _SINGULAR = (
 )
 
 
-def formula(found: Map, noise: Noise, effort: float, seed: int) -> Outcome:
+def formula(found: Map, noise: Noise, effort: float, seed: int) -> Bounds:
     """The formula's value, less and plus its Monte Carlo error."""
     if found.dim != found.outputs:
         raise InputError(
@@ -43,7 +43,7 @@ def formula(found: Map, noise: Noise, effort: float, seed: int) -> Outcome:
         rows = logs.numel()
         # Weights that were stored in float32 are of low rank only as far as float32 goes.
         if (conditions <= n * max(Map.epsilon, min(given_epsilon, 1e-8))).all():
-            return Outcome(0.0, 0.0, {"n": rows}, {"singular": _SINGULAR})
+            return Bounds(0.0, 0.0, {"n": rows}, {"singular": _SINGULAR})
         if share := (conditions <= Map.epsilon).double().mean().item():
             raise UndefinedError(
                 f"The Jacobian is singular on {share:.1%} of {rows:,} inputs and not on the "
@@ -55,7 +55,7 @@ def formula(found: Map, noise: Noise, effort: float, seed: int) -> Outcome:
         if margin <= 0.005 / math.sqrt(effort) or 2 * rows > most * effort:
             # The Jacobians are with respect to x / L, so they hold the n ln L.
             value = n * math.log(2) + float(means.mean()) - noise.entropy(n)
-            return Outcome(value - margin, value + margin, {"n": rows})
+            return Bounds(value - margin, value + margin, {"n": rows})
 
 
 def _determinants(found: Map, u: Tensor) -> tuple[Tensor, Tensor]:

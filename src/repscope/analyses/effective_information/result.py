@@ -9,7 +9,7 @@ from repscope.core.results import Result
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Bounds:
     """What a method found, in nats, with its part of ``meta`` and its ``notes`` by flag."""
 
     low: float

@@ -13,7 +13,7 @@ from repscope.analyses.effective_information.bounds import PILOT_ROWS, REPLICATE
 from repscope.analyses.effective_information.channel import Channel, Sampler
 from repscope.analyses.effective_information.importance import InverseImportance, LinearImportance
 from repscope.analyses.effective_information.nested import SHARED_BITS, Nested
-from repscope.analyses.effective_information.result import Outcome
+from repscope.analyses.effective_information.result import Bounds
 
 _PILOT_STEPS = 250
 
@@ -26,14 +26,14 @@ def budget(channel: Channel, effort: float) -> float:
     return effort * min(3e6 * max(2, n), numbers / length, work / channel.work)
 
 
-def sample_bounds(channel: Channel, effort: float) -> Outcome:
+def sample_bounds(channel: Channel, effort: float) -> Bounds:
     """What all the samplers that were tried agree on."""
     if not channel.variances.any():
         batches = max(1, int(min(128 * effort, budget(channel, effort) / 2**15)))
         if not any(channel(channel.uniform(1024, channel.n)).any() for _ in range(batches)):
             rows = 1024 * batches
             note = f"The map gave one output for all {rows:,} inputs that were tried."
-            return Outcome(0.0, unseen(rows), {"n": rows, "samplers": []}, {"constant": note})
+            return Bounds(0.0, unseen(rows), {"n": rows, "samplers": []}, {"constant": note})
     search = _Search(channel, effort)
     if not search.closes_gap():
         search.spend_the_rest()
@@ -42,7 +42,7 @@ def sample_bounds(channel: Channel, effort: float) -> Outcome:
     # Chance can cross the bounds of two samplers.
     low, high = sorted(max(0.0, end) for end in (lowest.low, highest.high))
     names = list(dict.fromkeys(run.sampler.name for run in (lowest, highest)))
-    return Outcome(low, high, {"n": max(PILOT_ROWS, lowest.rows, highest.rows), "samplers": names})
+    return Bounds(low, high, {"n": max(PILOT_ROWS, lowest.rows, highest.rows), "samplers": names})
 
 
 class _Search:
