@@ -76,14 +76,32 @@ def _sketch(layer: Layer, samples: np.ndarray, generator: torch.Generator) -> np
     axes = torch.randn(layer.dim, _PROJECTIONS, dtype=torch.float64, generator=generator)
     axes = axes.to(layer.device)
     rows = torch.cat([scaler.scale(layer.raw(block)) @ axes for block in layer.row_blocks()])
-    sketch = np.zeros((samples.max() + 1, _PROJECTIONS))
-    np.add.at(sketch, samples, rows.cpu().numpy())
+    sketch = rows.cpu().numpy()
+    if (samples != np.arange(layer.n)).any():
+        sketch = np.stack([np.bincount(samples, column) for column in sketch.T], 1)
     # The median keeps one wild row from making all the others look alike.
-    typical = np.median(np.abs(sketch - np.median(sketch, axis=0)))
+    some = sketch[:: 1 + len(sketch) // 512]
+    typical = np.median(np.abs(some - np.median(some, axis=0)))
     return sketch / (typical or sketch.std() or 1)
 
 
+def _any_near(sketch: np.ndarray) -> bool:
+    """False if no two points can be alike, which a few sorts show sooner than a tree does."""
+    runs = np.zeros(len(sketch))
+    for axis in range(_PROJECTIONS):
+        # Each run of near points gets a range of its own along the axis.
+        keys = runs * 1e4 + sketch[:, axis].clip(-1e3, 1e3)
+        order = keys.argsort()
+        apart = np.concatenate([[True], np.diff(keys[order]) > 2 * _ALIKE, [True]])
+        if not (kept := ~(apart[:-1] & apart[1:])).any():
+            return False
+        sketch, runs = sketch[order[kept]], apart[:-1].cumsum()[kept]
+    return True
+
+
 def _alike(sketch: np.ndarray) -> np.ndarray:
+    if not _any_near(sketch):
+        return np.arange(len(sketch))
     # Exact copies go first: a tree cannot split them.
     cells = np.ascontiguousarray(np.round(sketch / _EQUAL) + 0.0).view(f"V{8 * _PROJECTIONS}")
     _, first, inverse = np.unique(cells[:, 0], return_index=True, return_inverse=True)

@@ -92,9 +92,17 @@ def compare(
     settings = ComparisonSettings(
         threshold, variance_kept, k, ridge, kernel, route, precision, device, seed
     )
-    return compare_sides(
-        sides, choose_measures(measures), settings, groups, permutations, intervals
-    )
+    chosen = choose_measures(measures)
+    check_count("permutations", permutations, least=0)
+    check_measures(chosen, settings, sides)
+    aligned = align_rows(sides, groups, settings, blocks=intervals, copies=True)
+    pairs = grid_pairs([len(side.layers) for side in sides])
+    with aligned.shared(pairs, chosen, permutations) as job:
+        scores = score_comparison(job, chosen, permutations)
+    records = [record_of(side) for side in sides]
+    result = comparison_result(records, job, chosen, scores, groups, permutations)
+    sources = tuple(path for side in sides for path in side.sources)
+    return replace(result, notes=aligned.notes + result.notes, sources=sources)
 
 
 @checks_options
@@ -142,30 +150,12 @@ def similarity(
     settings = ComparisonSettings(
         threshold, variance_kept, k, ridge, kernel, route, precision, device, seed
     )
-    cell = compare_sides(sides, [chosen], settings, groups).table.iloc[0]
-    if math.isnan(cell.value):
-        raise UndefinedError(f"{chosen.name} is undefined. {cell.note}")
-    return float(cell.value)
-
-
-def compare_sides(
-    sides: Sequence[Activations],
-    measures: Sequence[Measure],
-    settings: ComparisonSettings,
-    groups: Label | None = None,
-    permutations: int = 0,
-    intervals: bool = False,
-) -> Comparison:
-    check_count("permutations", permutations, least=0)
-    check_measures(measures, settings, sides)
-    aligned = align_rows(sides, groups, settings, blocks=intervals)
-    pairs = grid_pairs([len(side.layers) for side in sides])
-    with aligned.shared(pairs, measures, permutations) as job:
-        scores = score_comparison(job, measures, permutations)
-    records = [record_of(side) for side in sides]
-    result = comparison_result(records, job, measures, scores, groups, permutations)
-    sources = tuple(path for side in sides for path in side.sources)
-    return replace(result, notes=aligned.notes + result.notes, sources=sources)
+    check_measures([chosen], settings, sides)
+    with align_rows(sides, groups, settings).shared([(0, 1)], [chosen]) as job:
+        (cell,) = score_comparison(job, [chosen]).cells.values()
+    if math.isnan(cell["value"]):
+        raise UndefinedError(f"{chosen.name} is undefined. {cell['note']}")
+    return float(cell["value"])
 
 
 def one_layer_each(

@@ -68,13 +68,18 @@ class RowAlignment:
 
 
 def align_rows(
-    sides: Sequence[Activations], groups: Any, settings: ComparisonSettings, blocks: bool = False
+    sides: Sequence[Activations],
+    groups: Any,
+    settings: ComparisonSettings,
+    blocks: bool = False,
+    copies: bool = False,
 ) -> RowAlignment:
+    """With ``blocks``, cut the rows for the jackknife. With ``copies``, note repeated rows."""
     joins = [join(sides[0], other) for other in sides[1:]]
     orders = [None, *(found.order for found in joins)]
     notes = [note for side in sides for note in side.notes]
     notes += [note for found in joins for note in found.notes]
-    if groups is None and len(sides) < 3 and all(side.samples is None for side in sides):
+    if copies and groups is None and all(side.samples is None for side in sides):
         notes += _copies_note(_sources(sides, orders, settings))
     runs = [side.sample_sizes for side in sides if side.sample_sizes is not None]
     edges = None
@@ -133,7 +138,7 @@ def _excerpts(sources: Sequence[Source]) -> Iterator[Layer]:
     """A corner of each layer that is wide enough, and varies."""
     for source in (source for source in sources if source.dim >= _WIDE_ENOUGH):
         columns = slice(0, source.dim, max(1, source.dim // _SEARCHED_COLUMNS))
-        corner = source.read(slice(0, min(source.n, _SEARCHED_ROWS)), columns)
+        corner = source.read(slice(0, min(source.n, _SEARCHED_ROWS)), columns).contiguous()
         with suppress(InputError):  # NaN is reported, with its place, when the whole layer is read
             layer = checked_layer(replace(source, matrix=corner, device=corner.device, order=None))
             if not layer.constant:

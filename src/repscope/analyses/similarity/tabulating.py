@@ -1,5 +1,6 @@
 """From a comparison's scores to a table, with the record of how it was made."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
@@ -37,15 +38,17 @@ def comparison_result(
 ) -> Comparison:
     extra = ["p_value"] * bool(permutations) + ["low", "high"] * bool(job.edges)
     names = [layer.name for layer in job.layers]
-    rows = [
+    rows: list[Record] = [
         {"layer_a": names[i], "layer_b": names[j], "measure": m.name} | scores.cells[m.name, (i, j)]
         for m, (i, j) in product(measures, job.pairs)
     ]
-    table = pd.DataFrame(rows, columns=[*_COLUMNS, *extra, "note"])
+    columns = *_COLUMNS, *extra, "note"
+    table = pd.DataFrame({name: [row.get(name, math.nan) for row in rows] for name in columns})
     notes = list(scores.notes)
-    if len(unrated := table.measure[table.value.notna() & table.chance.isna()].unique()):
+    unrated = (r["measure"] for r in rows if math.isnan(r["chance"]) and not math.isnan(r["value"]))
+    if named := listing(dict.fromkeys(unrated), 20):
         way = "use stores and " * job.layers[0].is_replayed + "ask for permutations"
-        notes.append(f"For the chance level of {listing(unrated, 20)}, {way}.")
+        notes.append(f"For the chance level of {named}, {way}.")
     tests = {"permutations": permutations, "intervals": "95%, jackknife" if job.edges else None}
     return Comparison(
         table=table,

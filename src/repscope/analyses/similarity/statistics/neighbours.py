@@ -95,8 +95,9 @@ class Neighbours(Statistic):
         for j in {j for _, j in pairs}:
             moved = places[self._found[j][0][order]]
             for i in (i for i, other in pairs if other == j):
-                merged = torch.cat([self._found[i][0], moved], 1).sort(1).values
-                shared = (merged[:, 1:] == merged[:, :-1]).sum(1)
+                own = self._found[i][0]
+                at = torch.searchsorted(own, moved).clamp_(max=k - 1)
+                shared = (own.gather(1, at) == moved).sum(1)
                 counts[i, j] = order.new_zeros(k + 1).scatter_add_(0, shared, ones)
         return torch.stack([counts[pair] for pair in pairs]).cpu().numpy()
 
@@ -119,7 +120,7 @@ def _hypergeometric(others: int, k: int) -> np.ndarray:
 
 
 def _nearest(layer: Layer, k: int) -> tuple[torch.Tensor, int]:
-    """The neighbours, and the number of rows for which a tie decided the last."""
+    """The neighbours in ascending order, and the number of rows for which a tie decided the last."""
     if k >= layer.n - 1:
         raise UndefinedError(f"With k = {k} and {layer.n} rows, every row is a neighbour. Lower k.")
     normalised = directions(layer, about_own_mean=False)
@@ -143,4 +144,4 @@ def _nearest(layer: Layer, k: int) -> tuple[torch.Tensor, int]:
             f"In layer {layer.name!r}, most rows have many equally near neighbours, so the nearest "
             f"{k} are arbitrary. Drop repeated rows, or use cka_debiased."
         )
-    return found, ties
+    return found.sort(1).values, ties
