@@ -83,6 +83,12 @@ def test_an_editor_knows_every_option_and_its_type(name):
         if not name.endswith(".plot"):
             assert parameter.kind is not parameter.VAR_KEYWORD
             assert parameter.annotation not in (parameter.empty, typing.Any, "Any"), parameter.name
+            # A choice among names is a Literal, which an editor completes.
+            if parameter.annotation in (str, "str") and parameter.name not in (
+                "citation",
+                "column",
+            ):
+                assert not isinstance(parameter.default, str), parameter.name
 
 
 @pytest.mark.parametrize(
@@ -94,3 +100,26 @@ def test_its_example_gives_what_it_says(name, tmp_path, monkeypatch):
     example = doctest.DocTestParser().get_doctest(text, {}, name, None, 0)
     assert any(line.want for line in example.examples)
     assert not doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(example).failed
+
+
+@pytest.mark.parametrize(
+    ("name", "passes_to"),
+    [
+        ("similarity", "compare"),
+        ("compare_models", "compare"),
+        ("compare_on_the_fly", "compare"),
+        ("compare_on_the_fly", "capture"),
+        ("inspect", "capture"),
+        ("column_information", "mutual_information"),
+        ("information", "mutual_information"),
+        ("table_emergence", "causal_emergence"),
+    ],
+)
+def test_an_option_that_is_passed_on_has_the_same_default(name, passes_to):
+    own, other = (
+        {p.name: p.default for p in parameters(CALLABLES[each]) if p.default is not p.empty}
+        for each in (name, passes_to)
+    )
+    shared = own.keys() & other.keys() - {"discrete"}  # for two sides, or for a target
+    assert len(shared) > 2
+    assert {key: own[key] for key in shared} == {key: other[key] for key in shared}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -31,3 +31,5 @@ ModelLike = TypeAliasType("ModelLike", torch.nn.Module | FilePath)
 Processor = TypeAliasType("Processor", Callable[..., Any] | FilePath)
 # What a model is run on: a folder, a table, a list, an array, a Dataset or a DataLoader.
 DataLike = TypeAliasType("DataLike", FilePath | ArrayLike | Dataset[Any] | Iterable[Any])
+Pool = Literal["mean", "max", "first", "last", "flatten", "none"]
+Unit = Literal["nats", "bits"]

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 
 LEVEL = 0.05
+# The least p-value that n shuffles can give is 1 / (n + 1).
+FEWEST_SHUFFLES = int(1 / LEVEL)
 # With no interval to go by, this share of a value is too little to rank two layers on.
 _NEGLIGIBLE = 0.005
 # Matching layers count as alike while they keep this share of the way from chance to 1.

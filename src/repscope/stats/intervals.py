@@ -101,8 +101,9 @@ def jackknife_interval(
         # Near 1 a score's spread shrinks with its distance from 1, which Fisher's z undoes.
         centre, draws = (np.arctanh(v.clip(-1 + 1e-12, 1 - 1e-12)) for v in (values, left_out))
         margin = jackknife_margin(draws)
-        low = np.minimum(low, np.tanh(centre - margin))
-        high = np.maximum(high, np.tanh(centre + margin))
+        has_z = (values >= -1) & (left_out >= -1).all(0) | (limits[0] >= -1)
+        low = np.where(has_z, np.minimum(low, np.tanh(centre - margin)), low)
+        high = np.where(has_z, np.maximum(high, np.tanh(centre + margin)), high)
     return np.minimum(low.clip(*limits), values), np.maximum(high.clip(*limits), values)
 
 

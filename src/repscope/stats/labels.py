@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from repscope.core.errors import InputError, check_choice
 from repscope.data.activations import Activations
 
-TASKS = ("auto", "classification", "regression")
+Task = Literal["auto", "classification", "regression"]
 
 # Whole numbers often arrive as floats, from a tensor or a table. Up to this many are classes.
 MANY_CLASSES = 20
@@ -58,7 +58,7 @@ class Target:
 
 
 def read_target(column: pd.Series, what: str, task: str = "auto") -> Target:
-    check_choice("task", task, TASKS)
+    check_choice("task", task, get_args(Task))
     name, column = str(column.name), column.infer_objects()
     values, classes = encode(column, what)
     if len(classes) < 2:

@@ -26,6 +26,7 @@ from repscope.core.types import (
     Labels,
     Layers,
     ModelLike,
+    Pool,
     Processor,
 )
 from repscope.data.loading import ActivationsLike, as_activations
@@ -55,7 +56,7 @@ def inspect(
     classes: Sequence[object] | None = None,
     output: str | int | None = None,
     layers: Layers | None = None,
-    pool: str = "mean",
+    pool: Pool = "mean",
     batch_size: int = 32,
     out: FilePath | None = None,
     processor: Processor | None = None,

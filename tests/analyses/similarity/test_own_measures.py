@@ -150,3 +150,48 @@ def test_its_result_prints_plots_and_saves(rng, tmp_path, function):
     assert "my <measure>" in str(result)
     assert result.findings
     assert "my &lt;measure&gt;" in result.save(tmp_path / "page.html").read_text()
+
+
+def test_a_score_far_below_minus_one_gets_the_plain_interval(rng):
+    def explained(x, y):
+        return 1 - (x - y).square().sum() / x.square().sum()
+
+    x, noise = rng.normal(size=(2, 150, 8))
+    undeclared = rs.compare(x, x + 5 * noise, explained, intervals=True).table
+    measure(range=(-math.inf, 1))(explained)
+    declared = rs.compare(x, x + 5 * noise, "explained", intervals=True).table
+    assert declared.high[0] < -20
+    pd.testing.assert_frame_equal(declared, undeclared)
+
+
+@pytest.mark.parametrize(("shuffles", "said"), [(19, "no p-value can be below"), (20, "1 of 1")])
+def test_too_few_shuffles_are_not_read_as_no_relation(rng, shuffles, said):
+    x = rng.normal(size=(50, 4))
+    assert said in rs.compare(x, 2 * x, linear_cka, shuffles).findings[1]
+
+
+def test_a_negative_distance_between_models_is_refused(rng):
+    @measure(distance=True)
+    def log_gap(x, y):
+        return ((x - y).norm() / x.norm()).log()
+
+    x, noise = rng.normal(size=(2, 50, 4))
+    with pytest.raises(rs.InputError, match="log_gap gives a negative distance"):
+        rs.compare_models([x, x + 0.1 * noise], "log_gap")
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        ("name", {}, "above a def"),
+        (partial(linear_cka), {}, "above a def"),
+        (linear_cka, {"chance": 0.5}, "chance= is a function"),
+        (linear_cka, {"needs": 3}, "no statistic 3"),
+        (linear_cka, {"range": ("a", "b")}, "range is a least"),
+        (linear_cka, {"invariances": "scales"}, "Did you mean 'scale'"),
+        (linear_cka, {"parameters": ["ridge"]}, "no option, for this measure, called 'ridge'"),
+    ],
+)
+def test_a_bad_declaration_is_refused(function, options, message):
+    with pytest.raises(rs.InputError, match=message):
+        measure(function, **options)

@@ -18,7 +18,7 @@ from repscope.analyses.effective_information.sampler_choice import sample_bounds
 from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.estimate import nats_per
 from repscope.core.progress import task
-from repscope.core.types import ArrayLike, Device, FilePath
+from repscope.core.types import ArrayLike, Device, FilePath, Unit
 
 # A function or module of a batch of rows, or "file.py:factory".
 MapLike = TypeAliasType("MapLike", Callable[[Any], Any] | FilePath)
@@ -36,7 +36,7 @@ def effective_information(
     L: float,
     method: Literal["sampling", "jacobian"] = "sampling",
     effort: float = 1,
-    unit: Literal["nats", "bits"] = "nats",
+    unit: Unit = "nats",
     seed: int = 0,
     device: Device = "auto",
 ) -> EffectiveInformation:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 import torch
@@ -22,7 +22,7 @@ from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.factories import parse_factory
 from repscope.core.globs import layer_patterns
 from repscope.core.progress import track
-from repscope.core.types import Device, Layers, ModelLike
+from repscope.core.types import Device, Layers, ModelLike, Unit
 from repscope.engine.precision import exact_products
 from repscope.models.session import ModelSession
 
@@ -41,9 +41,9 @@ def layer_effective_information(
     sigma: float,
     L: float,
     layers: Layers | None = None,
-    intervene: str = "layer",
+    intervene: Literal["layer", "model"] = "layer",
     effort: float = 1,
-    unit: str = "nats",
+    unit: Unit = "nats",
     seed: int = 0,
     device: Device = "auto",
 ) -> LayerEffectiveInformation:

@@ -65,7 +65,7 @@ def geometry(
 
     Args:
         acts: Activations, a path, a dict or list of arrays, or one array.
-        layers: The layers to measure, by name, number or glob. All of them by default.
+        layers: The layers to measure, as for ``Activations.select``. All of them by default.
         color: A label's name or an array, to colour the PCA scatter by.
         subsample: The most rows that ``distance_mean``, ``cosine_centred_std``, ``twonn`` and
             ``mle`` use. Every other column uses every row.

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pandas as pd
 
 from repscope.analyses.information.mutual_information import mutual_information
-from repscope.analyses.information.settings import SUBSAMPLE
+from repscope.analyses.information.settings import SUBSAMPLE, MethodName
 from repscope.core.errors import InputError, checks_options, counted, listing
 from repscope.core.estimate import Estimate
-from repscope.core.types import Device, TableLike
+from repscope.core.types import Device, TableLike, Unit
 from repscope.data.tables.names import ID_COLUMNS, as_names
 from repscope.data.tables.reading import Table, open_table
 
@@ -26,9 +26,9 @@ def column_information(
     *,
     discrete: tuple[bool | None, bool | None] = (None, None),
     groups: str | None = None,
-    method: str = "auto",
+    method: MethodName = "auto",
     permutations: int = 0,
-    unit: str = "nats",
+    unit: Unit = "nats",
     k: int = 5,
     subsample: int = SUBSAMPLE,
     seed: int = 0,

@@ -18,7 +18,7 @@ from scipy.special import digamma, entr, rel_entr
 
 from repscope.core.errors import InputError, UndefinedError, check_choice, counted
 from repscope.core.estimate import nats_per
-from repscope.core.types import ArrayLike
+from repscope.core.types import ArrayLike, Unit
 from repscope.stats import counts
 from repscope.stats.counts import CORRECTIONS, Correction, Discrete, is_distribution
 
@@ -26,7 +26,7 @@ _X, _Y, _Z = range(3)
 _IF_FLOATS = "For measurements, use rs.mutual_information."
 
 
-def entropy(x: Discrete, *, correction: Correction = "jackknife", unit: str = "nats") -> float:
+def entropy(x: Discrete, *, correction: Correction = "jackknife", unit: Unit = "nats") -> float:
     """The entropy H(X) of a discrete variable.
 
     Args:
@@ -57,7 +57,7 @@ def conditional_entropy(
     y: ArrayLike | None = None,
     *,
     correction: Correction = "jackknife",
-    unit: str = "nats",
+    unit: Unit = "nats",
 ) -> float:
     """H(X | Y): the entropy that is left in X once Y is known.
 
@@ -88,7 +88,7 @@ def discrete_mutual_information(
     y: ArrayLike | None = None,
     *,
     correction: Correction = "jackknife",
-    unit: str = "nats",
+    unit: Unit = "nats",
 ) -> float:
     """I(X; Y) of two discrete variables.
 
@@ -122,7 +122,7 @@ def conditional_mutual_information(
     z: ArrayLike | None = None,
     *,
     correction: Correction = "jackknife",
-    unit: str = "nats",
+    unit: Unit = "nats",
 ) -> float:
     """I(X; Y | Z): what X and Y say about each other once Z is known.
 
@@ -150,7 +150,7 @@ def conditional_mutual_information(
 
 
 def kl_divergence(
-    p: Discrete, q: Discrete, *, correction: Correction = "jackknife", unit: str = "nats"
+    p: Discrete, q: Discrete, *, correction: Correction = "jackknife", unit: Unit = "nats"
 ) -> float:
     """The Kullback-Leibler divergence KL(p ‖ q).
 

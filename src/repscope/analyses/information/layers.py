@@ -1,7 +1,7 @@
 """``rs.information``: what each layer says about a label, or about the input."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -17,7 +17,7 @@ from repscope.core.devices import pick_device
 from repscope.core.errors import InputError, check_number, listing
 from repscope.core.estimate import Estimate, nats_per
 from repscope.core.results import Result
-from repscope.core.types import Device, Label
+from repscope.core.types import Device, Label, Layers, Unit
 from repscope.data.activations import Activations
 from repscope.data.joining import join
 from repscope.data.loading import ActivationsLike, as_activations
@@ -64,12 +64,12 @@ def information(
     *,
     inputs: Label | ActivationsLike | None = None,
     noise: float = 0.0,
-    layers: Sequence[str] | None = None,
+    layers: Layers | None = None,
     method: MethodName = "auto",
     discrete: bool | None = None,
     groups: Label | None = None,
     permutations: int = 0,
-    unit: str = "nats",
+    unit: Unit = "nats",
     k: int = 5,
     subsample: int = SUBSAMPLE,
     seed: int = 0,
@@ -85,7 +85,7 @@ def information(
             information plane.
         noise: Adds Gaussian noise to each layer, this many times a typical neuron's spread. A layer
             is a function of the input, so without noise their information is infinite.
-        layers: The layers to measure, by name. All of them by default.
+        layers: The layers to measure, as for ``Activations.select``. All of them by default.
         method: ``"auto"``, ``"ksg"``, ``"gaussian"``, ``"copula"``, ``"dv"`` (MINE), ``"nwj"`` or
             ``"infonce"``. Two discrete sides are always counted.
         discrete: Whether the target is classes. By default text, booleans and integers are.

@@ -1,24 +1,24 @@
 """``rs.mutual_information``."""
 
 from repscope.analyses.information.estimating import estimate
-from repscope.analyses.information.settings import SUBSAMPLE, EstimatorSettings
+from repscope.analyses.information.settings import SUBSAMPLE, EstimatorSettings, MethodName
 from repscope.analyses.information.variables import as_variable
 from repscope.core.devices import pick_device
 from repscope.core.errors import InputError
 from repscope.core.estimate import Estimate
-from repscope.core.types import ArrayLike, Device
+from repscope.core.types import ArrayLike, Device, Unit
 from repscope.stats.counts import as_classes, check_same_rows
 
 
 def mutual_information(
     x: ArrayLike,
     y: ArrayLike,
-    method: str = "auto",
+    method: MethodName = "auto",
     *,
     discrete: bool | tuple[bool | None, bool | None] | None = None,
     groups: ArrayLike | None = None,
     permutations: int = 0,
-    unit: str = "nats",
+    unit: Unit = "nats",
     k: int = 5,
     subsample: int = SUBSAMPLE,
     seed: int = 0,

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from repscope.data.tables.names import Names
 
 # Sparse matrices, dicts of dicts and networkx graphs are the iterables.
 ChainLike = TypeAliasType("ChainLike", ArrayLike | FilePath | Iterable[Any])
-KINDS = ("auto", "matrix", "weights", "counts", "sequence")
+InputKind = Literal["auto", "matrix", "weights", "counts", "sequence"]
 # A gain must stand this many standard errors clear of 0 on held-out steps: a one-sided 1% test.
 _CONFIRMED = 2.33
 
@@ -33,11 +33,11 @@ _CONFIRMED = 2.33
 def markov_ei(
     tpm: ChainLike,
     *,
-    kind: str = "auto",
+    kind: InputKind = "auto",
     grouping: Literal["search"] | Mapping[Any, Hashable] | ArrayLike | None = None,
     column: str | Sequence[str] | None = None,
     trajectory: Label | None = None,
-    correction: str = "jackknife",
+    correction: Literal["jackknife", "none"] = "jackknife",
     seed: int = 0,
 ) -> MarkovEI:
     """Effective information of a discrete system, with its determinism and degeneracy, in bits.
@@ -76,7 +76,7 @@ def markov_ei(
         >>> round(found.micro.ei, 3), round(found.ei, 3), found.groups
         (0.544, 1.0, {0: [0, 1, 2, 3, 4, 5, 6], 1: [7]})
     """
-    check_choice("kind", kind, KINDS)
+    check_choice("kind", kind, get_args(InputKind))
     check_choice("correction", correction, ("jackknife", "none"))
     check_count("seed", seed, 0)
     if isinstance(grouping, str):

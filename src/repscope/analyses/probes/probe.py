@@ -1,14 +1,16 @@
 """``rs.probe`` and ``rs.probe_components``."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
+from typing import Literal
 
 from repscope.analyses.probes.networks import HIDDEN
 from repscope.analyses.probes.result import ComponentProbes, Probes
 from repscope.analyses.probes.tasks import ProbeJob
 from repscope.core.errors import InputError, check_count
-from repscope.core.types import Device, Label, Labels
+from repscope.core.types import Device, Label, Labels, Layers
 from repscope.data.loading import ActivationsLike
+from repscope.stats.labels import Task
 
 
 def probe(
@@ -17,10 +19,10 @@ def probe(
     groups: Label | None = None,
     split: Label | None = None,
     *,
-    kind: str = "linear",
+    kind: Literal["linear", "mlp", "attention"] = "linear",
     hidden: int = HIDDEN,
-    layers: str | Sequence[str] | None = None,
-    task: str = "auto",
+    layers: Layers | None = None,
+    task: Task = "auto",
     folds: int | None = None,
     seed: int = 0,
     device: Device = "auto",
@@ -38,7 +40,7 @@ def probe(
             By default every row is tested once, by cross-validation.
         kind: ``"linear"``; or the non-linear ``"mlp"``, or ``"attention"`` to pool tokens.
         hidden: The number of hidden neurons, for ``kind="mlp"``.
-        layers: The layers to probe, by name. All of them by default.
+        layers: The layers to probe, as for ``Activations.select``. All of them by default.
         task: ``"classification"`` or ``"regression"``. By default strings, booleans, integers and
             floats with few whole values are classes, and other floats are numbers.
         folds: The number of folds. By default 5, or one for each group where there are under 10.
@@ -80,8 +82,8 @@ def probe_components(
     split: Label | None = None,
     *,
     components: Sequence[int] | None = None,
-    layers: str | Sequence[str] | None = None,
-    task: str = "auto",
+    layers: Layers | None = None,
+    task: Task = "auto",
     folds: int | None = None,
     seed: int = 0,
     device: Device = "auto",
@@ -98,7 +100,7 @@ def probe_components(
             By default every row is tested once, by cross-validation.
         components: The counts to try. By default 1, 2, 4 and so on, up to the most that the width
             and the training rows allow. A larger count is lowered to that.
-        layers: The layers to probe, by name. All of them by default.
+        layers: The layers to probe, as for ``Activations.select``. All of them by default.
         task: ``"classification"`` or ``"regression"``. By default strings, booleans, integers and
             floats with few whole values are classes, and other floats are numbers.
         folds: The number of folds. By default 5, or one for each group where there are under 10.
@@ -122,7 +124,7 @@ def probe_components(
         [False, True]
     """
     if components is not None:
-        if isinstance(components, int) or not len(components):
+        if not isinstance(components, Sized) or not len(components):
             raise InputError("components must be a list of counts, such as [1, 2, 4].")
         for count in components:
             check_count("Each of components", count)

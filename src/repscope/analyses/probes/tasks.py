@@ -17,7 +17,7 @@ from repscope.analyses.probes.validation import Outcome, Outcomes, ProbeTask, Va
 from repscope.core.devices import require, workers
 from repscope.core.errors import InputError, check_choice, check_count
 from repscope.core.progress import track
-from repscope.core.types import Device
+from repscope.core.types import Device, Layers
 from repscope.data.loading import as_activations
 from repscope.distributed.group import divide
 from repscope.distributed.roll_call import shared
@@ -43,7 +43,7 @@ class ProbeJob:
         target: Any,
         groups: Any,
         split: Any,
-        layers: str | Sequence[str] | None,
+        layers: Layers | None,
         task: str,
         folds: int | None,
         seed: int,

@@ -52,12 +52,12 @@ def compare(
         measures: Names from ``rs.list_measures()``, or ``"all"``. The first is the headline. For
             your own, give ``{"name": function}``, alone or in the list: it takes two layers as
             centred float64 tensors, and returns a number.
-        permutations: How many shuffles give ``chance`` for every measure, and p-values that are
-            corrected for all cells of a measure's grid.
+        permutations: How many shuffles give p-values that are corrected for all cells of a
+            measure's grid, and ``chance`` for the measures that have no formula for it.
         intervals: Whether to add 95% intervals, by the jackknife.
         groups: A label's name or an array that says which rows depend on each other, such as one
             speaker's clips. The rows of one sample always do.
-        layers: The layers to take of both sides, by name, number or glob. All of them by default.
+        layers: The layers to take of both sides, as for ``Activations.select``. All by default.
         threshold: The RBF bandwidth, as a multiple of the median distance.
         variance_kept: The share of each side's variance that SVCCA keeps.
         k: The number of neighbours for ``mutual_knn`` and ``jaccard``.

@@ -4,7 +4,7 @@ import inspect
 import math
 import reprlib
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
 from numbers import Real
@@ -20,12 +20,15 @@ from repscope.analyses.similarity.statistics.rows import CentredRows, RowPair
 from repscope.core.errors import InputError, UndefinedError, check_choice, check_count
 from repscope.core.plugins import import_all
 from repscope.core.registry import ANY_MAP, MEASURES, Invariance, Measure
+from repscope.data.tables.names import as_names
 
 # A value may pass the end of its range by this much, through rounding.
 _ROUNDING = 1e-6
 _STATISTICS: dict[str, type[Statistic]] = {"rows": CentredRows, "neighbours": Neighbours}
 _FORMULAS = f"{__package__}.formulas"
-_PARAMETERS = ("threshold", "variance_kept", "k", "ridge")
+# The options of rs.compare that reach a measure, by the statistic that it needs.
+_OPTIONS: dict[type[Statistic], tuple[str, ...]] = {CentredRows: (), Neighbours: ("k",)}
+_SETTINGS = ("threshold", "variance_kept", "ridge")
 
 
 def measure(
@@ -34,12 +37,12 @@ def measure(
     *,
     needs: Literal["rows", "neighbours"] | type[Statistic] = "rows",
     range: tuple[float, float] = (-math.inf, math.inf),
-    invariances: Iterable[Invariance] = (),
+    invariances: Invariance | Sequence[Invariance] = (),
     citation: str = "",
     symmetric: bool = True,
     distance: bool = False,
     fewest_rows: int = 2,
-    parameters: Iterable[str] = (),
+    parameters: str | Sequence[str] = (),
     chance: Callable[[Any], float] | None = None,
 ) -> Callable[..., Any]:
     """Declare a similarity measure, under its function's name and its docstring's first line.
@@ -59,7 +62,7 @@ def measure(
         symmetric: Whether swapping the layers keeps the value. Both orders are computed anyway.
         distance: Whether lower means more alike. The p-values and best matches follow this.
         fewest_rows: With fewer rows, it is undefined.
-        parameters: The options of ``rs.compare`` that it depends on, which ``meta`` then records.
+        parameters: ``["k"]`` for a measure of neighbours, so that ``meta`` records that option.
         chance: A function of the same arguments that gives the value of unrelated layers. Without
             it, ``chance`` comes from ``permutations=``.
 
@@ -79,29 +82,37 @@ def measure(
         >>> round(rs.similarity(x, -3 * x, "flat_cosine"), 6)
         -1.0
     """
-    if isinstance(needs, str):
+    if not isinstance(needs, type):
         check_choice("statistic", needs, _STATISTICS)
-    statistic = _STATISTICS[needs] if isinstance(needs, str) else needs
-    for invariance in (invariances := frozenset(invariances)):
+    statistic = needs if isinstance(needs, type) else _STATISTICS[needs]
+    ignored: list[Any] = as_names(invariances)
+    recorded = as_names(parameters)
+    for invariance in ignored:
         check_choice("invariance", invariance, ANY_MAP)
-    for option in (parameters := tuple(parameters)):
-        check_choice("option of rs.compare called", option, _PARAMETERS)
+    for option in recorded:
+        check_choice("option, for this measure, called", option, _OPTIONS.get(statistic, _SETTINGS))
     check_count("fewest_rows", fewest_rows)
-    if np.shape(range) != (2,) or not range[0] < range[1]:
+    numbers = np.shape(range) == (2,) and all(isinstance(end, Real) for end in range)
+    if not (numbers and range[0] < range[1]):
         raise InputError(f"range is a least and a greatest value, such as (0, 1), not {range!r}.")
 
     def declare(formula: Callable[..., Any]) -> Callable[..., Any]:
+        if not (inspect.isroutine(formula) and (chance is None or callable(chance))):
+            raise InputError(
+                "@measure goes above a def, whose name it takes, and its chance= is a function "
+                "too. Pass anything else to rs.compare, as measures={'name': function}."
+            )
         declared = Measure(
             name=formula.__name__,
             summary=_summary(formula),
             range=range,
-            invariances=invariances,
+            invariances=frozenset(ignored),
             citation=citation,
             symmetric=symmetric,
             distance=distance,
             estimated=statistic.estimates,
             fewest_rows=fewest_rows,
-            parameters=parameters,
+            parameters=tuple(recorded),
             needs=statistic,
             formula=formula,
             chance=chance,

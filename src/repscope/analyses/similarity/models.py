@@ -175,4 +175,6 @@ def _distance(measure: Measure, *directions: Comparison) -> dict[str, Any]:
     note = f"Leaves out {counted(len(lost), 'layer')}. {lost.note.iloc[0]}" if len(lost) else ""
     if not measure.distance:
         value, chance = max(1 - value, 0.0), 1 - chance
+    elif value < 0:
+        raise InputError(f"{measure.name} gives a negative distance. Use one that starts at 0.")
     return {"distance": value, "chance": chance, "note": note}

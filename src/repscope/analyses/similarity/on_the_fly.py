@@ -1,16 +1,19 @@
 """``rs.compare_on_the_fly``."""
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import cast
 
-import torch
-
 from repscope.analyses.similarity.catalogue import MeasuresLike, choose_measures
 from repscope.analyses.similarity.compare import compare
-from repscope.analyses.similarity.comparison import ComparisonJob, ComparisonSettings
+from repscope.analyses.similarity.comparison import (
+    ComparisonJob,
+    ComparisonSettings,
+    KernelFunction,
+    PrecisionName,
+)
 from repscope.analyses.similarity.result import Comparison
 from repscope.analyses.similarity.scoring import score_comparison
 from repscope.analyses.similarity.tabulating import comparison_result, grid_pairs
@@ -19,19 +22,20 @@ from repscope.core.errors import InputError, checks_options, listing
 from repscope.core.globs import layer_patterns
 from repscope.core.registry import Measure
 from repscope.core.types import (
-    ArrayLike,
     DataLike,
     Device,
     FilePath,
     Label,
     Layers,
     ModelLike,
+    Pool,
     Processor,
 )
 from repscope.data.readers.samples import Rejects
 from repscope.distributed.group import current_group, memory_budget, working_in
 from repscope.distributed.roll_call import roll_call
 from repscope.engine.layer import measuring_device
+from repscope.engine.planner import Route
 from repscope.engine.precision import exact_products
 from repscope.models.capture.capture import agree_on, in_memory
 from repscope.models.capture.job import Job
@@ -52,7 +56,7 @@ def compare_on_the_fly(
     *,
     layers: Layers | None = None,
     layers_b: Layers | None = None,
-    pool: str = "mean",
+    pool: Pool = "mean",
     keep: bool = False,
     batch_size: int = 32,
     processor: Processor | None = None,
@@ -68,9 +72,9 @@ def compare_on_the_fly(
     variance_kept: float = 0.99,
     k: int = 10,
     ridge: float = 0.01,
-    kernel: Callable[[torch.Tensor, torch.Tensor], ArrayLike] | None = None,
-    route: str = "auto",
-    precision: str = "auto",
+    kernel: KernelFunction | None = None,
+    route: Route = "auto",
+    precision: PrecisionName = "auto",
     device: Device = "auto",
     seed: int = 0,
     groups: Label | None = None,
@@ -86,6 +90,7 @@ def compare_on_the_fly(
         b: The other model, or None to compare ``a`` with itself.
         data: What ``rs.capture`` takes. It must give the same samples each time that it is read.
         measures: Any of linear CKA, HSIC and the CCA, regression, shape and matching families.
+            With ``keep``, any that ``rs.compare`` takes, if the rows fit.
         layers: The layers of both models, or of ``a`` if ``layers_b`` is given.
         pool: ``"none"`` for a row for each token. A sample's rows are treated as dependent.
         keep: Hold the rows after all, and run each model once, if they fit in a third of the memory
@@ -166,7 +171,7 @@ def _check_streams(measures: Sequence[Measure], settings: ComparisonSettings) ->
     if unfit:
         raise InputError(
             f"{unfit[0]} needs all rows at hand, so it cannot be had on the fly. Use cka_debiased, "
-            "or fewer samples with rs.capture and rs.compare."
+            "or keep=True with few enough samples to fit in memory."
         )
 
 

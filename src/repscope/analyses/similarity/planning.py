@@ -1,6 +1,7 @@
 """``rs.plan``."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 
@@ -63,7 +64,7 @@ def plan(
     *,
     longest: int = 1,
     memory: float | None = None,
-    device: str = "auto",
+    device: Literal["auto", "cpu", "cuda"] = "auto",
 ) -> Plan:
     """Work out linear CKA between two models as ``rs.compare`` would, without running anything.
 

@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -65,7 +65,7 @@ class MapOptions:
             source,
             dim=shape,
             layers=_split(self.layers) or None,
-            intervene=self.intervene or "layer",
+            intervene=cast(Any, self.intervene or "layer"),
             **options,
         )
 
@@ -88,11 +88,11 @@ class ChainOptions:
         labels, columns = _split([self.grouping] if self.grouping else []), self.column or []
         return rs.markov_ei(
             source,
-            kind=self.kind,
+            kind=cast(Any, self.kind),
             grouping=labels if len(labels) > 1 else self.grouping,
             column=columns[0] if len(columns) == 1 else columns or None,
             trajectory=self.trajectory,
-            correction=self.correction,
+            correction=cast(Any, self.correction),
             seed=seed,
         )
 

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -21,4 +21,4 @@ def run(
     if memory is not None and not 0.001 <= memory < 1e6:
         raise InputError(f"--memory is in GB, such as 80, and not {memory:g}.")
     free = None if memory is None else memory * 1e9
-    print(rs.plan(layers, width, rows, longest=longest, memory=free, device=device))
+    print(rs.plan(layers, width, rows, longest=longest, memory=free, device=cast(Any, device)))

@@ -1,4 +1,4 @@
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -39,7 +39,9 @@ def run(
         target = running.targets(source, data, target)
         (acts,) = running.open([source], data, [*target, groups, split])
         given = acts, target, groups, split
-        results: list[rs.Result] = [rs.probe(*given, kind=kind, hidden=hidden, **options)]
+        results: list[rs.Result] = [
+            rs.probe(*given, kind=cast(Any, kind), hidden=hidden, **options)
+        ]
         if components:
             results.append(rs.probe_components(*given, **options))
     deliver(rs.Report(results), out)

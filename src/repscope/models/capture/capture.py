@@ -19,6 +19,7 @@ from repscope.core.types import (
     Labels,
     Layers,
     ModelLike,
+    Pool,
     Processor,
 )
 from repscope.data.activations import Activations
@@ -38,7 +39,7 @@ def capture(
     model: ModelLike,
     data: DataLike,
     layers: Layers | None = None,
-    pool: str = "mean",
+    pool: Pool = "mean",
     batch_size: int = 32,
     device: Device = "auto",
     out: FilePath | None = None,

@@ -1,5 +1,6 @@
 """Similarity: where two models diverge, and which of many are closest."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -42,6 +43,11 @@ def _is_share(measure: Declaration) -> bool:
     return measure.range[1] == 1 and not measure.distance
 
 
+def _spelt(measure: Declaration, value: float) -> str:
+    """A user's measure may be of any size, and two decimals might show nothing of it."""
+    return figure(value) if measure.built_in or abs(value) >= 1 else f"{value:z.3g}"
+
+
 def _aligned(result: Comparison) -> bool:
     """Whether two models' layers correspond one to one."""
     depth_a, depth_b = result.matrix().shape
@@ -75,7 +81,13 @@ def findings(result: Comparison) -> list[str]:
         cells = cells[cells.layer_a != cells.layer_b]
     rows = counterparts(result, measure)[0].dropna(subset="value")
     said = [_headline(result, rows, measure)] if len(rows) else []
-    if (p_values := cells.get("p_value")) is not None and p_values.notna().any():
+    p_values, shuffles = cells.get("p_value"), result.meta.get("permutations")
+    if shuffles and shuffles < claims.FEWEST_SHUFFLES:
+        said.append(
+            f"With {counted(shuffles, 'permutation')}, no p-value can be below {claims.LEVEL}. "
+            f"That takes at least {claims.FEWEST_SHUFFLES}."
+        )
+    elif p_values is not None and p_values.notna().any():
         said.append(
             f"{claims.significant(p_values).sum():,} of {p_values.count():,} pairs of layers "
             f"beat chance at p < {claims.LEVEL}, corrected for testing all of them."
@@ -99,10 +111,7 @@ def findings(result: Comparison) -> list[str]:
 def _headline(result: Comparison, rows: pd.DataFrame, measure: str) -> str:
     declared, name = result.measure(measure), measure_title(measure)
     ranked = rows.sort_values("value", ascending=declared.distance, kind="stable")
-
-    def spelt(value: float) -> str:
-        """A user's measure may be of any size, and two decimals might show nothing of it."""
-        return figure(value) if declared.built_in or abs(value) >= 1 else f"{value:z.3g}"
+    spelt = partial(_spelt, declared)
 
     def tied(row: pd.Series) -> list[str]:
         return claims.tied_with(rows, row.name, "value", scale=declared.range[1] == 1)
@@ -214,9 +223,10 @@ def distance_findings(result: ModelDistances) -> list[str]:
     ranked = result.table.dropna(subset="distance").sort_values("distance")
     if ranked.empty:
         return [f"No distance is defined. {result.table.note.iloc[0]}"]
+    spelt = partial(_spelt, result.comparison(*result.models[:2]).measure())
     ends = [("closest", ranked.iloc[0]), ("farthest", ranked.iloc[-1])]
     return [
-        f"The {word} models are {row.model_a} and {row.model_b}, {figure(row.distance)} apart."
+        f"The {word} models are {row.model_a} and {row.model_b}, {spelt(row.distance)} apart."
         for word, row in ends[: len(ranked)]
     ]
 

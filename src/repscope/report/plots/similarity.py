@@ -64,7 +64,9 @@ def curves(result: Comparison, measure: str | None = None) -> Figure:
         drawing.over_layers(axes, chance, "_--", color=drawing.GREY, label="chance")
     drawing.layer_axis(axes, rows.index, ylabel=measure_title(measure))
     if result.measure(measure).range[1] == 1:
-        axes.set_ylim(min(0, axes.get_ylim()[0]) - 0.03, 1.03)
+        lowest = min(0, axes.get_ylim()[0])
+        margin = 0.03 * max(1, -lowest)
+        axes.set_ylim(lowest - margin, 1 + margin)
     page.legend(loc="outside upper center", ncols=3)
     return page
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -173,7 +173,9 @@ def evaluate_encoder(
     classify = partial(probe, task="classification", seed=seed, device=device)
     for name in dict.fromkeys(chosen):
         if name in _CLASSIFIERS:
-            probes = classify(acts, target, groups, split, kind=name, **_CLASSIFIERS[name])
+            probes = classify(
+                acts, target, groups, split, kind=cast(Any, name), **_CLASSIFIERS[name]
+            )
             cells = probes.table.reset_index().rename(columns={"accuracy": "value"})
             rows += cells.assign(measure=name).to_dict("records")
             details[name], meta["split"], notes = probes, probes.meta["split"], probes.notes

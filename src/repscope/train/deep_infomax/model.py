@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import nn
@@ -37,7 +37,7 @@ from repscope.train.deep_infomax.evaluation import Evaluation, evaluate_encoder
 from repscope.train.deep_infomax.examples import Examples, open_job, training_part
 from repscope.train.deep_infomax.history import LossCurves, loss_curves
 from repscope.train.deep_infomax.loop import Loop
-from repscope.train.deep_infomax.objective import DeepInfoMaxLoss
+from repscope.train.deep_infomax.objective import CriticName, DeepInfoMaxLoss, ObjectiveName
 from repscope.train.deep_infomax.settings import Hyperparameters, TrainingSchedule
 from repscope.train.monitor.monitor import Monitor
 
@@ -97,8 +97,8 @@ class DeepInfoMax:
         beta: float = 1.0,
         gamma: float = 0.1,
         *,
-        objective: str = "infonce",
-        critic: str = "dot",
+        objective: ObjectiveName = "infonce",
+        critic: CriticName = "dot",
         critic_units: int = 128,
         code_dim: int | None = None,
         image_size: int | None = None,
@@ -145,7 +145,7 @@ class DeepInfoMax:
         *,
         batch_size: int = 64,
         learning_rate: float = 1e-3,
-        precision: str = "auto",
+        precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
         checkpoint: FilePath | None = None,
         checkpoint_every: int | None = None,
         overwrite: bool = False,

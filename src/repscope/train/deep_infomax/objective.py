@@ -1,7 +1,7 @@
 """The Deep InfoMax objective, as a module for any training loop."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import nn
@@ -14,6 +14,8 @@ from repscope.core.randomness import private_generators
 from repscope.losses import donsker_varadhan, infonce, jensen_shannon
 from repscope.train.deep_infomax.critics import CRITICS
 
+ObjectiveName = Literal["infonce", "jsd", "dv"]
+CriticName = Literal["dot", "concat"]
 OBJECTIVES = {"infonce": infonce, "jsd": jensen_shannon, "dv": donsker_varadhan}
 # At the encoder's own rate the discriminator wins outright, and its gradient drowns the others.
 _DISCRIMINATOR_PACE = 0.1
@@ -73,8 +75,8 @@ class DeepInfoMaxLoss(nn.Module):
         alpha: float = 0.0,
         beta: float = 1.0,
         gamma: float = 0.1,
-        objective: str = "infonce",
-        critic: str = "dot",
+        objective: ObjectiveName = "infonce",
+        critic: CriticName = "dot",
         units: int = 128,
         positions: int = 16,
         channels_last: bool = False,

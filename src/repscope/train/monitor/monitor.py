@@ -10,7 +10,7 @@ from torch import nn
 from repscope.core.errors import InputError, check_count, counted, optional
 from repscope.core.globs import layer_patterns
 from repscope.core.text import printable
-from repscope.core.types import DataLike, FilePath, Layers, Processor
+from repscope.core.types import DataLike, FilePath, Layers, Pool, Processor
 from repscope.models.options import Options
 from repscope.models.session import ModelSession
 from repscope.train.monitor import batch
@@ -71,7 +71,7 @@ class Monitor:
         log: Callable[[Scalars, int], Any] | None = None,
         start: int = 0,
         seed: int = 0,
-        pool: str = "mean",
+        pool: Pool = "mean",
         batch_size: int = 64,
         processor: Processor | None = None,
         column: str | None = None,

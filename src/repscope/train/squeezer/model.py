@@ -11,7 +11,7 @@ from torch import Tensor
 from repscope.analyses.effective_information.result import EffectiveInformation
 from repscope.core.devices import pick_device
 from repscope.core.errors import InputError, check_count, checks_options, listing
-from repscope.core.types import ArrayLike, Device, FilePath
+from repscope.core.types import ArrayLike, Device, FilePath, Unit
 from repscope.core.weight_files import ModelFile
 from repscope.data.timeseries.pairs import as_pairs, as_states, column_names
 from repscope.engine.precision import exact_products
@@ -184,7 +184,7 @@ class NeuralInformationSqueezer:
         *,
         method: Literal["sampling", "jacobian"] = "sampling",
         effort: float = 1,
-        unit: Literal["nats", "bits"] = "nats",
+        unit: Unit = "nats",
         seed: int = 0,
         device: Device | None = None,
     ) -> EffectiveInformation:

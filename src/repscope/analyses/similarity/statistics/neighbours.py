@@ -120,7 +120,7 @@ def _hypergeometric(others: int, k: int) -> np.ndarray:
 
 
 def _nearest(layer: Layer, k: int) -> tuple[torch.Tensor, int]:
-    """The neighbours in ascending order, and the number of rows for which a tie decided the last."""
+    """The neighbours in ascending order, and for how many rows a tie decided the last."""
     if k >= layer.n - 1:
         raise UndefinedError(f"With k = {k} and {layer.n} rows, every row is a neighbour. Lower k.")
     normalised = directions(layer, about_own_mean=False)
