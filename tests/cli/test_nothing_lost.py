@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -127,3 +128,27 @@ def test_other_peoples_shards_are_no_store():
     Path("data/shard-00000.json").write_text("[]")
     with pytest.raises(rs.InputError, match="not a store"):
         rs.Activations({"a": np.eye(3)}).save("data", overwrite=True)
+
+
+@pytest.mark.parametrize("name", ["plot.png", "plot.JPG", "plot"])
+def test_a_figure_saved_by_matplotlib_is_no_sample(name):
+    Path("data/metadata.csv").unlink()
+    rs.geometry(rs.capture(NET, "data")).plot().savefig(f"data/{name}")
+    assert len(list(Path("data").iterdir())) == 9
+    assert len(rs.capture(NET, "data")) == 8
+
+
+def test_a_users_table_is_not_taken_for_a_result_by_its_header():
+    rows = "".join(f'{i},"{i}.png","ok"\n' for i in range(8))
+    Path("data/metadata.csv").write_text(f'"step","file","note"\n{rows}')
+    assert rs.label_names("data") == ["step", "note"]
+
+
+def test_a_stores_result_can_be_saved_again_beside_its_images():
+    rs.capture(NET, "data", out="store")
+    for table in ({"x": [1]}, {"x": [2]}):
+        result = rs.Result(table=pd.DataFrame(table), sources=rs.load("store").sources)
+        result.save("data/mine.csv")
+    assert pd.read_csv("data/mine.csv").x.tolist() == [2]
+    with pytest.raises(rs.InputError, match="part of the input"):
+        result.save("data/metadata.csv")

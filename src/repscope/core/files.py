@@ -12,10 +12,11 @@ MANIFEST = "manifest.json"
 PARTIAL = ".partial"
 FORMATS = (".html", ".csv", ".json", ".png", ".svg", ".pdf")
 STAMP = "Saved by repscope"
-# What shows near the start of a file that it is a result. A CSV has only its header to show it.
+# What shows near the start of a file that it is a result. A CSV has only its header to show it,
+# which must be unlike any that a user would write.
 _SIGNS = {
-    **dict.fromkeys((".png", ".svg", ".pdf"), STAMP),
-    ".csv": r'^"(layer|layer_a|epoch|step)",.*"note"',
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".svg", ".pdf"), STAMP),
+    ".csv": r'^"(layer|layer_a|model_a)",.*"(max_rank|chance|verdict|lower_bound)",.*"note"\n',
     ".json": r'^\{\n "kind": "\w+",\n "meta"',
     ".safetensors": '"format":"repscope-',
 }
@@ -58,7 +59,9 @@ def check_writable(path: Path) -> None:
 def is_result(path: Path) -> bool:
     """Whether repscope saved this file, which is then no part of a folder's data."""
     suffix = path.suffix.lower()
-    if suffix not in _SIGNS or not os.access(path, os.R_OK) or not path.is_file():
+    if suffix not in _SIGNS or path.name.lower() == "metadata.csv":
+        return False
+    if not (os.access(path, os.R_OK) and path.is_file()):
         return False
     with path.open("rb") as file:
         head = file.read({".pdf": -1, ".safetensors": 2**20}.get(suffix, 2048))

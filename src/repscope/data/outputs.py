@@ -29,11 +29,15 @@ def check_output(path: Path, sources: Iterable[Path], formats: bool = True) -> N
     places = target, path.parent.resolve() / path.name
     # A page is never read as data, so an earlier report in a data folder may be replaced.
     foreign = exists and suffix != ".html" and not is_result(path)
-    for source in _behind(sources, path):
+    given = dict.fromkeys(sources)
+    for source in _behind(given, path):
         inside = source.is_dir() and any(p.is_relative_to(source.resolve()) for p in places)
-        if (inside and foreign) or (exists and source.exists() and path.samefile(source)):
+        read = inside and suffix == ".csv" and _would_read(source, path)
+        # Not every result's CSV can be told, so behind a store only one that is read is kept.
+        kept = inside and foreign and (suffix != ".csv" or source in given or read)
+        if kept or (exists and source.exists() and path.samefile(source)):
             raise InputError(f"{path} is part of the input. Choose another name for the result.")
-        if inside and suffix == ".csv" and _would_read(source, path):
+        if read:
             raise InputError(
                 f"{path} would be read as data the next time that {source} is. Save it elsewhere."
             )

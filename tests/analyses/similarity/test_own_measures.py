@@ -195,3 +195,12 @@ def test_a_negative_distance_between_models_is_refused(rng):
 def test_a_bad_declaration_is_refused(function, options, message):
     with pytest.raises(rs.InputError, match=message):
         measure(function, **options)
+
+
+def test_a_measure_that_fails_only_on_shuffled_rows_says_why_it_has_no_p_value(rng):
+    x = rng.normal(size=(50, 4))
+    row = rs.compare(x, 2 * x, {"log": lambda x, y: math.log((x * y).sum())}, 30).table.iloc[0]
+    assert row.value == pytest.approx(math.log(2 * np.square(x - x.mean(0)).sum()))
+    assert math.isnan(row.p_value)
+    assert "No p-value" in row.note
+    assert "log raised ValueError" in row.note

@@ -75,6 +75,8 @@ class _MeasureFamily:
     def __init__(self, measures: list[Measure], statistic: Statistic) -> None:
         self.measures, self.statistic, self.job = measures, statistic, statistic.job
         grid = statistic.evaluate(lambda pair: [_cell(measure, pair) for measure in measures])
+        # Why a user's measure last gave no number on resampled rows.
+        self._failures: dict[str, str] = {}
         places = product(enumerate(measures), self.job.pairs)
         self.cells = {(measure.name, pair): grid[pair][i] for (i, measure), pair in places}
 
@@ -112,11 +114,12 @@ class _MeasureFamily:
 
     def _fill(self, column: str, found: np.ndarray, if_undefined: str = "") -> None:
         """Complete the cells that have a value, and nothing in this column yet."""
-        for cell, number in zip(self.cells.values(), found.flat, strict=True):
+        for ((name, _), cell), number in zip(self.cells.items(), found.flat, strict=True):
             if not math.isnan(cell["value"]) and math.isnan(cell.get(column, math.nan)):
                 cell[column] = number
-                if math.isnan(number):
-                    cell["note"] = f"{cell['note']} {if_undefined}".strip()
+                if math.isnan(number) and if_undefined:
+                    notes = cell["note"], if_undefined, self._failures.get(name)
+                    cell["note"] = " ".join(filter(None, notes))
 
     def _draws(
         self, grids: Callable[[Sequence[T], Score], Iterable[Grid]], draws: Sequence[T]
@@ -128,7 +131,12 @@ class _MeasureFamily:
             if isinstance(pair, UndefinedError):
                 return missing
             found = [attempt(measure.formula, pair) for measure in self.measures]
-            return [math.nan if isinstance(each, UndefinedError) else each for each in found]
+            for place, measure in enumerate(self.measures):
+                if isinstance(found[place], UndefinedError):
+                    if not measure.built_in:
+                        self._failures[measure.name] = str(found[place])
+                    found[place] = math.nan
+            return found
 
         def tables(own: Sequence[T]) -> Iterator[list[list[float]]]:
             return ([grid.get(p, missing) for p in self.job.pairs] for grid in grids(own, values))

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -19,6 +21,7 @@ from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter
 
+from repscope.core.files import STAMP
 from repscope.report.interactive.theme import contrast
 from repscope.report.interactive.tips import Columns, describe
 from repscope.report.names import label as label
@@ -61,10 +64,23 @@ _STYLE: Any = {
     "pdf.fonttype": 42,  # journals refuse the default, Type 3
     "svg.hashsalt": "repscope",
 }
+# Where an image that could be taken for a sample holds our mark: savefig's option, and the field.
+_MARKS = {
+    "png": ("metadata", "Software"),
+    **dict.fromkeys(("jpg", "jpeg"), ("pil_kwargs", "comment")),
+}
 
 
 class Plot(Figure):
-    """A figure that a notebook shows without pyplot."""
+    """A figure that a notebook shows without pyplot, and whose files are never read as data."""
+
+    def savefig(self, fname: Any, **options: Any) -> None:
+        named = Path(fname).suffix[1:] if isinstance(fname, str | PathLike) else ""
+        kind = (options.get("format") or named or matplotlib.rcParams["savefig.format"]).lower()
+        if kind in _MARKS:
+            option, field = _MARKS[kind]
+            options[option] = {field: STAMP, **(options.get(option) or {})}
+        super().savefig(fname, **options)
 
     def _repr_png_(self) -> bytes:
         return render(self, "png", dpi=110)
