@@ -20,6 +20,7 @@ from repscope.core.errors import InputError
 from repscope.core.randomness import private_generators, torch_generators
 from repscope.core.types import Device, ModelLike
 from repscope.distributed.group import ALONE, ProcessGroup
+from repscope.engine.precision import exact_products
 from repscope.models.axes import Dataflow
 from repscope.models.hook_points import HookPoint, choose_hook_points, named_modules
 from repscope.models.hooks import Hook, ModuleCall, hooked
@@ -123,7 +124,7 @@ class ModelSession:
         """Put the model in eval mode on a device, with nothing between it and its hooks.
 
         Its modes, its place, the backends' settings and torch's generators are restored
-        afterwards, after an error too.
+        afterwards, after an error too. The caller's autocast and TF32 settings have no effect.
 
         Args:
             device: None leaves it where it is. So does ``"auto"``, unless that is the CPU.
@@ -147,7 +148,7 @@ class ModelSession:
             self._set_up_backends()
             generators = private_generators if training else torch_generators
             # Uncached, weight norm would be redone for each batch.
-            with generators(self.device, seed), torch.no_grad(), parametrize.cached():
+            with generators(self.device, seed), exact_products(), parametrize.cached():
                 yield self
 
     def including_modules_that_run(self) -> AbstractContextManager[Any]:
@@ -255,6 +256,10 @@ class ModelSession:
             self._undo.callback(vars(part).update, dict(vars(part)))
             self._undo.callback(vars(part).clear)
             part._buffers = {n: None if b is None else b.clone() for n, b in part._buffers.items()}
+            # A hook that it adds to itself must go with the attribute that says it has done so.
+            for hooks in (part._forward_hooks, part._forward_pre_hooks):
+                self._undo.callback(_remove_new_hooks, hooks, set(hooks))
+        self._undo.enter_context(_without_new_output_hooks(self.module))
         if group.size > 1:
             self._take_first_ranks_buffers(group)
         for part in self._given.modules():
@@ -285,3 +290,25 @@ class ModelSession:
         if [value.shape for value in first] == [buffer.shape for buffer in own]:
             for buffer, value in zip(own, first, strict=True):
                 self._set(buffer, "data", value.to(buffer))
+
+
+def _remove_new_hooks(hooks: dict[int, Any], old: set[int]) -> None:
+    for key in hooks.keys() - old:
+        del hooks[key]
+
+
+@contextmanager
+def _without_new_output_hooks(model: nn.Module) -> Iterator[None]:
+    """transformers hooks a model for good when it is first asked for hidden states. Undo that."""
+    flag = "_output_capturing_hooks_installed"
+    fresh = [part for part in model.modules() if is_transformers(part) and flag not in vars(part)]
+    before = [(part, set(part._forward_hooks)) for part in model.modules()] if fresh else []
+    try:
+        yield
+    finally:
+        for part in fresh:
+            vars(part).pop(flag, None)
+        for part, old in before:
+            for key in part._forward_hooks.keys() - old:
+                if str(part._forward_hooks[key].__module__).startswith("transformers."):
+                    del part._forward_hooks[key]
