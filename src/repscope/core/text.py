@@ -1,8 +1,15 @@
-"""Users' text, made fit to show and to sort."""
+"""Users' text, made fit to show, sort and look up."""
 
 import re
+from collections.abc import Sequence
+
+Names = str | Sequence[str] | None
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def as_names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
 
 
 def printable(value: object) -> str:

@@ -14,8 +14,10 @@ from repscope.analyses.probes.probe import probe
 from repscope.analyses.reliance.reliance import reliance
 from repscope.analyses.reliance.result import Reliance
 from repscope.analyses.similarity.compare import compare
+from repscope.core.devices import CPU
 from repscope.core.errors import check_count
 from repscope.core.progress import track
+from repscope.core.randomness import torch_generators
 from repscope.models.capture.capture import capture
 from repscope.report.page import Report
 
@@ -96,8 +98,7 @@ def _stamp(images: torch.Tensor, stamped: torch.Tensor) -> torch.Tensor:
 
 
 def _train(name: str, images: torch.Tensor, target: torch.Tensor, seed: int) -> nn.Module:
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.default_generator.manual_seed(seed)
+    with torch_generators(CPU, seed), torch.enable_grad():
         model = _cnn(int(target.max()) + 1)
         optimiser = torch.optim.Adam(model.parameters(), lr=3e-3)
         for _ in track(range(_EPOCHS), f"Training {name}"):

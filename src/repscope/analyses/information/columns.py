@@ -10,8 +10,9 @@ from repscope.analyses.information.mutual_information import mutual_information
 from repscope.analyses.information.settings import SUBSAMPLE, MethodName
 from repscope.core.errors import InputError, checks_options, counted, listing
 from repscope.core.estimate import Estimate
+from repscope.core.text import as_names
 from repscope.core.types import Device, TableLike, Unit
-from repscope.data.tables.names import ID_COLUMNS, as_names
+from repscope.data.tables.names import ID_COLUMNS
 from repscope.data.tables.reading import Table, open_table
 
 # Up to this many whole floats that recur are codes: pandas makes floats of integers with a gap.

@@ -15,10 +15,9 @@ from scipy import sparse
 from repscope.analyses.markov.graphs import ENDS, end_columns
 from repscope.analyses.markov.sequences import ORDERING, STATE_COLUMNS, state_columns
 from repscope.core.errors import InputError, counted
-from repscope.core.text import column_key, natural_key
+from repscope.core.text import Names, as_names, column_key, natural_key
 from repscope.data.loading import is_array_file, read_arrays
 from repscope.data.tables.headers import SNIFFED, filled
-from repscope.data.tables.names import Names, as_names
 from repscope.data.tables.reading import Table, from_rows, open_table
 from repscope.data.tables.rows import split_rows
 from repscope.data.tables.text import DecodedText, read_text

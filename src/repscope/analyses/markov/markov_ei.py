@@ -20,8 +20,8 @@ from repscope.analyses.markov.scales import Grouping, Scale, as_grouping, exact_
 from repscope.analyses.markov.search import best_grouping
 from repscope.analyses.markov.sequences import from_sequence, state_columns
 from repscope.core.errors import InputError, check_choice, check_count, counted, listing
+from repscope.core.text import Names
 from repscope.core.types import ArrayLike, FilePath, Label
-from repscope.data.tables.names import Names
 
 # Sparse matrices, dicts of dicts and networkx graphs are the iterables.
 ChainLike = TypeAliasType("ChainLike", ArrayLike | FilePath | Iterable[Any])

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from repscope.analyses.markov.chain import Chain, in_order
 from repscope.core.errors import InputError, counted, listing
-from repscope.core.text import column_key
+from repscope.core.text import Names, column_key
 from repscope.data.arrays import as_list
-from repscope.data.tables.names import Names, find_column
+from repscope.data.tables.names import find_column
 from repscope.data.timeseries.steps import by_trajectory, pair_starts
 from repscope.stats.counts import as_classes
 

@@ -20,7 +20,7 @@ from repscope.analyses.similarity.statistics.rows import CentredRows, RowPair
 from repscope.core.errors import InputError, UndefinedError, check_choice, check_count
 from repscope.core.plugins import import_all
 from repscope.core.registry import ANY_MAP, MEASURES, Invariance, Measure
-from repscope.data.tables.names import as_names
+from repscope.core.text import as_names
 
 # A value may pass the end of its range by this much, through rounding.
 _ROUNDING = 1e-6

@@ -1,6 +1,6 @@
 """The usual names of columns, and finding a column however its name is spelt."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import TypeVar
 
 from repscope.core.errors import unknown
@@ -12,12 +12,7 @@ FILE_COLUMNS = ("file_name", "filename", "file", "path", "file_path", "filepath"
 USUAL_COLUMNS = {*ID_COLUMNS, *TEXT_COLUMNS, *FILE_COLUMNS, "label"}
 
 Columns = Collection[str]
-Names = str | Sequence[str] | None
 Name = TypeVar("Name")
-
-
-def as_names(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
 
 
 def first_named(names: Iterable[Name], usual: Iterable[str]) -> Name | None:

@@ -13,10 +13,10 @@ from pandas.api.types import is_numeric_dtype
 
 from repscope.core.errors import InputError, listing, unknown
 from repscope.core.globs import matching
-from repscope.core.text import column_key
+from repscope.core.text import Names, as_names, column_key
 from repscope.core.types import TableLike
 from repscope.data.tables.headers import NUMBER, SNIFFED, filled, find_start
-from repscope.data.tables.names import ID_COLUMNS, USUAL_COLUMNS, Columns, Names, as_names
+from repscope.data.tables.names import ID_COLUMNS, USUAL_COLUMNS, Columns
 from repscope.data.tables.rows import Dialect, Row, split_rows
 from repscope.data.tables.text import DecodedText, read_text
 from repscope.data.tables.values import decimal_mark, typed

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from repscope.core.errors import InputError, check_count, counted, listing
+from repscope.core.text import Names, as_names
 from repscope.core.types import TableLike
-from repscope.data.tables.names import Names, as_names
 from repscope.data.tables.reading import open_table
 from repscope.data.timeseries.roles import TRAJECTORY, Column, find_clock, is_regular, is_variable
 from repscope.data.timeseries.steps import by_trajectory, pair_starts, skips_lines

@@ -23,6 +23,7 @@ from repscope.core.errors import (
 from repscope.core.estimate import Estimate
 from repscope.core.randomness import private_generators
 from repscope.core.results import Result
+from repscope.core.text import as_names
 from repscope.core.types import (
     DataLike,
     Device,
@@ -31,6 +32,7 @@ from repscope.core.types import (
     Labels,
     Layers,
     ModelLike,
+    Pool,
     Processor,
 )
 from repscope.data.activations import Activations
@@ -93,7 +95,7 @@ def evaluate_encoder(
     *,
     layers: Layers | None = None,
     measures: str | Sequence[str] | None = None,
-    pool: str | None = None,
+    pool: Pool | None = None,
     groups: Label | None = None,
     seed: int = 0,
     device: Device = "auto",
@@ -133,8 +135,8 @@ def evaluate_encoder(
         InputError: For what ``rs.capture`` or ``rs.probe`` refuses, an unknown measure, or a
             classifier without classes.
     """
-    chosen = [measures] if isinstance(measures, str) else measures
-    for name in chosen or ():
+    chosen = as_names(measures)
+    for name in chosen:
         check_choice("measure", name, MEASURES)
     check_count("seed", seed, least=0)
     session = ModelSession(encoder, processor)

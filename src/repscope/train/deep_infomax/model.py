@@ -25,6 +25,7 @@ from repscope.core.types import (
     Labels,
     Layers,
     ModelLike,
+    Pool,
     Processor,
 )
 from repscope.data.outputs import check_output
@@ -270,7 +271,7 @@ class DeepInfoMax:
         *,
         layers: Layers | None = None,
         measures: str | Sequence[str] | None = None,
-        pool: str | None = None,
+        pool: Pool | None = None,
         groups: Label | None = None,
         seed: int | None = None,
         device: Device | None = None,
